@@ -67,7 +67,7 @@ class Plain(nn.Module):
 
 def fused_bf16(weights: Weights) -> nn.Module:
     if "gate_proj.weight" in weights:
-        return evt.nn.GatedMLP(weights)
+        return evt.nn.GatedMLP.from_state_dict(weights)
     return evt.nn.MLP(_linear(weights, "c_fc"), _linear(weights, "c_proj"))
 
 
@@ -85,7 +85,7 @@ def fused_fp8(weights: Weights) -> nn.Module:
         if name.endswith(".weight"):
             published[name], published[f"{name}_scale"] = quantize(weight)
     if "gate_proj.weight" in weights:
-        return evt.nn.GatedMLP(published)
+        return evt.nn.GatedMLP.from_state_dict(published)
     return nn.Sequential(
         evt.nn.Fp8Linear.from_state_dict(published, "c_fc.", activation="gelu_tanh"),
         evt.nn.Fp8Linear.from_state_dict(published, "c_proj."),

@@ -168,24 +168,38 @@ class GatedMLP(torch.nn.Module):
     epilogue also finds each row's amax or, with block scales, quantises the result itself.
 
     Args:
-        tensors: Entries named `gate_proj.`, `up_proj.` and `down_proj.` and then as `Fp8Linear`'s
-            arguments, as `safetensors.torch.load_file` gives them. Weights are e4m3 or bfloat16.
-        prefix: What comes before those names.
+        gate_proj: An `Fp8Linear` with no activation, or a `torch.nn.Linear` in bfloat16.
+        up_proj: Another of the same kind and size. The two weights are copied into one.
+        down_proj: The layer after the gate, of either kind.
         activation: "silu"; in bfloat16 also "gelu_tanh" or "relu".
     """
 
     def __init__(
-        self, tensors: Mapping[str, Tensor], prefix: str = "", *, activation: str = "silu"
+        self,
+        gate_proj: torch.nn.Module,
+        up_proj: torch.nn.Module,
+        down_proj: torch.nn.Module,
+        *,
+        activation: str = "silu",
     ) -> None:
         super().__init__()
-        gate, up, down = (
-            _Projection(**_entries(tensors, f"{prefix}{name}_proj."))
-            for name in ("gate", "up", "down")
-        )
+        gate, up = _projection("gate_proj", gate_proj), _projection("up_proj", up_proj)
+        down = _projection("down_proj", down_proj)
         if down.weight.shape[1] != len(gate.weight):
             found = down.weight.shape[1]
             raise ValueError(f"`down_proj`: expected {len(gate.weight)} features, found {found}")
         self.gate_up_proj, self.down_proj, self.activation = _stacked(gate, up), down, activation
+
+    @classmethod
+    def from_state_dict(
+        cls, tensors: Mapping[str, Tensor], prefix: str = "", *, activation: str = "silu"
+    ) -> GatedMLP:
+        """The layer whose entries begin with `prefix` and `gate_proj.`, `up_proj.` or `down_proj.`.
+
+        The rest of each name is as for `Fp8Linear`, and the weights are e4m3 or bfloat16.
+        """
+        entries = (_entries(tensors, f"{prefix}{name}_proj.") for name in ("gate", "up", "down"))
+        return cls(*(_Projection(**each) for each in entries), activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:
         """`x` of ... x K gives as many features as `down_proj` has rows."""
@@ -198,6 +212,15 @@ class GatedMLP(torch.nn.Module):
         else:
             hidden = down._quantize(_native.gated_act(**operands))
         return _unflatten(down._project(*hidden), x)
+
+
+def _projection(name: str, layer: torch.nn.Module) -> _Projection:
+    if not isinstance(layer, _Projection | torch.nn.Linear):
+        found = type(layer).__name__
+        raise TypeError(f"`{name}`: expected an Fp8Linear or a torch.nn.Linear, found {found}")
+    if isinstance(layer, Fp8Linear) and layer.activation is not None:
+        raise ValueError(f"`{name}`: expected no activation, found {layer.activation!r}")
+    return _Projection(**_entries(layer.state_dict(), ""))
 
 
 def _stacked(gate: _Projection, up: _Projection) -> _Projection:

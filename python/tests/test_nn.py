@@ -59,11 +59,26 @@ def test_a_linear_layer_quantises_a_float_weight(device: str) -> None:
 def test_a_gated_mlp(device: str, form: str, hidden: int) -> None:
     sizes = {"gate": (hidden, 144), "up": (hidden, 144), "down": (144, hidden)}
     layers = [_published(form, f"mlp.{name}_proj.", *size) for name, size in sizes.items()]
-    mlp = evt.nn.GatedMLP(layers[0][0] | layers[1][0] | layers[2][0], "mlp.").to(device)
+    entries = layers[0][0] | layers[1][0] | layers[2][0]
+    mlp = evt.nn.GatedMLP.from_state_dict(entries, "mlp.").to(device)
     x, (gate, up, down) = normal(device, BF16, 7, 144), (weight for _, weight in layers)
     h = torch.nn.functional.silu(_quantised(x, form) @ gate.T) * (_quantised(x, form) @ up.T)
     # A hidden value near a tie may round the other way, and moves each result a little.
     assert_rounded(mlp(x), _quantised(h, form) @ down.T, 1e-2 if form == "bf16" else 8e-2)
+
+
+def test_a_gated_mlp_from_layers(device: str) -> None:
+    gate, up, down = (torch.nn.Linear(k, n, dtype=BF16) for k, n in [(32, 72), (32, 72), (72, 24)])
+    x = normal("cpu", BF16, 7, 32)
+    g, u = (f64(x) @ f64(layer.weight).T + f64(layer.bias) for layer in (gate, up))
+    h = _quantised(torch.nn.functional.silu(g) * u, "channel")
+    expected = h @ _quantised(down.weight.detach(), "channel").T + f64(down.bias)
+    mlp = evt.nn.GatedMLP(gate, up, evt.nn.Fp8Linear.from_float(down.weight, down.bias))
+    assert_rounded(mlp.to(device)(x.to(device)), expected.detach(), 3e-2)
+    with pytest.raises(TypeError, match="`up_proj`: expected an Fp8Linear"):
+        evt.nn.GatedMLP(gate, torch.nn.ReLU(), down)
+    with pytest.raises(ValueError, match="`down_proj`: expected no activation"):
+        evt.nn.GatedMLP(gate, up, evt.nn.Fp8Linear.from_float(down.weight, activation="gelu_tanh"))
 
 
 def test_the_mlp_has_the_gradients_of_its_formula(device: str) -> None:
@@ -91,6 +106,6 @@ def test_errors_name_the_entry() -> None:
     with pytest.raises(ValueError, match="`weight_scale_inv`: expected a shape"):
         evt.nn.Fp8Linear(weight, weight_scale_inv=torch.ones(2, 2))
     with pytest.raises(KeyError, match=r"mlp\.gate_proj\.weight"):
-        evt.nn.GatedMLP({}, "mlp.")
+        evt.nn.GatedMLP.from_state_dict({}, "mlp.")
     with pytest.raises(ValueError, match="`x`: expected 16 features"):
         evt.nn.Fp8Linear(weight, torch.ones(()))(torch.ones(2, 8))
