@@ -32,7 +32,7 @@ pub use evt_catalogue::Prebuilt;
 pub use evt_core::{
     Parameter, element, epilogue, fold, functor, fusions, math, node, operand, view,
 };
-// A glob, so that `Simulator` is here whichever crate turned its feature on.
+// A glob, so that `simulator` is here whichever crate turned its feature on.
 pub use evt_device::*;
 /// The bound for code that is generic over a kernel's types.
 ///

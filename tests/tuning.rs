@@ -4,7 +4,7 @@ mod support;
 
 use evt::fusions::ResidualSumSquares;
 use evt::prelude::*;
-use evt::{Config, Error, Prebuilt, Simulator, Tuner};
+use evt::{Config, Error, Prebuilt, Tuner, simulator::Simulator};
 use std::fs;
 
 /// A layer that updates `y` in place, and has a second output and a reduction.

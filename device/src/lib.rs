@@ -30,15 +30,13 @@ pub use gpu::{CudaViews, Gpu, Graph, Stream};
 pub use input::{Input, InputExt};
 pub use kernel::{Kernel, Plan};
 pub use options::Options;
-#[cfg(feature = "simulator")]
-pub use simulator::Simulator;
 #[cfg(feature = "tuning")]
 pub use tuning::Tuner;
 
 /// What it takes to run kernels.
 pub mod prelude {
     #[cfg(feature = "simulator")]
-    pub use crate::Simulator;
+    pub use crate::simulator::Simulator;
     // `Error` is left out, as every crate has its own.
     pub use crate::{
         Backend, Buffer, Cpu, CudaViews, Gpu, InputExt, Kernel, Options, Plan, Stream,

@@ -40,6 +40,9 @@ pub trait Fold: 'static {
     /// Whether the state is the output itself, so that `finish` changes nothing. Only then can a
     /// caller ask to accumulate, to use atomics or to get raw partial results.
     const RESUMABLE: bool = false;
+    /// Whether this is [`AbsMax`], whose states are in the same order as their bits.
+    #[doc(hidden)]
+    const IS_AMAX: bool = false;
 
     /// Takes in one value.
     fn push(state: Self::State, value: Self::Input) -> Self::State;
@@ -60,7 +63,7 @@ pub trait Fold: 'static {
 }
 
 macro_rules! folds {
-    ($($(#[$doc:meta])* $name:ident: $identity:expr, $push:expr, $merge:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $identity:expr, $push:expr, $merge:expr $(, $flag:ident)?;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
@@ -71,6 +74,7 @@ macro_rules! folds {
             type Output = f32;
             const IDENTITY: f32 = $identity;
             const RESUMABLE: bool = true;
+            $(const $flag: bool = true;)?
 
             #[inline(always)]
             fn push(state: f32, value: f32) -> f32 {
@@ -98,7 +102,7 @@ folds! {
     /// The minimum, or NaN if any value is; +∞ for no values.
     Min: f32::INFINITY, math::min, math::min;
     /// The greatest magnitude (amax), or NaN if any value is; 0 for no values.
-    AbsMax: 0.0, |amax, x| math::max(amax, math::abs(x)), math::max;
+    AbsMax: 0.0, |amax, x| math::max(amax, math::abs(x)), math::max, IS_AMAX;
 }
 
 /// `ln(Σ exp(x))`, with no overflow; -∞ for no values. It is as approximate as [`math::exp`].

@@ -282,6 +282,19 @@ impl Team {
     }
 }
 
+/// How the blocks join the scalar reductions that fold all groups together.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Totals {
+    /// There is no such output.
+    #[default]
+    None,
+    /// The last block to end folds every block's result, in a fixed order.
+    InOrder,
+    /// Every output is an `f32` amax, which each block raises with one atomic.
+    Atomic,
+}
+
 /// Stream-K: the steps of the last tiles, laid end to end and dealt out evenly to the clusters.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -302,8 +315,12 @@ pub struct Streamed {
 pub struct Schedule {
     pub team: Team,
     pub gather: Gather,
-    /// Whether the scalar reductions that fold all groups together have any output.
-    pub has_totals: bool,
+    pub totals: Totals,
+    /// Whether the next kernel starts only once a block has asked for its last step, so that its
+    /// early steps keep memory busy between the two without delaying these.
+    pub yields_late: bool,
+    /// Whether each byte of B is loaded once, so that it should not displace anything from L2.
+    pub reads_b_once: bool,
     /// Whether loads stop at A's last row, and leave the rest of a tile as it was. TMA is slow
     /// to fill rows with zeros.
     pub trims_a: bool,
@@ -318,9 +335,6 @@ pub struct Schedule {
     pub split_k: u32,
     /// How many steps of B to bring into L2 while the kernel before this one finishes.
     pub early_steps: u32,
-    /// The next kernel may start when a block has this many steps left, so that its early steps
-    /// keep memory busy between the two without delaying these. If 0, it may start at once.
-    pub yield_steps: u32,
     /// Tiles are visited in bands of this many clusters' rows, so that operands stay in L2.
     pub band: u32,
     /// The rows of a block's tile. If they are one slab, A and B are swapped.

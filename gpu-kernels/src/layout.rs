@@ -34,10 +34,11 @@ pub const EDGE_MAP: usize = 3;
 pub const INPUT_MAPS: usize = 4;
 pub const MAX_MAPS: usize = 17;
 
-/// The words that are zero between launches: a count of the blocks that have ended, and then a
-/// flag for each consumer warp of each block that streams K.
+/// The words that are zero between launches: those through which blocks join their totals, and
+/// then a flag for each consumer warp of each block that streams K.
 pub const COUNTER_BYTES: u32 = 16 * 1024;
-pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - 1) / CONSUMER_WARPS;
+pub const TOTALS_WORDS: u32 = 3;
+pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - TOTALS_WORDS) / CONSUMER_WARPS;
 
 /// The threads among which ptxas divides a multiprocessor's registers: a block's, or those of two
 /// solo blocks.

@@ -17,7 +17,8 @@ pub struct Variant {
     pub promoted: bool,
 }
 
-const DEFAULT_TILES: &[(usize, usize)] = &[(128, 128), (64, 256), (64, 128), (64, 64), (128, 192)];
+const DEFAULT_TILES: &[(usize, usize)] =
+    &[(128, 128), (64, 256), (64, 128), (64, 64), (128, 192), (64, 96)];
 
 /// Whether a tree would not fit in the registers that the widest tile leaves.
 const fn is_demanding(mut operands: &[OperandInfo], needs: &Needs) -> bool {
@@ -41,26 +42,25 @@ impl Variant {
         let by_default = tiles.is_empty();
         let tiles = if by_default { DEFAULT_TILES } else { tiles };
         let mut list = [None; MAX_VARIANTS];
-        let (mut count, mut at, mut any_promoted) = (0, 0, false);
-        let mut any_general = false;
+        let (mut count, mut at, mut any_general) = (0, 0, false);
         while at < 2 * tiles.len() {
             let ((rows, cols), promoted) = (tiles[at / 2], at % 2 == 1);
             let variant = Self { rows, cols, promoted };
             at += 1;
             assert!(
-                matches!((rows, cols), (64, 64 | 128 | 192 | 256) | (128, 64 | 128 | 192)),
-                "a tile is 64 rows by 64, 128, 192 or 256 columns, or 128 by 64, 128 or 192"
+                matches!((rows, cols), (64, 64 | 96 | 128 | 256) | (128, 64 | 128 | 192)),
+                "a tile is 64 rows by 64, 96, 128 or 256 columns, or 128 by 64, 128 or 192"
             );
             assert!(
                 by_default || variant.serves(needs),
                 "a tile is too narrow for the tree's span"
             );
             assert!(
-                by_default || !block_scaled || cols != 192,
-                "block scales need tiles that are not 192 wide"
+                by_default || !block_scaled || cols.is_power_of_two(),
+                "block scales need tiles that are not 96 or 192 wide"
             );
             // Promotion takes 64 more registers, and works in pieces of at most 128 columns.
-            let can_promote = input.is_fp8() && cols != 192;
+            let can_promote = input.is_fp8() && cols.is_power_of_two();
             let spills = by_default && variant.is_crowded() && is_demanding(operands, needs);
             if variant.serves(needs)
                 && !spills
@@ -69,16 +69,14 @@ impl Variant {
                 assert!(count < MAX_VARIANTS, "too many tiles: an fp8 kernel takes 5, others 10");
                 list[count] = Some(variant);
                 count += 1;
-                any_promoted |= promoted;
-                any_general |= !variant.is_crowded();
+                any_general |= cols.is_power_of_two();
             }
         }
         assert!(count > 0, "no tile is wide enough for the tree's span");
         assert!(
             any_general,
-            "128 x 192 cannot serve every call, so it needs another tile beside it"
+            "a tile of 96 or 192 columns cannot serve every call, so it needs another beside it"
         );
-        assert!(any_promoted || !input.is_fp8(), "fp8 inputs need a tile that is not 192 wide");
         list
     }
 
@@ -87,7 +85,7 @@ impl Variant {
     }
 
     /// Whether the accumulators leave so few registers that the kernel does without split K,
-    /// transposed inputs and optional matrix inputs, and visits half as many columns at a time.
+    /// transposed inputs and optional matrix inputs.
     #[inline(always)]
     pub const fn is_crowded(&self) -> bool {
         self.rows * self.cols > 128 * 128
@@ -97,7 +95,7 @@ impl Variant {
     /// registers that two solo blocks can share a multiprocessor. Wider tiles gain nothing by swapping.
     #[inline(always)]
     pub const fn can_swap(&self) -> bool {
-        self.rows == 64 && self.cols <= 128
+        self.rows == 64 && matches!(self.cols, 64 | 128)
     }
 
     /// The narrow columns of a tile.
@@ -106,11 +104,12 @@ impl Variant {
         if matches!(needs.pairing, Pairing::Gated) { self.cols / 2 } else { self.cols }
     }
 
-    /// The narrow columns that one visit of the tree covers.
+    /// The narrow columns that one visit of the tree covers. 64 do not divide 96, and need more
+    /// registers than a crowded tile has.
     #[inline(always)]
     pub const fn chunk_cols(&self, needs: &Needs) -> usize {
-        let usual =
-            if self.is_crowded() || !matches!(needs.pairing, Pairing::None) { 32 } else { 64 };
+        let is_wide = self.cols.is_power_of_two() && matches!(needs.pairing, Pairing::None);
+        let usual = if is_wide { 64 } else { 32 };
         if needs.span > usual { needs.span } else { usual }
     }
 }

@@ -109,10 +109,15 @@ fn packed_bits(values: &Matrix) -> Matrix {
     })
 }
 
-/// Each schedule through TMA, and then each way around it.
+/// Each schedule and a tile of narrow chunks through TMA, and then each way around it.
 fn variations() -> impl Iterator<Item = (Options, Layout)> {
     let slow = [LAYOUTS[1], Layout::TRANSPOSED].map(|layout| (Options::default(), layout));
-    each_schedule(64).into_iter().map(|options| (options, Layout::ALIGNED)).chain(slow)
+    let narrow = Options::default().config(evt::Config::ping_pong(64, 96));
+    each_schedule(64)
+        .into_iter()
+        .chain([narrow])
+        .map(|options| (options, Layout::ALIGNED))
+        .chain(slow)
 }
 
 fn every_type_is_stored(on: &impl Backend) -> Outcome {

@@ -57,9 +57,9 @@ fn config(tiles: &'static [[u32; 2]]) -> impl Strategy<Value = Option<Config>> {
     let together = [[1, 1, 1], [2, 1, 1], [1, 2, 1], [2, 2, 1], [4, 1, 1], [1, 1, 2], [1, 1, 3]];
     let pinned = (select(tiles), 0..6, select(together.to_vec()), 1..4u32).prop_map(
         |([rows, cols], schedule, [along_m, along_n, ways], band)| {
-            let base = match (schedule, rows) {
-                (0, 64) => return Config::solo(16, cols).split_k(ways).band(band),
-                (1, 64) => return Config::ping_pong(16, cols).split_k(ways).band(band),
+            let base = match (schedule, rows == 64 && cols != 96) {
+                (0, true) => return Config::solo(16, cols).split_k(ways).band(band),
+                (1, true) => return Config::ping_pong(16, cols).split_k(ways).band(band),
                 (..4, _) => Config::ping_pong(rows, cols),
                 _ => Config::cooperative(2 * rows, cols),
             };
@@ -122,12 +122,11 @@ fn for_all(cases: impl Strategy<Value = Case>, check: &dyn Fn(&Case) -> Result<S
         max_shrink_iters: 100,
         ..Settings::default()
     };
+    const UNFIT: [&str; 3] = ["too large to sum", "16 rows cannot", "a transposed `b` needs"];
     let outcome = TestRunner::new(settings).run(&cases, |case| match check(&case) {
         // Whether a split fits depends on what the operands leave of shared memory, and whether a
-        // tile can be swapped on the routes of A and B.
-        Err(Error::CannotPlan(reason))
-            if reason.contains("too large to sum") || reason.contains("16 rows cannot") =>
-        {
+        // tile can be swapped, or 96 wide, on the routes of A and B.
+        Err(Error::CannotPlan(reason)) if UNFIT.iter().any(|words| reason.contains(words)) => {
             Err(TestCaseError::reject(reason))
         }
         outcome => Ok(outcome.map(drop)?),
@@ -146,7 +145,7 @@ macro_rules! properties {
 }
 
 properties! {
-    bf16_inputs: BF16, case(&[[64, 64], [128, 128]]);
+    bf16_inputs: BF16, case(&[[64, 64], [64, 96], [128, 128]]);
     f16_inputs: F16, case(&[[64, 128]]);
     tf32_inputs: TF32, case(&[[64, 64]]);
     int8_inputs: INT8, case(&[[64, 128]]);

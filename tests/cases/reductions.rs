@@ -4,7 +4,7 @@ use crate::support::{Layout, Matrix, Outcome, Place, on_every_backend};
 use crate::{Product, each_schedule, max, min, run_with, sum};
 use evt::Config;
 use evt::prelude::*;
-use evt_test_kernels::{Folds, NODES};
+use evt_test_kernels::{Folds, LAYER, Layer, NODES};
 use itertools::iproduct;
 
 /// Added to the product, so that an element past the edge would show in any sum.
@@ -175,6 +175,25 @@ fn narrow_and_strided_outputs(on: &impl Backend) -> Outcome {
     Ok(())
 }
 
+/// In `f32` the blocks raise it with atomics, from what one of them first put there.
+fn an_amax_starts_afresh_unless_it_accumulates(on: &impl Backend) -> Outcome {
+    let Product { a, b, acc, .. } = Product::new(on, 150, 139);
+    let (mut d, peak) = (on.output::<f32>(150, 139), amax(&acc.values));
+    let starts = [(-0.0, peak), (-5.0, peak), (1024.0, 1024.0), (f64::NAN, f64::NAN)];
+    for ((before, joined), accumulates) in iproduct!(starts, [false, true]) {
+        let start = Matrix::filled(1, 1, before);
+        let (mut wide, mut narrow) = (on.input::<f32>(&start), on.input::<bf16>(&start));
+        for out in [Reduced::from(wide.vector_mut()), Reduced::from(narrow.vector_mut())] {
+            let out = if accumulates { out.accumulating() } else { out };
+            LAYER.run(on, a.matrix(), b.matrix(), Layer::new(d.matrix_mut()).amax(out))?;
+        }
+        let expected = if accumulates { joined } else { peak };
+        wide.expect_all("an f32 amax", expected);
+        narrow.expect_all("a bf16 amax", expected);
+    }
+    Ok(())
+}
+
 fn groups_of_rows_may_share_their_outputs(on: &impl Backend) -> Outcome {
     let Product { a, b, acc, .. } = Product::new(on, 210, 75);
     let (ends, used) = (on.upload(&[3, 3, 140, 200])?, acc.part(0..200, 0..75));
@@ -197,5 +216,6 @@ on_every_backend!(
     raw_partials,
     a_fold_with_a_wide_state,
     narrow_and_strided_outputs,
+    an_amax_starts_afresh_unless_it_accumulates,
     groups_of_rows_may_share_their_outputs,
 );

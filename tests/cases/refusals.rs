@@ -4,7 +4,7 @@ use crate::filled;
 use crate::support::{Outcome, Place, on_backends, on_every_backend};
 use evt::prelude::*;
 use evt::view::{Device, Host};
-use evt::{Config, Error, Gpu, Graph, Simulator, Stream};
+use evt::{Config, Error, Gpu, Graph, Stream, simulator::Simulator};
 use evt_test_kernels::{AlongRows, Folds, LAYER, Layer, NODES};
 
 #[track_caller]

@@ -2,8 +2,8 @@
 
 use crate::support::{Case, Layout, Outcome, on_every_backend, seed};
 use crate::{BF16, BLOCK_SCALED, DEEP_8, DEEP_16, E4M3, MIXED_FP8, Setup, fast};
-use evt::Simulator;
 use evt::prelude::*;
+use evt::simulator::Simulator;
 
 fn setups(tile: [u32; 2]) -> impl Iterator<Item = Setup> {
     let (ping_pong, cooperative) = (Setup::ping_pong(tile), Setup::cooperative(tile));
@@ -14,7 +14,7 @@ fn setups(tile: [u32; 2]) -> impl Iterator<Item = Setup> {
         let ways = [3, 2].into_iter().find(|ways| ways * tile[0] * tile[1] <= 2 * 128 * 128);
         all.extend(ways.map(|ways| base.split_k(ways)));
     }
-    if let [64, cols @ ..=128] = tile {
+    if let [64, cols @ (64 | 128)] = tile {
         for base in [Setup::ping_pong([16, cols]), Setup::solo([16, cols])] {
             all.extend([base, base.split_k(2)]);
         }
@@ -40,7 +40,7 @@ tiles!(
     |setup| setup.case(DEEP_16),
     tile_64x64 = [64, 64] on BF16,
     tile_64x128 = [64, 128] on BF16,
-    tile_64x192 = [64, 192] on BF16,
+    tile_64x96 = [64, 96] on BF16,
     tile_64x256 = [64, 256] on BF16,
     tile_128x64 = [128, 64] on BF16,
     tile_128x128 = [128, 128] on BF16,
@@ -52,7 +52,7 @@ tiles!(
     |setup| fast(setup.case(DEEP_8)),
     tile_64x64 = [64, 64] on E4M3,
     tile_64x128 = [64, 128] on MIXED_FP8,
-    tile_64x192 = [64, 192] on MIXED_FP8,
+    tile_64x96 = [64, 96] on MIXED_FP8,
     tile_64x256 = [64, 256] on E4M3,
     tile_128x64 = [128, 64] on MIXED_FP8,
     tile_128x128 = [128, 128] on E4M3,
@@ -88,7 +88,7 @@ tiles!(
 
 /// Reads A and B in these major orders, with no copy, in every tile that can.
 fn major_orders(on: &impl Backend, a: Layout, b: Layout) -> Outcome {
-    let tiles = [[64, 64], [64, 128], [64, 192], [64, 256], [128, 64], [128, 128]];
+    let tiles = [[64, 64], [64, 128], [64, 256], [128, 64], [128, 128]];
     let each_tile = tiles.map(|tile| {
         [Setup::ping_pong(tile).cluster([1, 2]), Setup::cooperative(tile).cluster([2, 1])]
     });
@@ -101,6 +101,8 @@ fn major_orders(on: &impl Backend, a: Layout, b: Layout) -> Outcome {
 }
 
 fn transposed_a(on: &impl Backend) -> Outcome {
+    let narrow = Setup::cooperative([64, 96]).case(DEEP_16);
+    BF16.check(on, &Case { a: Layout::TRANSPOSED, ..narrow })?;
     major_orders(on, Layout::TRANSPOSED, Layout::ALIGNED)
 }
 

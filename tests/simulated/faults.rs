@@ -1,8 +1,8 @@
 //! The simulator can fail: each mistake that is planted in the real kernel is caught.
 
 use crate::{BF16, DEEP_16, Setup};
-use evt::simulator::{Fault, Problem};
-use evt::{Error, Simulator};
+use evt::Error;
+use evt::simulator::{Fault, Problem, Simulator};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// Plants `fault` in a launch that is right without it, and expects a report under some seed. In

@@ -9,7 +9,7 @@ pub use case::{Case, Groups, Line, SourceAt};
 pub use matrix::{Matrix, Random, round};
 pub use placed::{Layout, Place, Placed};
 
-use evt::{Error, Gpu, Simulator, Stream};
+use evt::{Error, Gpu, Stream, simulator::Simulator};
 use std::io::Write;
 
 /// A test's result.

@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
         let (rows, cols) = (variant.rows as u32, variant.cols as u32);
         let swaps = variant.can_swap() && rows_per_group(&self.call.problem) <= 2 * SLAB_ROWS;
         let schedules = [
-            (true, Config::cooperative(2 * rows, cols)),
+            (!variant.is_crowded(), Config::cooperative(2 * rows, cols)),
             (swaps, Config::ping_pong(SLAB_ROWS, cols)),
             (swaps, Config::solo(SLAB_ROWS, cols)),
         ];

@@ -67,7 +67,7 @@ impl Planner<'_> {
         let narrow_cols = variant.narrow_cols(&self.description.needs) as u32;
         require(
             narrow_cols.is_multiple_of(64) || !self.routes.inputs[1].is_transposed(),
-            "a gated tile over a transposed `b` needs 128 or 256 columns",
+            "a transposed `b` needs a multiple of 64 columns in a tile, or of 128 if it is gated",
         )?;
         require(
             self.partials_fit([config.warpgroup_rows(), narrow_cols]),
@@ -85,9 +85,6 @@ impl Planner<'_> {
 
         let size = config.cluster_size();
         let resident = self.machine.clusters[size as usize].min(self.sms / size);
-        // Solo blocks leave each multiprocessor's other half to the next kernel, unless they split K.
-        let doubles = team == Team::Solo && split_k > 1 && self.options.max_sms.is_none();
-        let resident = resident << u32::from(doubles);
         require(resident > 0, "there are too few multiprocessors for the cluster")?;
         let tiles = self.most_tiles(&config, narrow_cols);
         require(tiles * u128::from(size) < 1 << 31, "the problem has 2^31 tiles or more")?;

@@ -16,6 +16,7 @@ pub(crate) use steps::Step;
 use crate::call::Call;
 use crate::{Config, Error, Options};
 use candidates::{Candidate, Planner};
+use evt_kernels::abi::Totals;
 use evt_kernels::instance::Description;
 use evt_kernels::variant::MAX_VARIANTS;
 use overlap::Overlap;
@@ -94,7 +95,7 @@ impl Blueprint {
 
     /// Whether the launch needs `COUNTER_BYTES` of zeros, which it leaves as it found them.
     pub fn needs_counter(&self) -> bool {
-        self.workspace.has_totals || self.chosen.config.stream_k
+        self.workspace.totals != Totals::None || self.chosen.config.stream_k
     }
 
     /// The entry points that the steps use: a variant's index, or `MAX_VARIANTS` for the service.

@@ -1,37 +1,49 @@
-//! How a kernel overlaps with its neighbours in a stream.
+//! How a kernel overlaps with its neighbours in a stream, and what it leaves in L2.
 
 use super::candidates::Candidate;
 use super::routes::{Routes, rows_per_group};
 use super::workspace::input_shape;
-use evt_kernels::abi::{Gather, Problem};
-use evt_kernels::layout::{MAX_STAGES, STEP_BYTES};
+use evt_kernels::abi::{Gather, Grouping, Problem};
+use evt_kernels::layout::STEP_BYTES;
 
-/// The most of B that a kernel asks for ahead of its start. More holds up the loads that it, or the
-/// kernel before it, is waiting for.
-const EARLY_BYTES: u64 = 3 << 20;
-/// With up to this many rows, a product is bound by reading B, and lets the next kernel start only
-/// once it has asked for its last step. Waiting longer is slower.
+/// With up to this many rows, a product is bound by reading B.
 const FEW_ROWS: u32 = 256;
-const YIELD_STEPS: u32 = MAX_STAGES;
+/// It asks for this share of B ahead of its start, as far as half of L2 holds it. More holds up the
+/// loads that it, or the kernel before it, is waiting for.
+const EARLY_SHARE: f64 = 0.225;
+const MOST_EARLY_BYTES: f64 = 25e6;
+/// What a product with more rows asks for.
+const USUAL_EARLY_STEPS: u32 = 2;
 
 /// The fields of the same names in a `Schedule`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overlap {
     pub early_steps: u32,
-    pub yield_steps: u32,
+    pub yields_late: bool,
+    pub reads_b_once: bool,
 }
 
 impl Overlap {
     pub fn new(problem: &Problem, routes: &Routes, chosen: &Candidate) -> Self {
-        let Candidate { config, memory, blocks, .. } = chosen;
+        let Candidate { config, blocks, .. } = chosen;
+        let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
+        let lines = f64::from(groups) * f64::from(cols);
+        let bytes = lines * f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
         // Blocks that have the same columns and steps ask for the same bytes.
-        let (groups, cols) = input_shape(problem, 1);
-        let distinct = u64::from(groups) * u64::from(cols) * u64::from(config.split_k);
-        let lines = distinct.min(u64::from(*blocks) * u64::from(config.tile[1])).max(1);
-        let most = if routes.gather == Gather::Never { memory.schedule.stages } else { 0 };
+        let step_lines =
+            (lines * f64::from(config.split_k)).min(f64::from(*blocks) * f64::from(config.tile[1]));
+        let early_lines = (EARLY_SHARE * bytes).min(MOST_EARLY_BYTES) / f64::from(STEP_BYTES);
+        let early_steps = match routes.gather {
+            Gather::Never if rows <= FEW_ROWS => (early_lines / step_lines.max(1.0)) as u32,
+            Gather::Never => USUAL_EARLY_STEPS,
+            _ => 0,
+        };
+        let height = config.tile[0] * config.cluster[0];
+        let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         Self {
-            early_steps: (EARLY_BYTES / (lines * u64::from(STEP_BYTES))).min(most.into()) as u32,
-            yield_steps: if rows_per_group(problem) <= FEW_ROWS { YIELD_STEPS } else { 0 },
+            early_steps,
+            yields_late: rows <= FEW_ROWS,
+            reads_b_once: rows <= height && !is_shared,
         }
     }
 }

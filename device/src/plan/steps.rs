@@ -9,7 +9,7 @@ use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::abi::{
     Feed, Gather, Grouping, Origin, Params, Placed, Placement, Problem, Schedule, Slot, Streamed,
-    Task, View,
+    Task, Totals, View,
 };
 use evt_kernels::layout::{self, EDGE_MAP, MAX_MAPS, SERVICE_THREADS, SLAB_ROWS, STEP_BYTES};
 use evt_kernels::sm90::TensorMapSpec;
@@ -61,7 +61,7 @@ impl Blueprint {
             launch(&self.service(Params { task: Task::Prepare, ..step.params }, outputs))?;
         }
         // Even an empty product gives a total its identity.
-        if !is_empty(&call.problem) || self.workspace.has_totals {
+        if !is_empty(&call.problem) || self.workspace.totals != Totals::None {
             launch(&step)?;
         }
         if self.workspace.finishes {
@@ -131,7 +131,7 @@ impl Blueprint {
         *schedule = Schedule {
             team: config.team,
             gather: self.routes.gather,
-            has_totals: self.workspace.has_totals,
+            totals: self.workspace.totals,
             trims_a,
             present: slots
                 .iter()
@@ -141,7 +141,8 @@ impl Blueprint {
             cluster: config.cluster,
             split_k: config.split_k,
             early_steps: self.overlap.early_steps,
-            yield_steps: self.overlap.yield_steps,
+            yields_late: self.overlap.yields_late,
+            reads_b_once: self.overlap.reads_b_once,
             band: config
                 .band
                 .unwrap_or(BAND_ROWS / height)

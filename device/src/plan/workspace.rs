@@ -5,7 +5,8 @@ use super::routes::Routes;
 use crate::Error;
 use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
-use evt_kernels::abi::{Grouping, Origin, Problem, View};
+use evt_core::element::DType;
+use evt_kernels::abi::{Grouping, Origin, Problem, Totals, View};
 use evt_kernels::instance::Description;
 use evt_kernels::layout::SLAB_ROWS;
 
@@ -21,8 +22,7 @@ pub(super) struct Workspace {
     pub carries: u64,
     /// Each reduction's table of partial results, and its rows for each group.
     pub partials: [Option<(u64, u32)>; MAX_OPERANDS],
-    /// Whether the kernel itself folds a scalar over all its blocks.
-    pub has_totals: bool,
+    pub totals: Totals,
     /// Whether the service kernel runs before the product, and after it.
     pub prepares: bool,
     pub finishes: bool,
@@ -73,7 +73,7 @@ impl Workspace {
         let carries = take(u128::from(streaming_blocks * config.tile[0] * config.tile[1] * 4));
 
         let mut partials = [None; MAX_OPERANDS];
-        let (mut has_totals, mut prepares, mut finishes) = (false, false, false);
+        let (mut totals, mut prepares, mut finishes) = (Totals::None, false, false);
         let tiles = problem.cols.div_ceil(chosen.variant.narrow_cols(&description.needs) as u32);
         for (index, (operand, slot)) in description.operands.iter().zip(&call.slots).enumerate() {
             let ty = &operand.ty;
@@ -82,7 +82,9 @@ impl Workspace {
             }
             let state_bytes = ty.state_bytes as u128;
             if ty.kind == Kind::ScalarOut && slot.view.strides[0] == 0 {
-                has_totals = true;
+                let is_atomic =
+                    ty.is_amax && slot.view.dtype == DType::F32 && totals != Totals::InOrder;
+                totals = if is_atomic { Totals::Atomic } else { Totals::InOrder };
                 partials[index] = Some((take(u128::from(chosen.blocks) * state_bytes), 0));
             } else if ty.kind != Kind::ScalarOut && slot.mode != ReduceMode::Deterministic {
                 prepares |= !slot.accumulate;
@@ -109,6 +111,6 @@ impl Workspace {
         if end >> 40 != 0 {
             return Err(Error::CannotPlan(format!("it needs a workspace of {end} bytes")));
         }
-        Ok(Self { bytes: end as usize, copies, carries, partials, has_totals, prepares, finishes })
+        Ok(Self { bytes: end as usize, copies, carries, partials, totals, prepares, finishes })
     }
 }

@@ -73,7 +73,7 @@ pub fn derive_parameter(input: TokenStream) -> TokenStream {
 /// |---|---|
 /// | `inputs = (A, B)` | the element types of A and B |
 /// | `block_scaled` | fp8 inputs come with a scale for each 128 elements of K |
-/// | `tiles = [(rows, cols), ..]` | the results that one warpgroup may hold, in place of the default set: 64 rows by 64, 128, 192 or 256 columns, or 128 by 64, 128 or 192; 128 by 192 needs another tile beside it |
+/// | `tiles = [(rows, cols), ..]` | the results that one warpgroup may hold, in place of the default set: 64 rows by 64, 96, 128 or 256 columns, or 128 by 64, 128 or 192; one of 96 or 192 columns needs another tile beside it |
 ///
 /// The kernels run on a GPU only if the crate's build script passes their file to
 /// `evt_build::compile`; they run on the CPU regardless.

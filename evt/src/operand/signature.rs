@@ -85,12 +85,23 @@ pub struct OperandType {
     pub state_bytes: usize,
     /// [`Fold::RESUMABLE`].
     pub resumable: bool,
+    /// `Fold::IS_AMAX`.
+    pub is_amax: bool,
 }
 
 impl OperandType {
     pub const fn new<T: Stored, W: Width>(kind: Kind) -> Self {
         let (types, width) = (T::TYPES, W::KIND);
-        Self { kind, types, width, optional: false, columns: 0, state_bytes: 0, resumable: false }
+        Self {
+            kind,
+            types,
+            width,
+            optional: false,
+            columns: 0,
+            state_bytes: 0,
+            resumable: false,
+            is_amax: false,
+        }
     }
 
     pub const fn with_columns(self, columns: usize) -> Self {
@@ -101,8 +112,13 @@ impl OperandType {
         let state_bytes = size_of::<F::State>();
         assert!(matches!(state_bytes, 4 | 8 | 12 | 16), "a fold's state is 4, 8, 12 or 16 bytes");
         assert!(!F::RESUMABLE || state_bytes == 4, "a resumable fold's state is its output");
-        let resumable = F::RESUMABLE;
-        Self { state_bytes, resumable, ..Self::new::<<F::Output as Number>::Stored, W>(kind) }
+        let (resumable, is_amax) = (F::RESUMABLE, F::IS_AMAX);
+        Self {
+            state_bytes,
+            resumable,
+            is_amax,
+            ..Self::new::<<F::Output as Number>::Stored, W>(kind)
+        }
     }
 
     /// All that decides how memory is laid out for the operand, as one number.

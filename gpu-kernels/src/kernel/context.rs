@@ -2,7 +2,7 @@
 
 use super::config::Shape;
 use crate::abi::{Gather, Group, Matrix, Params, Placed, Problem, Schedule, Team, View};
-use crate::layout::{self, CONSUMER_WARPS, PRODUCER_WARPS, SLAB_ROWS};
+use crate::layout::{self, CONSUMER_WARPS, SLAB_ROWS};
 use crate::sm90::{self, TensorMap};
 use evt_core::operand::GateOrder;
 
@@ -53,11 +53,6 @@ impl<'a> Context<'a> {
         if self.shape.variant.can_swap() { self.schedule.team.warps() } else { CONSUMER_WARPS }
     }
 
-    #[inline(always)]
-    pub(super) fn warps(&self) -> u32 {
-        PRODUCER_WARPS + self.consumer_warps()
-    }
-
     /// Whether a tile is one slab, and the mainloop swaps A and B.
     #[inline(always)]
     pub(super) fn is_swapped(&self) -> bool {
@@ -99,12 +94,12 @@ impl<'a> Context<'a> {
         self.multicast_size() * self.split_k()
     }
 
-    /// The block's place among those, along M and along N. Cluster sides are powers of two.
+    /// The block's place among those, along M and along N. A cluster's sides are 1, 2 or 4.
     #[inline(always)]
     pub(super) fn multicast_place(&self) -> [u32; 2] {
         let (rank, rows) =
             (sm90::cluster_rank() & (self.multicast_size() - 1), self.schedule.cluster[0]);
-        [rank & (rows - 1), rank >> rows.trailing_zeros()]
+        [rank & (rows - 1), rank >> (rows / 2)]
     }
 
     /// Whether the gathering warp has a part in filling each stage.

@@ -52,16 +52,7 @@ const LEAN_CONSUMER_REGISTERS: u32 = 168;
 #[inline]
 pub unsafe fn gemm<C: Config>(cx: &Context) {
     let warp = sm90::uniform(sm90::thread_index() / 32);
-    if warp == 0 {
-        producer::tma::prefetch_maps(cx);
-    }
-    pipeline::init_barriers(cx, warp);
-    if cx.cluster_size() > 1 {
-        sm90::meet_cluster();
-    } else {
-        sm90::named_barrier_sync(pipeline::BLOCK_BARRIER, 32 * cx.warps());
-    }
-    if cx.schedule.yield_steps == 0 {
+    if !cx.schedule.yields_late {
         sm90::let_next_kernel_start();
     }
 
@@ -76,6 +67,8 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
         sm90::sync_warp();
         split_k::stand_by(cx);
     } else {
+        pipeline::init_barriers(cx, warp - PRODUCER_WARPS);
+        pipeline::await_barriers(cx);
         if const { C::SHAPE.variant.can_swap() } {
             sm90::acquire_registers::<LEAN_CONSUMER_REGISTERS>();
         } else {

@@ -2,11 +2,11 @@
 
 use super::context::Context;
 use crate::abi::Gather;
-use crate::layout::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES};
+use crate::layout::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES, PRODUCER_WARPS};
 use crate::sm90;
 
 /// Named barriers. Those of the warpgroups are followed by the second warpgroup's.
-pub const BLOCK_BARRIER: u32 = 0;
+const BLOCK_BARRIER: u32 = 0;
 pub const CONSUMERS_BARRIER: u32 = 1;
 pub const WARPGROUP_TURN_BARRIER: u32 = 2;
 pub const WARPGROUP_BARRIER: u32 = 4;
@@ -85,7 +85,8 @@ impl Cursor {
     }
 }
 
-/// The hardware makes one barrier at a time in each warp, so the warps share the job.
+/// The hardware makes one barrier at a time in each warp, so the consumer warps share the job.
+/// Meanwhile the producers work out their first loads.
 #[inline]
 pub unsafe fn init_barriers(cx: &Context, warp: u32) {
     let readers = cx.schedule.team.warps_per_tile();
@@ -96,20 +97,30 @@ pub unsafe fn init_barriers(cx: &Context, warp: u32) {
         while stage < cx.schedule.stages {
             sm90::mbarrier_init(Barrier::Full.at(cx, stage), 1 + 32 * (gatherers + by_hand));
             sm90::mbarrier_init(Barrier::Empty.at(cx, stage), readers * cx.multicast_size());
-            stage += cx.warps();
+            stage += cx.consumer_warps();
         }
-        let from_last = cx.warps() - 1 - warp;
+        let from_last = cx.consumer_warps() - 1 - warp;
         if from_last < MAX_RECORDS {
             sm90::mbarrier_init(Barrier::Described.at(cx, from_last), 1);
             sm90::mbarrier_init(Barrier::Loaded.at(cx, from_last), 2 * 32);
             sm90::mbarrier_init(Barrier::Free.at(cx, from_last), 32 * (readers + 1 + gatherers));
         }
-        if cx.shape.boxed_inputs != 0 && from_last < cx.consumer_warps() {
+        if cx.shape.boxed_inputs != 0 {
             for buffer in 0..cx.schedule.input_depth {
-                sm90::mbarrier_init(Barrier::Input.at(cx, from_last * MAX_DEPTH + buffer), 1);
+                sm90::mbarrier_init(Barrier::Input.at(cx, warp * MAX_DEPTH + buffer), 1);
             }
         }
         sm90::fence_mbarrier_init();
     }
     sm90::sync_warp();
+}
+
+/// Every warp calls this once, before it uses an mbarrier.
+#[inline(always)]
+pub unsafe fn await_barriers(cx: &Context) {
+    if cx.cluster_size() > 1 {
+        sm90::meet_cluster();
+    } else {
+        sm90::named_barrier_sync(BLOCK_BARRIER, 32 * (PRODUCER_WARPS + cx.consumer_warps()));
+    }
 }

@@ -12,6 +12,12 @@ use crate::sm90;
 /// Four results from each lane.
 pub const ROUND_BYTES: u32 = 32 * 16;
 
+#[inline(always)]
+pub fn round_of(results: &Accumulators, round: usize) -> [u32; 4] {
+    let word = |at: usize| results[4 * round + at].to_bits();
+    [word(0), word(1), word(2), word(3)]
+}
+
 /// The block that owns a warp's rows, and their place among those that it owns.
 #[inline(always)]
 fn home(cx: &Context, warp: u32) -> (u32, u32) {
@@ -55,11 +61,7 @@ impl Split {
             let to =
                 sm90::shared_address_in(inbox(cx, self.place, sm90::cluster_rank()), self.owner);
             for round in 0..const { C::SHAPE.accumulators() / 4 } {
-                let word = |at: usize| results[4 * round + at].to_bits();
-                sm90::store_cluster(
-                    to + round as u32 * ROUND_BYTES,
-                    [word(0), word(1), word(2), word(3)],
-                );
+                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of(results, round));
             }
         }
         sm90::sync_cluster();

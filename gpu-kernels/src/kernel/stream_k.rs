@@ -13,10 +13,10 @@
 use super::config::Config;
 use super::consumer::{Accumulators, Seat};
 use super::context::{Context, lane};
-use super::split_k::ROUND_BYTES;
+use super::split_k::{ROUND_BYTES, round_of};
 use super::tile::Tile;
 use crate::abi::Streamed;
-use crate::layout::CONSUMER_WARPS;
+use crate::layout::{CONSUMER_WARPS, TOTALS_WORDS};
 use crate::sm90;
 
 /// The streamed steps that a cluster has yet to take.
@@ -75,7 +75,7 @@ fn carry_of(cx: &Context, block: u32, warp: u32) -> (u64, u64) {
     let warps = cx.schedule.team.warps_per_tile();
     let place = warp & (warps - 1);
     let offset = (block * warps + place) * 128 * cx.shape.accumulators() as u32 + 16 * lane();
-    let flag = 4 * (1 + block * CONSUMER_WARPS + place);
+    let flag = 4 * (TOTALS_WORDS + block * CONSUMER_WARPS + place);
     (cx.schedule.streamed.carries + u64::from(offset), cx.schedule.counter + u64::from(flag))
 }
 
@@ -83,11 +83,7 @@ fn carry_of(cx: &Context, block: u32, warp: u32) -> (u64, u64) {
 pub unsafe fn hand_on<C: Config>(cx: &Context, tile: &Tile, seat: Seat, results: &Accumulators) {
     let (to, flag) = carry_of(cx, sm90::block_index() + tile.zero(), seat.warp);
     for round in 0..const { C::SHAPE.accumulators() / 4 } {
-        let word = |at: usize| results[4 * round + at].to_bits();
-        sm90::store_global(
-            to + u64::from(round as u32 * ROUND_BYTES),
-            [word(0), word(1), word(2), word(3)],
-        );
+        sm90::store_global(to + u64::from(round as u32 * ROUND_BYTES), round_of(results, round));
     }
     sm90::sync_warp();
     if sm90::elect_one() {

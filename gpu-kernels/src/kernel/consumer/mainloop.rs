@@ -63,6 +63,7 @@ pub struct Mainloop<'a> {
     /// Its `Empty` barrier in the block that this lane signals, if `signals`.
     first_empty: u32,
     signals: bool,
+    may_be_gathered: bool,
     /// The current stage's A and B. They are worked out a step ahead, while the tensor cores are busy.
     tiles: [u32; 2],
 }
@@ -71,7 +72,7 @@ impl<'a> Mainloop<'a> {
     #[inline(always)]
     pub unsafe fn new(cx: &'a Context<'a>, tile: &Tile, seat: Seat) -> Self {
         // The address's upper bits name the block within its cluster, which a descriptor omits.
-        let after = |rows: u32| (cx.shared(rows * STEP_BYTES) & 0x3ffff) / 16 + tile.zero();
+        let after = |rows: u32| (cx.shared((rows + tile.zero()) * STEP_BYTES) & 0x3ffff) / 16;
         let rank = cx.first_sharer() + (lane() & (cx.multicast_size() - 1)) + tile.zero();
         let mut walk = Self {
             cx,
@@ -83,6 +84,7 @@ impl<'a> Mainloop<'a> {
             first_full: Barrier::Full.at(cx, tile.zero()),
             first_empty: sm90::shared_address_in(Barrier::Empty.at(cx, 0), rank),
             signals: lane() < cx.multicast_size(),
+            may_be_gathered: cx.schedule.gather as u32 + tile.zero() != Gather::Never as u32,
             tiles: [0; 2],
         };
         walk.locate();
@@ -112,6 +114,21 @@ impl<'a> Mainloop<'a> {
         self.stage.advance(self.cx.schedule.stages);
         self.locate();
         left
+    }
+
+    /// Frees the stages unread, for a warpgroup that lies past the edge. The card runs at its power
+    /// limit, so a product that is not needed would slow all the others.
+    #[inline(always)]
+    pub unsafe fn pass_over(&mut self) {
+        core::hint::cold_path();
+        while self.steps > 0 {
+            sm90::mbarrier_wait(self.first_full + 8 * self.stage.index, self.stage.lap);
+            // A lane that had yet to see this phase would miss it, once the stage is filled again.
+            sm90::sync_warp();
+            let stage = self.advance();
+            self.release(stage, true);
+            self.steps -= 1;
+        }
     }
 
     /// Adds the tile's product to `results`, and calls `issued` once it needs the tensor cores no
@@ -202,7 +219,7 @@ impl<'a> Mainloop<'a> {
     #[inline(always)]
     pub unsafe fn wait_for_stage(&self) {
         sm90::mbarrier_wait(self.first_full + 8 * self.stage.index, self.stage.lap);
-        if self.cx.schedule.gather != Gather::Never {
+        if self.may_be_gathered {
             core::hint::cold_path();
             sm90::fence_async_proxy();
         }

@@ -106,7 +106,11 @@ pub unsafe fn run<C: Config>(cx: &Context, warp: u32) {
         }
         await_turn();
 
-        let walk = Mainloop::new(cx, &tile, seat);
+        let mut walk = Mainloop::new(cx, &tile, seat);
+        let is_outside = tile.row + seat.first_row >= tile.end_row || tile.col >= tile.cols;
+        if !C::SHAPE.variant.promoted && is_outside {
+            walk.pass_over();
+        }
         if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
             swapped::run::<C>(walk, seat, &mut results, pass_turn);
         } else {
@@ -116,7 +120,7 @@ pub unsafe fn run<C: Config>(cx: &Context, warp: u32) {
         let tile = Tile::read(record);
         let seat = Seat::new(cx, warp, &tile);
         clear_missing_rows::<C>(&tile, seat, &mut results);
-        if cx.split_k() > 1 {
+        if cx.split_k() + tile.zero() > 1 && !C::SHAPE.variant.is_crowded() {
             seat.split.send::<C>(cx, tile.row + seat.slab_row() < tile.end_row, &results);
         }
         cursor.wait_written(cx, Barrier::Loaded);

@@ -92,9 +92,9 @@ impl Inputs {
                 ];
                 if sm90::elect_one() {
                     if in_reach {
-                        sm90::tma_load(to.address, map, at, barrier);
+                        sm90::tma_load(to.address, map, at, barrier, sm90::cache_policy(false));
                     } else {
-                        sm90::tma_prefetch(map, at);
+                        sm90::tma_prefetch(map, at, sm90::cache_policy(false));
                     }
                 }
                 bytes += SLAB_ROWS * to.line_bytes();

@@ -10,16 +10,14 @@ mod inputs;
 mod outputs;
 mod reductions;
 mod site;
-mod totals;
+pub mod totals;
 mod work;
 
 use super::config::Config;
 use super::consumer::{Accumulators, Seat};
 use super::context::Context;
 use super::pipeline::{Barrier, Cursor};
-
 use super::tile::Tile;
-
 use crate::sm90;
 use core::marker::PhantomData;
 use evt_core::__private::{MAX_OPERANDS, Signature};
@@ -37,7 +35,6 @@ type Cells = [[[u32; 4]; 2]; MAX_OPERANDS];
 /// What a warp keeps from tile to tile.
 pub struct Epilogue<'a, C> {
     cx: &'a Context<'a>,
-
     inputs: Inputs,
     outputs: Outputs,
     cells: Cells,
@@ -145,7 +142,6 @@ impl<'a, C: Config> Epilogue<'a, C> {
             cx,
             work,
             corner,
-
             results,
             inputs,
             outputs: &mut self.outputs,

@@ -7,7 +7,7 @@ use super::scales::Scales;
 use crate::abi::{Feed, Gather, Matrix};
 use crate::kernel::context::{Context, lane};
 use crate::kernel::elements::{load_global, store_shared, swizzled};
-use crate::kernel::pipeline::{Barrier, Cursor};
+use crate::kernel::pipeline::{Barrier, Cursor, await_barriers};
 use crate::kernel::tile::Tile;
 use crate::layout::STEP_BYTES;
 use crate::sm90;
@@ -15,6 +15,7 @@ use evt_core::element::DType;
 
 #[inline]
 pub unsafe fn run(cx: &Context) {
+    await_barriers(cx);
     if !cx.gathers() {
         return;
     }

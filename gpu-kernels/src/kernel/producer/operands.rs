@@ -7,7 +7,8 @@ use crate::abi::{Origin, Placed};
 use crate::kernel::config::Config;
 use crate::kernel::context::{Context, lane};
 use crate::kernel::elements::load_global;
-use crate::kernel::pipeline::{Barrier, Cursor};
+use crate::kernel::epilogue::totals;
+use crate::kernel::pipeline::{Barrier, Cursor, await_barriers};
 use crate::kernel::tile::{Tile, per_col_offset};
 use crate::sm90;
 use evt_core::__private::{Kind, Operand, OperandVisitor, Signature, TypeSet, decode, decode_pair};
@@ -15,6 +16,7 @@ use evt_core::element::DType;
 
 #[inline]
 pub unsafe fn run<C: Config>(cx: &Context) {
+    await_barriers(cx);
     sm90::wait_for_previous_kernel();
     // Each record keeps its scalars until the group changes; `fresh` of them hold this group's.
     let (mut cursor, mut group, mut fresh) = (Cursor::default(), 0, 0);
@@ -35,6 +37,7 @@ pub unsafe fn run<C: Config>(cx: &Context) {
         cursor.signal(cx, Barrier::Loaded);
         cursor.advance(cx.schedule.record_count);
     }
+    totals::prepare::<C>(cx);
 }
 
 /// Also writes the set of operands that are present and read.

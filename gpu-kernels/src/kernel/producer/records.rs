@@ -1,8 +1,9 @@
 //! The warp that runs ahead of the rest, and starts a record for each tile.
 
 use super::scheduler::{Scheduler, reads_sizes};
+use super::tma;
 use crate::kernel::context::Context;
-use crate::kernel::pipeline::{Barrier, Cursor};
+use crate::kernel::pipeline::{Barrier, Cursor, await_barriers};
 use crate::kernel::tile::Tile;
 use crate::sm90;
 
@@ -14,10 +15,21 @@ pub unsafe fn run(cx: &Context) {
     let mut scheduler = Scheduler::new(cx);
     let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
 
-    while let Some(tile) = scheduler.next(cx) {
+    // Everything waits for the first tile, so it is found while the barriers are made. Hiding the
+    // flag keeps the optimiser from compiling the scheduler twice.
+    let mut is_first = 1;
+    loop {
+        let next = scheduler.next(cx);
+        if sm90::opaque(is_first) != 0 {
+            await_barriers(cx);
+        }
+        let Some(tile) = next else { break };
         describe(cx, cursor, &Tile { stage, ..tile });
+        if is_first != 0 {
+            tma::prefetch_steps(cx, &tile);
+        }
+        is_first = 0;
         stage.skip(tile.steps, cx.schedule.stages);
-
         cursor.advance(cx.schedule.record_count);
     }
     if cx.is_ping_pong() {

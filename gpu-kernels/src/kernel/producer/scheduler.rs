@@ -25,10 +25,26 @@ pub fn reads_sizes(cx: &Context) -> bool {
     cx.problem.grouping != Grouping::Batches || cx.problem.valid_rows != 0
 }
 
+#[inline(always)]
+fn log2(power_of_two: u32) -> u32 {
+    (power_of_two - 1).count_ones()
+}
+
+/// A true division takes a warp some 250 cycles, and a launch's first load waits for several. Most
+/// of those are of a smaller number, or by a power of two.
+#[inline(always)]
+fn quotient(number: u32, divisor: u32) -> u32 {
+    if (number < divisor) | (divisor & (divisor - 1) == 0) {
+        return if number < divisor { 0 } else { number >> log2(divisor) };
+    }
+    core::hint::cold_path();
+    number / sm90::opaque(divisor).max(1)
+}
+
 /// How many clusters' tiles cover a group, along M and along N.
 #[inline(always)]
 fn grid(cx: &Context, group: &Group) -> [u32; 2] {
-    let shifted_up = |count: u32, unit: u32| (count + unit - 1) >> unit.trailing_zeros();
+    let shifted_up = |count: u32, unit: u32| (count + unit - 1) >> log2(unit);
     let [along_m, along_n] = cx.schedule.cluster;
     [
         shifted_up(group.end_row - group.first_row, cx.schedule.tile_rows * along_m),
@@ -39,7 +55,7 @@ fn grid(cx: &Context, group: &Group) -> [u32; 2] {
 impl Scheduler {
     #[inline(always)]
     pub fn new(cx: &Context) -> Self {
-        let cluster = sm90::block_index() / cx.cluster_size().max(1);
+        let cluster = sm90::cluster_index();
         Self { next: cluster, group: 0, group_start: 0, streamed: Share::of(cx, cluster) }
     }
 
@@ -51,33 +67,30 @@ impl Scheduler {
             let (number, steps) = self.streamed.take(cx)?;
             (self.next, streamed_steps) = (number, Some(steps));
         }
-        let group = if reads_sizes(cx) && cx.problem.groups > 0 {
-            self.search_groups(cx)
+        let (group, [rows, cols]) = if reads_sizes(cx) && cx.problem.groups > 0 {
+            let group = self.search_groups(cx);
+            (group, grid(cx, &group))
         } else {
             let whole = cx.problem.whole();
             let [rows, cols] = grid(cx, &whole);
-            self.group = self.next / (rows * cols).max(1);
+            self.group = quotient(self.next, (rows * cols).max(1));
             self.group_start = self.group * rows * cols;
-            whole
+            (whole, [rows, cols])
         };
-        if self.group >= cx.problem.groups {
-            return None;
-        }
-        let [rows, cols] = grid(cx, &group);
         let number = self.next.wrapping_sub(self.group_start);
-        if number >= rows * cols {
+        if (self.group >= cx.problem.groups) | (number >= rows * cols) {
             return None;
         }
         // A cluster that splits K has one tile, even if overlapping groups make more than the grid holds.
-        let clusters = sm90::block_count() / cx.cluster_size().max(1);
-        self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + clusters };
+        self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + sm90::cluster_count() };
 
         // Down the columns of a band of rows, and back along the next band.
-        let band = number / (cx.schedule.band * cols).max(1);
-        let height = (rows - band * cx.schedule.band).min(cx.schedule.band).max(1);
+        let band = quotient(number, cx.schedule.band * cols);
+        let height = (rows - band * cx.schedule.band).min(cx.schedule.band);
         let within = number - band * cx.schedule.band * cols;
-        let row = band * cx.schedule.band + within % height;
-        let col = if band.is_multiple_of(2) { within / height } else { cols - 1 - within / height };
+        let along = quotient(within, height);
+        let row = band * cx.schedule.band + within - along * height;
+        let col = if band.is_multiple_of(2) { along } else { cols - 1 - along };
 
         let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
         let steps = (group.end_k - group.first_k).div_ceil(cx.shape.step_depth());
@@ -139,6 +152,7 @@ fn share_of_steps(cx: &Context, steps: u32) -> (u32, u32) {
     if ways <= 1 {
         return (0, steps);
     }
-    let first = steps * sm90::cluster_rank() / ways;
-    (first, steps * (sm90::cluster_rank() + 1) / ways - first)
+    let (each, rank) = (quotient(steps, ways), sm90::cluster_rank());
+    let longer = steps - each * ways;
+    (each * rank + rank.min(longer), each + u32::from(rank < longer))
 }

@@ -2,13 +2,13 @@
 
 use crate::abi::{Feed, Gather};
 use crate::kernel::context::{Context, map_group};
-use crate::kernel::pipeline::{Barrier, Cursor};
+use crate::kernel::pipeline::{Barrier, Cursor, await_barriers};
 use crate::kernel::tile::Tile;
 use crate::layout::{EDGE_MAP, STEP_BYTES};
 use crate::sm90;
 
 #[inline]
-pub unsafe fn prefetch_maps(cx: &Context) {
+unsafe fn prefetch_maps(cx: &Context) {
     let maps = if cx.shape.is_gated() { 3 } else { 2 };
     if cx.schedule.gather != Gather::Always && sm90::elect_one() {
         for map in 0..maps {
@@ -34,11 +34,12 @@ struct Share {
     has_parts: bool,
     ranks: u16,
     is_shared: bool,
+    policy: u64,
 }
 
 impl Share {
     #[inline(always)]
-    fn of_a_and_b(cx: &Context) -> [Self; 2] {
+    unsafe fn of_a_and_b(cx: &Context) -> [Self; 2] {
         let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
         let share = |feed: Feed, place, sharers, rows, first_map, ranks: u32| Self {
             feed,
@@ -49,10 +50,11 @@ impl Share {
             has_parts: cx.shape.is_gated() && first_map != 0,
             ranks: ranks as u16,
             is_shared: sharers > 1,
+            policy: sm90::cache_policy(first_map != 0 && cx.schedule.reads_b_once),
         };
         let column = (1 << along_m) - 1;
-        // One bit in every `along_m`.
-        let row = ((1 << cx.multicast_size()) - 1) / u32::max(column, 1);
+        // One bit in every `along_m`: the digits are the patterns for 4, 2 and 1.
+        let row = (0x1_5f >> (along_m / 2 * 4)) & ((1 << cx.multicast_size()) - 1);
         let (rows, cols) = (cx.schedule.tile_rows, cx.shape.variant.cols as u32);
         [
             share(cx.schedule.a, place_n, along_n, rows, 0, row << place_m),
@@ -100,9 +102,11 @@ impl Share {
     unsafe fn load<const USUAL: bool>(&self, cx: &Context, to: u32, origin: [u32; 3], full: u32) {
         self.for_each_box::<USUAL>(cx, origin, |offset, map, at| {
             if self.is_shared {
-                sm90::tma_load_multicast(to + offset, map, at, full, self.ranks);
-            } else {
-                sm90::tma_load(to + offset, map, at, full);
+                if sm90::elect_one() {
+                    sm90::tma_load_multicast(to + offset, map, at, full, self.ranks, self.policy);
+                }
+            } else if sm90::elect_one() {
+                sm90::tma_load(to + offset, map, at, full, self.policy);
             }
         });
     }
@@ -124,34 +128,64 @@ unsafe fn fill<const USUAL: bool>(
     let a = Share { first_map: if is_short { EDGE_MAP } else { 0 }, ..a };
     let (has_a, left_bytes) = (!is_trimmed || a.first < rows, (a.rows - rows) * STEP_BYTES);
 
-    let mut k = tile.first_k;
-    for _ in 0..tile.steps {
-        let (to, full) =
+    let (mut k, mut left) = (tile.first_k, tile.steps);
+    while left > 0 {
+        // Up to the end of the ring, every address simply grows.
+        let run = left.min(cx.schedule.stages - stage.index);
+        let (mut to, mut full) =
             (cx.shared(stage.index * cx.schedule.stage_bytes), Barrier::Full.at(cx, stage.index));
-        stage.wait_read(cx, Barrier::Empty);
-        if sm90::elect_one() {
+        let (end, last_lap) = (full + 8 * run, stage.lap ^ 1);
+        loop {
+            sm90::mbarrier_wait(full + 8 * Barrier::Empty as u32, last_lap);
             if !USUAL && tile.is_gathered(cx, k) {
-                sm90::mbarrier_arrive(full);
+                if sm90::elect_one() {
+                    sm90::mbarrier_arrive(full);
+                }
             } else {
-                sm90::leave_unspecified(to + rows * STEP_BYTES, left_bytes);
-                sm90::mbarrier_arrive_expecting(full, cx.schedule.stage_bytes - left_bytes);
+                if sm90::elect_one() {
+                    sm90::leave_unspecified(to + rows * STEP_BYTES, left_bytes);
+                    sm90::mbarrier_arrive_expecting(full, cx.schedule.stage_bytes - left_bytes);
+                }
                 b.load::<USUAL>(cx, to + a.rows * STEP_BYTES, [col, k, group_b], full);
                 if has_a {
                     a.load::<USUAL>(cx, to, [row, k, group_a], full);
                 }
             }
+            (to, full) = (sm90::opaque(to + cx.schedule.stage_bytes), sm90::opaque(full + 8));
+            k += cx.shape.step_depth();
+            if full == end {
+                break;
+            }
         }
+        stage.index += run - 1;
         stage.advance(cx.schedule.stages);
-        k += cx.shape.step_depth();
+        left -= run;
+    }
+}
+
+/// Asks L2 for the first steps of B. L2 is coherent, so this is harmless even if the kernel before
+/// is still writing B.
+#[inline(always)]
+pub unsafe fn prefetch_steps(cx: &Context, tile: &Tile) {
+    let ([_, b], group) = (Share::of_a_and_b(cx), map_group(&cx.problem.b, tile.group));
+    for step in 0..cx.schedule.early_steps.min(tile.steps) {
+        let k = tile.first_k + step * cx.shape.step_depth();
+        b.for_each_box::<false>(cx, [tile.col, k, group], |_, map, at| {
+            if sm90::elect_one() {
+                sm90::tma_prefetch(map, at, b.policy);
+            }
+        });
     }
 }
 
 /// The whole warp keeps count, which ptxas then does in uniform registers, and one lane acts.
 #[inline]
 pub unsafe fn run(cx: &Context) {
+    prefetch_maps(cx);
     let [a, b] = Share::of_a_and_b(cx);
+    await_barriers(cx);
     let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
-    let mut early_steps = cx.schedule.early_steps;
+    sm90::wait_for_previous_kernel();
     loop {
         let (_, tile) = Tile::await_next(cx, cursor);
         if tile.is_end() {
@@ -161,18 +195,6 @@ pub unsafe fn run(cx: &Context) {
         cursor.advance(cx.schedule.record_count);
         let (group_a, group_b) =
             (map_group(&cx.problem.a, tile.group), map_group(&cx.problem.b, tile.group));
-
-        // L2 is coherent, so this is harmless even if the kernel before is still writing B.
-        for step in 0..early_steps.min(tile.steps) {
-            let k = tile.first_k + step * cx.shape.step_depth();
-            b.for_each_box::<false>(cx, [tile.col, k, group_b], |_, map, at| {
-                if sm90::elect_one() {
-                    sm90::tma_prefetch(map, at);
-                }
-            });
-        }
-        early_steps = 0;
-        sm90::wait_for_previous_kernel();
 
         let origin = [[tile.row, group_a], [tile.col, group_b]];
         let is_usual =
@@ -188,11 +210,9 @@ pub unsafe fn run(cx: &Context) {
             _ => fill::<false>(cx, &tile, [a, b], origin, &mut stage),
         }
     }
+    sm90::let_next_kernel_start();
     // The block must outlive the last signals that the cluster's other blocks send it.
-    for later in (0..cx.schedule.stages).rev() {
-        if later < cx.schedule.yield_steps {
-            sm90::let_next_kernel_start();
-        }
+    for _ in 0..cx.schedule.stages {
         stage.wait_read(cx, Barrier::Empty);
         stage.advance(cx.schedule.stages);
     }

@@ -1,6 +1,8 @@
 //! Asynchronous copies. `map` is the address of a `TensorMap`, and `at` the coordinates of a
 //! box's first element, innermost first, whose address must be a multiple of 16.
 
+use core::arch::asm;
+
 /// `prefetch.tensormap`.
 #[inline(always)]
 pub unsafe fn prefetch_tensor_map(map: u64) {
@@ -9,25 +11,43 @@ pub unsafe fn prefetch_tensor_map(map: u64) {
 
 /// `cp.async.bulk.prefetch.tensor`: brings a box into L2.
 #[inline(always)]
-pub unsafe fn tma_prefetch(map: u64, at: [u32; 3]) {
-    ptx!("cp.async.bulk.prefetch.tensor.3d.L2.global [{}, {{{}, {}, {}}}];",
-         reg64 map, reg32 at[0], reg32 at[1], reg32 at[2]);
+pub unsafe fn tma_prefetch(map: u64, at: [u32; 3], policy: u64) {
+    ptx!("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [{}, {{{}, {}, {}}}], {};",
+         reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg64 policy);
+}
+
+/// `createpolicy`: how L2 treats what a load brings in. What is `read_once` is evicted first.
+/// The rest is left unchanged: `evict_normal` makes loads that hit in L2 up to 1.5 times slower.
+#[inline(always)]
+pub unsafe fn cache_policy(read_once: bool) -> u64 {
+    let (first, unchanged): (u64, u64);
+    asm!("createpolicy.fractional.L2::evict_first.b64 {}; \
+          createpolicy.fractional.L2::evict_unchanged.b64 {};",
+         out(reg64) first, out(reg64) unchanged, options(pure, nomem, nostack));
+    if read_once { first } else { unchanged }
 }
 
 /// `cp.async.bulk.tensor` into shared memory. The whole box's bytes complete on `barrier`.
 #[inline(always)]
-pub unsafe fn tma_load(to: u32, map: u64, at: [u32; 3], barrier: u32) {
-    ptx!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes \
-          [{}], [{}, {{{}, {}, {}}}], [{}];",
-         reg32 to, reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 barrier);
+pub unsafe fn tma_load(to: u32, map: u64, at: [u32; 3], barrier: u32, policy: u64) {
+    ptx!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes\
+          .L2::cache_hint [{}], [{}, {{{}, {}, {}}}], [{}], {};",
+         reg32 to, reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 barrier, reg64 policy);
 }
 
 /// [`tma_load`] into each block of the cluster whose bit is set in `ranks`, at the same offsets.
 #[inline(always)]
-pub unsafe fn tma_load_multicast(to: u32, map: u64, at: [u32; 3], barrier: u32, ranks: u16) {
+pub unsafe fn tma_load_multicast(
+    to: u32,
+    map: u64,
+    at: [u32; 3],
+    barrier: u32,
+    ranks: u16,
+    policy: u64,
+) {
     ptx!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes\
-          .multicast::cluster [{}], [{}, {{{}, {}, {}}}], [{}], {};",
-         reg32 to, reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 barrier, reg16 ranks);
+          .multicast::cluster.L2::cache_hint [{}], [{}, {{{}, {}, {}}}], [{}], {}, {};",
+         reg32 to, reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 barrier, reg16 ranks, reg64 policy);
 }
 
 /// No instruction. It declares that these bytes of shared memory, in whole units of 16, will be

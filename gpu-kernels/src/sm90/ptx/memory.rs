@@ -94,13 +94,19 @@ pub unsafe fn atomic_count(address: u64, last: u32) -> u32 {
     ptx_u32!("atom.acq_rel.gpu.global.inc.u32 {}, [{}], {};", reg64 address, reg32 last)
 }
 
+/// `red.max`, of unsigned numbers. The thread does not wait for it.
+#[inline(always)]
+pub unsafe fn atomic_max(address: u64, value: u32) {
+    ptx!("red.relaxed.gpu.global.max.u32 [{}], {};", reg64 address, reg32 value);
+}
+
 /// `st.release.gpu` of 1: shows the whole GPU the writes that are ordered before it.
 #[inline(always)]
 pub unsafe fn raise_flag(address: u64) {
     ptx!("st.release.gpu.global.u32 [{}], 1;", reg64 address);
 }
 
-/// Spins on `ld.acquire.gpu` until a block with a lower index has called [`raise_flag`]. All lanes
+/// Spins on `ld.acquire.gpu` until a block that started earlier has called [`raise_flag`]. All lanes
 /// must name the same flag.
 #[inline(always)]
 pub unsafe fn await_flag(address: u64) {

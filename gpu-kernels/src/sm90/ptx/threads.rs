@@ -22,6 +22,8 @@ special_registers! {
     thread_index = "%tid.x";
     block_index = "%ctaid.x";
     block_count = "%nctaid.x";
+    cluster_index = "%clusterid.x";
+    cluster_count = "%nclusterid.x";
     /// This block's place in its cluster. Clusters are runs of consecutive blocks.
     cluster_rank = "%cluster_ctarank";
     /// Where dynamic shared memory starts: a multiple of 1024. The builder declares the symbol.

@@ -38,16 +38,16 @@ evt::kernels! {
     /// Every tile of every mainloop. One line cannot hold all of fp8's, fast and promoted.
     pub EVERY_TILE {
         Layer<bf16>, inputs = (bf16, bf16),
-            tiles = [(64, 64), (64, 128), (64, 192), (64, 256), (128, 64), (128, 128), (128, 192)];
+            tiles = [(64, 64), (64, 128), (64, 96), (64, 256), (128, 64), (128, 128), (128, 192)];
         Layer<f32>, inputs = (e4m3, e4m3), tiles = [(64, 64), (64, 256), (128, 128), (128, 192)];
-        Layer<f16>, inputs = (e5m2, e4m3), tiles = [(64, 128), (64, 192), (128, 64)];
+        Layer<f16>, inputs = (e5m2, e4m3), tiles = [(64, 128), (64, 96), (128, 64)];
         Layer<bf16>, inputs = (e4m3, e4m3), block_scaled,
             tiles = [(64, 64), (64, 128), (64, 256), (128, 64), (128, 128)];
     }
 
     /// Every kind of input.
     pub LAYER {
-        Layer<f32>, inputs = (bf16, bf16), tiles = [(64, 64), (128, 128)];
+        Layer<f32>, inputs = (bf16, bf16), tiles = [(64, 64), (64, 96), (128, 128)];
         Layer<f16>, inputs = (f16, f16), tiles = [(64, 128)];
         Layer<f32>, inputs = (tf32, tf32), tiles = [(64, 64)];
         Layer<f32>, inputs = (u8, i8), tiles = [(64, 128)];
@@ -58,8 +58,8 @@ evt::kernels! {
 
     /// The nodes, in small tiles.
     pub NODES {
-        Stores, inputs = (bf16, bf16), tiles = [(64, 64)];
-        Loads, inputs = (bf16, bf16), tiles = [(64, 64)];
+        Stores, inputs = (bf16, bf16), tiles = [(64, 64), (64, 96)];
+        Loads, inputs = (bf16, bf16), tiles = [(64, 64), (64, 96)];
         Integers, inputs = (i8, i8), tiles = [(64, 64)];
         Integers, inputs = (i8, u8), tiles = [(64, 64)];
         Integers, inputs = (u8, u8), tiles = [(64, 64)];

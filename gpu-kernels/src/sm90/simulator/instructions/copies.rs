@@ -124,20 +124,32 @@ pub unsafe fn prefetch_tensor_map(map: u64) {
     execute(|_| unsafe { decode_tensor_map(map) });
 }
 
+/// There is no cache here.
+pub unsafe fn cache_policy(_read_once: bool) -> u64 {
+    0
+}
+
 #[track_caller]
-pub unsafe fn tma_prefetch(map: u64, at: [u32; 3]) {
+pub unsafe fn tma_prefetch(map: u64, at: [u32; 3], _policy: u64) {
     // SAFETY: the caller gives the address of a tensor map.
     execute(|_| TensorBox::new(unsafe { decode_tensor_map(map) }?, at, BASE, true));
 }
 
 #[track_caller]
-pub unsafe fn tma_load(to: u32, map: u64, at: [u32; 3], barrier: u32) {
+pub unsafe fn tma_load(to: u32, map: u64, at: [u32; 3], barrier: u32, policy: u64) {
     // SAFETY: the contract is the same.
-    unsafe { tma_load_multicast(to, map, at, barrier, 1 << super::cluster_rank()) }
+    unsafe { tma_load_multicast(to, map, at, barrier, 1 << super::cluster_rank(), policy) }
 }
 
 #[track_caller]
-pub unsafe fn tma_load_multicast(to: u32, map: u64, at: [u32; 3], barrier: u32, ranks: u16) {
+pub unsafe fn tma_load_multicast(
+    to: u32,
+    map: u64,
+    at: [u32; 3],
+    barrier: u32,
+    ranks: u16,
+    _policy: u64,
+) {
     maybe_yield(SIGNAL_ODDS);
     execute(|machine| {
         require!(ranks != 0, Misuse, "a multicast to no block");

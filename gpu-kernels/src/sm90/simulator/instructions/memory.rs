@@ -4,7 +4,7 @@ use super::{ACCESS_ODDS, SIGNAL_ODDS, require_whole_warp, together};
 use crate::sm90::Word;
 use crate::sm90::simulator::{
     machine::{Machine, split_address},
-    report::{Checked, require},
+    report::{Checked, fail, require},
     scheduler::{execute, maybe_yield},
     shared::{CHUNK, RANK_SHIFT},
 };
@@ -151,18 +151,26 @@ pub unsafe fn atomic_compare_exchange(address: u64, expected: u32, new: u32) -> 
 }
 
 #[track_caller]
+pub unsafe fn atomic_max(address: u64, value: u32) {
+    atomic(address, |old| old.max(value));
+}
+
+#[track_caller]
 pub unsafe fn raise_flag(address: u64) {
     atomic(address, |_| 1);
 }
 
-/// Clusters run one after another, so a flag that is down now will stay down.
+/// Clusters run one after another, so only the running one can still raise the flag.
 #[track_caller]
 pub unsafe fn await_flag(address: u64) {
-    let flag = atomic(address, |old| old);
-    execute(|_| {
-        require!(flag != 0, Deadlock, "no earlier cluster raised the flag at global {address:#x}");
-        Ok(())
-    });
+    const MOST_TURNS: u32 = 1 << 16;
+    for _ in 0..MOST_TURNS {
+        if atomic(address, |old| old) != 0 {
+            return;
+        }
+        maybe_yield(1);
+    }
+    execute(|_| fail!(Deadlock, "no block raised the flag at global {address:#x}"))
 }
 
 pub unsafe fn prefetch_global(_address: u64) {}

@@ -20,6 +20,14 @@ pub fn block_count() -> u32 {
     with_machine(|machine| machine.grid_blocks)
 }
 
+pub fn cluster_index() -> u32 {
+    with_machine(|machine| machine.first_block / machine.blocks.len() as u32)
+}
+
+pub fn cluster_count() -> u32 {
+    with_machine(|machine| machine.grid_blocks / machine.blocks.len() as u32)
+}
+
 pub fn cluster_rank() -> u32 {
     with_machine(|machine| machine.rank() as u32)
 }

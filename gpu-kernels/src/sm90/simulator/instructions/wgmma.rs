@@ -217,7 +217,11 @@ fn issue(d: &mut [f32], a: Operand, b: Operand, accumulate: bool) {
 fn multiply_for_warp(machine: &mut Machine, mut a: Operand, b: Operand) -> Checked {
     require_same_offers(machine)?;
     let columns = b.lines.len();
-    require!(matches!(columns, 16 | 64 | 128 | 192 | 256), Misuse, "a wgmma with N = {columns}");
+    require!(
+        matches!(columns, 16 | 64 | 96 | 128 | 192 | 256),
+        Misuse,
+        "a wgmma with N = {columns}"
+    );
     let first_row = machine.current % machine.block_threads / LANES % 4 * WARP_ROWS;
     a.lines = first_row..first_row + WARP_ROWS;
 

@@ -115,8 +115,8 @@ fn gemm_kernel<const MN_MAJOR: bool>([a_map, b_map, d_map]: [u64; 3]) {
                     if MN_MAJOR { [64 * rank, 64 * step, 0] } else { [64 * step, 64 * rank, 0] };
                 mbarrier_wait(empty, (step + 1) % 2);
                 mbarrier_arrive_expecting(full, 3 * 8192);
-                tma_load(a, a_map, at, full);
-                tma_load_multicast(b + 8192 * rank, b_map, at, full, 0b11);
+                tma_load(a, a_map, at, full, 0);
+                tma_load_multicast(b + 8192 * rank, b_map, at, full, 0b11, 0);
             }
         } else if warp < 4 {
             let mut sums = [0.0; 64];

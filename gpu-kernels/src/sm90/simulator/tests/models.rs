@@ -74,7 +74,7 @@ fn tma_rounds_to_tf32_and_fills_both_edges_with_zeros() {
             wait_for_previous_kernel();
             mbarrier_init(barrier, 1);
             mbarrier_arrive_expecting(barrier, 32);
-            tma_load(line, address_of(&map), [(-4i32).cast_unsigned(), 0, 0], barrier);
+            tma_load(line, address_of(&map), [(-4i32).cast_unsigned(), 0, 0], barrier, 0);
             mbarrier_wait(barrier, 0);
             assert_eq!(load_shared::<[u32; 4]>(line), [0; 4]);
             assert_eq!(
