@@ -121,6 +121,6 @@ pub unsafe fn await_barriers(cx: &Context) {
     if cx.cluster_size() > 1 {
         sm90::meet_cluster();
     } else {
-        sm90::named_barrier_sync(BLOCK_BARRIER, 32 * (PRODUCER_WARPS + cx.consumer_warps()));
+        sm90::named_barrier_meet(BLOCK_BARRIER, 32 * (PRODUCER_WARPS + cx.consumer_warps()));
     }
 }

@@ -1,9 +1,16 @@
 //! Named barriers, the cluster barrier, mbarriers and fences.
 
-/// `bar.sync`: waits until `threads` threads have reached barrier `id`.
+/// `bar.sync`: waits until `threads` threads have reached barrier `id`. All that wait must do so at
+/// the same instruction.
 #[inline(always)]
 pub unsafe fn named_barrier_sync(id: u32, threads: u32) {
     ptx!("bar.sync {}, {};", reg32 id, reg32 threads);
+}
+
+/// `barrier.sync`: [`named_barrier_sync`] for warps that wait at different instructions.
+#[inline(always)]
+pub unsafe fn named_barrier_meet(id: u32, threads: u32) {
+    ptx!("barrier.sync {}, {};", reg32 id, reg32 threads);
 }
 
 /// `bar.arrive`: counts towards barrier `id` and goes on.

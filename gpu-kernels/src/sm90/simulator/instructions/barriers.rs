@@ -82,6 +82,12 @@ pub unsafe fn named_barrier_sync(id: u32, threads: u32) {
 }
 
 #[track_caller]
+pub unsafe fn named_barrier_meet(id: u32, threads: u32) {
+    // SAFETY: the contract is the same, since there are no instructions here to tell apart.
+    unsafe { named_barrier_sync(id, threads) }
+}
+
+#[track_caller]
 pub unsafe fn named_barrier_arrive(id: u32, threads: u32) {
     let arrive = |machine: &mut Machine| warp_arrives(machine, id, threads);
     together("bar.arrive", [id, threads, 0, 0, 0], arrive, super::nothing);
