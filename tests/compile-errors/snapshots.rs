@@ -48,7 +48,7 @@ fn check(programs: &[PathBuf]) -> (Vec<Value>, String) {
     let mut manifest = format!(
         "[workspace]\n[package]\nname = 'mistakes'\nedition = '2024'\n\
          [dependencies]\nevt-gemm = {{ path = {root:?}, default-features = false }}\n\
-         [profile.dev]\nopt-level = 1\ndebug = false\n"
+         [profile.dev]\nopt-level = 1\ndebug = false\nlto = 'off'\n"
     );
     for path in programs {
         manifest += &format!("[[bin]]\nname = {:?}\npath = {path:?}\n", path.file_stem().unwrap());

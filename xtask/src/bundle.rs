@@ -74,6 +74,7 @@ pub fn run(options: &Options) -> Result<()> {
         shell::run(
             cargo("build --features=evt-gemm/default")
                 .args(["--config=profile.dev.opt-level=1", "--config=profile.dev.debug=false"])
+                .arg("--config=profile.dev.lto='off'")
                 .current_dir(root().join(CUSTOM_CRATE))
                 .env("CARGO_TARGET_DIR", workspace.target_dir()),
         )?;

@@ -1,5 +1,6 @@
 //! Set-up and developer commands.
 
+mod alongside;
 mod api;
 mod bundle;
 mod embedded;

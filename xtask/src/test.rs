@@ -7,13 +7,16 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
 use crate::shell::{self, CUSTOM_CRATE, Workspace, cargo, progress, root, text};
-use crate::{api, install, kernels, ptx, python, tools};
+use crate::{alongside, api, install, kernels, ptx, python, tools};
 
 /// A workspace of its own.
 const ADAPTERS: &str = "adapters";
 
 /// The steps that share no build with the others, and take minutes.
 const ONLY_WHEN_NAMED: [&str; 2] = ["install-python", ADAPTERS];
+
+/// The steps that mostly use one core or wait for the network.
+const ALONGSIDE: [&str; 3] = ["lint-python", "install", "python"];
 
 type Step = fn(&Workspace) -> Result<()>;
 
@@ -41,14 +44,22 @@ pub struct Options {
     steps: Vec<String>,
 }
 
-/// Runs the steps in order, and stops at the first that fails.
+/// Runs the named steps, or all the usual ones.
 pub fn run(options: &Options) -> Result<()> {
     tools::gpu_toolchain()?;
+    if !options.steps.is_empty() {
+        return in_order(|name| options.steps.iter().any(|named| named == name));
+    }
+    alongside::run(&ALONGSIDE, || {
+        in_order(|name| !ONLY_WHEN_NAMED.contains(&name) && !ALONGSIDE.contains(&name))
+    })?;
+    progress("all steps passed");
+    Ok(())
+}
+
+/// Stops at the first step that fails.
+fn in_order(is_chosen: impl Fn(&str) -> bool) -> Result<()> {
     let workspace = Workspace::read()?;
-    let is_chosen = |name: &str| match options.steps.as_slice() {
-        [] => !ONLY_WHEN_NAMED.contains(&name),
-        named => named.iter().any(|s| s == name),
-    };
     for &(name, step) in STEPS.iter().filter(|(name, _)| is_chosen(name)) {
         progress(name);
         let started = Instant::now();
