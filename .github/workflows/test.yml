@@ -21,3 +21,4 @@ jobs:
           rustup default 1.95.0
       # The runner's own conda installs ptxas.
       - run: .ci/run
+      - run: cargo xtask test install

@@ -13,10 +13,10 @@ use crate::{alongside, api, install, kernels, ptx, python, tools};
 const ADAPTERS: &str = "adapters";
 
 /// The steps that share no build with the others, and take minutes.
-const ONLY_WHEN_NAMED: [&str; 2] = ["install-python", ADAPTERS];
+const ONLY_WHEN_NAMED: [&str; 3] = ["install", "install-python", ADAPTERS];
 
 /// The steps that mostly use one core or wait for the network.
-const ALONGSIDE: [&str; 3] = ["lint-python", "install", "python"];
+const ALONGSIDE: [&str; 2] = ["lint-python", "python"];
 
 type Step = fn(&Workspace) -> Result<()>;
 
@@ -29,9 +29,9 @@ const STEPS: &[(&str, Step)] = &[
     ("api", api::check),
     ("tests", tests),
     ("examples", examples),
-    ("install", install::rust),
     ("python", python::test),
     ("kernels", |_| kernels::run(&kernels::Options::default())),
+    ("install", install::rust),
     ("install-python", install::python),
     (ADAPTERS, adapters),
 ];
@@ -39,7 +39,7 @@ const STEPS: &[(&str, Step)] = &[
 /// The flags of the command.
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only these steps [default: all but install-python and adapters]
+    /// Run only these steps [default: all but install, install-python and adapters]
     #[arg(value_name = "STEP", value_parser = PossibleValuesParser::new(STEPS.iter().map(|s| s.0)))]
     steps: Vec<String>,
 }
