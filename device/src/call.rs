@@ -23,8 +23,8 @@ pub(crate) struct Call {
 /// All of a call that a plan may depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ShapeKey {
-    problem: Problem,
-    slots: [Slot; MAX_OPERANDS],
+    pub problem: Problem,
+    pub slots: [Slot; MAX_OPERANDS],
 }
 
 /// Keeps whether an address is null, and its remainder by `alignment`.

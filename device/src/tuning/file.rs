@@ -3,45 +3,16 @@
 //! A writer holds `PATH.lock` while it reads the file, adds its choice and renames a new file into
 //! place. So no choice is lost, and a reader needs no lock.
 
+use super::choices::{Choice, Choices};
+use super::key::Key;
 use crate::Error;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 const VERSION: u64 = 1;
-
-/// What a choice was made for.
-pub(super) struct Key {
-    pub card: String,
-    pub kernel: String,
-    pub shape: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Choice {
-    /// A short name, which stays text so that one that no longer parses spoils no other.
-    pub config: String,
-    /// For the reader: its time, and that of the cost model's choice.
-    pub micros: f32,
-    pub default_micros: f32,
-}
-
-/// By card, kernel and shape.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Choices(BTreeMap<String, BTreeMap<String, BTreeMap<String, Choice>>>);
-
-impl Choices {
-    pub fn get(&self, key: &Key) -> Option<&Choice> {
-        self.0.get(&key.card)?.get(&key.kernel)?.get(&key.shape)
-    }
-
-    fn insert(&mut self, key: &Key, choice: Choice) {
-        let kernels = self.0.entry(key.card.clone()).or_default();
-        kernels.entry(key.kernel.clone()).or_default().insert(key.shape.clone(), choice);
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -70,18 +41,21 @@ impl TuningFile {
 
     pub fn load(&self) -> Result<Choices, Error> {
         let reading = self.read().map_err(|error| self.error(error))?;
-        Ok(reading.unwrap_or_else(|damage| {
-            self.warn(&damage, "its choices are ignored");
+        let choices = reading.unwrap_or_else(|damage| {
+            self.warn(format_args!("is damaged ({damage}); its choices are ignored"));
             Choices::default()
-        }))
+        });
+        if let [first, others @ ..] = &choices.unusable().collect::<Vec<_>>()[..] {
+            let others = others.len();
+            self.warn(format_args!(
+                "has a bad entry, {first:?}, and {others} more; they are ignored"
+            ));
+        }
+        Ok(choices)
     }
 
-    /// Adds `choice`, and gives all that the file then holds.
-    pub fn save(&self, key: &Key, choice: Choice) -> Result<Choices, Error> {
-        self.merge(key, choice).map_err(|error| self.error(error))
-    }
-
-    fn merge(&self, key: &Key, choice: Choice) -> io::Result<Choices> {
+    /// Adds `new` choices, and gives all that the file then holds.
+    pub fn save(&self, new: &[(Key, Choice)]) -> io::Result<Choices> {
         let beside = |extension| self.0.with_added_extension(extension);
         self.0.parent().map_or(Ok(()), fs::create_dir_all)?;
         // It is never removed, or two writers could each lock a file of that name.
@@ -92,11 +66,13 @@ impl TuningFile {
             Ok(choices) => choices,
             Err(damage) => {
                 fs::rename(&self.0, beside("damaged"))?;
-                self.warn(&damage, "it is rebuilt, and the old one now ends in `.damaged`");
+                self.warn(format_args!(
+                    "is damaged ({damage}); it is rebuilt, and the old one now ends in `.damaged`"
+                ));
                 Choices::default()
             }
         };
-        choices.insert(key, choice);
+        new.iter().for_each(|(key, choice)| choices.insert(key, choice));
         let contents = Contents { version: VERSION, choices };
         let mut draft = File::create(beside("new"))?;
         draft.write_all((serde_json::to_string_pretty(&contents)? + "\n").as_bytes())?;
@@ -114,19 +90,19 @@ impl TuningFile {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Ok(Choices::default())),
             bytes => bytes?,
         };
-        match serde_json::from_slice(&bytes) {
+        // Editors add byte order marks, and some shells write UTF-16.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        match serde_json::from_str(&text) {
             Ok(Header { version }) if version > VERSION => Err(io::Error::other(format!(
                 "it is of version {version}, and this evt knows only version {VERSION}"
             ))),
-            _ => Ok(serde_json::from_slice(&bytes).map(|Contents { choices, .. }| choices)),
+            _ => Ok(serde_json::from_str(&text).map(|Contents { choices, .. }| choices)),
         }
     }
 
-    fn warn(&self, damage: &serde_json::Error, outcome: &str) {
-        let path = self.0.display();
+    pub fn warn(&self, news: fmt::Arguments<'_>) {
         // A closed standard error is no reason to fail.
-        let _ =
-            writeln!(io::stderr(), "evt: the tuning file {path} is damaged ({damage}); {outcome}");
+        let _ = writeln!(io::stderr(), "evt: the tuning file {} {news}", self.0.display());
     }
 
     fn error(&self, reason: io::Error) -> Error {
@@ -137,18 +113,24 @@ impl TuningFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Config;
     use std::env;
     use std::process::{Child, Command, Stdio};
 
-    const SAVES: usize = 12;
+    const SAVES: u32 = 12;
 
-    fn key(card: &str, shape: usize) -> Key {
-        Key { card: card.into(), kernel: "kernel".into(), shape: shape.to_string() }
+    fn key(card: &str, shape: u32) -> Key {
+        let (kernel, call) = ("kernel".into(), shape.to_string());
+        Key { card: card.into(), kernel, call, hashed_call: String::new() }
     }
 
-    fn save(path: &Path, key: &Key) -> Result<Choices, Error> {
-        let choice = Choice { config: key.shape.clone(), micros: 1.0, default_micros: 2.0 };
-        TuningFile::new(path)?.save(key, choice)
+    fn config(shape: u32) -> Config {
+        Config::ping_pong(shape, 64)
+    }
+
+    fn save(path: &Path, card: &str, shape: u32) -> io::Result<Choices> {
+        let choice = Choice { config: config(shape), seconds: 1.0, default_seconds: 2.0 };
+        TuningFile::new(path).unwrap().save(&[(key(card, shape), choice)])
     }
 
     fn load(path: &Path) -> Result<Choices, Error> {
@@ -160,7 +142,7 @@ mod tests {
         if let (Some(path), Ok(card)) = (env::var_os("RACER_FILE"), env::var("RACER_CARD")) {
             for shape in 0..SAVES {
                 load(path.as_ref()).unwrap();
-                save(path.as_ref(), &key(&card, shape)).unwrap();
+                save(path.as_ref(), &card, shape).unwrap();
             }
             return;
         }
@@ -182,8 +164,8 @@ mod tests {
             let finished = finished.map(Result::unwrap);
             assert!(finished.iter().all(|racer| racer.status.success()));
             let choices = load(&path).unwrap();
-            for key in cards.iter().flat_map(|card| (0..SAVES).map(|shape| key(card, shape))) {
-                assert_eq!(choices.get(&key).unwrap().config, key.shape);
+            for (card, shape) in cards.iter().flat_map(|card| (0..SAVES).map(move |x| (card, x))) {
+                assert_eq!(choices.get(&key(card, shape)).next(), Some(config(shape)));
             }
             finished.iter().map(|racer| String::from_utf8_lossy(&racer.stderr)).collect()
         };
@@ -202,16 +184,39 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, newer) = (folder.path().join("tuning.json"), r#"{"version": 2, "cards": []}"#);
         fs::write(&path, newer).unwrap();
-        for refusal in [load(&path), save(&path, &key("card", 0))] {
-            assert!(refusal.unwrap_err().to_string().contains("version 2"));
-        }
+        assert!(load(&path).unwrap_err().to_string().contains("version 2"));
+        assert!(save(&path, "card", 0).unwrap_err().to_string().contains("version 2"));
         assert_eq!(fs::read_to_string(&path).unwrap(), newer);
+    }
+
+    #[test]
+    fn bad_entries_and_byte_order_marks_spoil_nothing() {
+        let text = r#"{"version": 1, "choices": {"bare": 7, "card": {"listed": [], "kernel": {
+            "1": {"config": "pp1x64", "micros": null}, "2": {"config": 5}, "3": "pp3x64",
+            "4": {"config": "fastest"}, "5": {"config": "pp5x64", "note": "mine"}}}}}"#;
+        let marked = format!("\u{feff}{text}");
+        let wide = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.into(), marked.into_bytes(), wide] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("tuning.json");
+            fs::write::<_, Vec<u8>>(&path, bytes).unwrap();
+            let unusable: Vec<_> = load(&path).unwrap().unusable().cloned().collect();
+            assert_eq!(unusable, ["bare", "listed", "2", "3", "4"]);
+
+            save(&path, "bare", 1).unwrap();
+            let choices = save(&path, "card", 3).unwrap();
+            let found = |card, shape| choices.get(&key(card, shape)).eq([config(shape)]);
+            assert!(found("bare", 1) && [1, 3, 5].iter().all(|&shape| found("card", shape)));
+            let written = fs::read_to_string(&path).unwrap();
+            assert!(written.contains("fastest") && written.contains("mine"), "{written}");
+        }
     }
 
     #[test]
     fn reading_creates_nothing_and_a_folder_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        assert!(load(&folder.path().join("tuning.json")).unwrap().0.is_empty());
+        let choices = load(&folder.path().join("tuning.json")).unwrap();
+        assert_eq!(choices.get(&key("card", 0)).next(), None);
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
         assert!(load(folder.path()).unwrap_err().to_string().contains("not a regular file"));
     }

@@ -1,18 +1,21 @@
 //! Choosing configurations by the clock, and keeping the choices in a file.
 
+mod choices;
 mod file;
+mod hashed_key;
+mod key;
 mod race;
 mod rehearsal;
 
-use crate::call::Call;
 use crate::check::{Checker, Request};
 use crate::error::ensure;
 use crate::handle::Handle;
 use crate::kernel::{Line, LineOf};
 use crate::{Backend, Config, Error, Input, Options, Plan};
+use choices::{Choice, Choices};
 use evt_core::__private::Arguments;
-use evt_kernels::abi::Problem;
-use file::{Choices, Key, TuningFile};
+use file::TuningFile;
+use key::Key;
 use std::path::Path;
 
 /// Makes plans from measured choices, which it keeps in a JSON file.
@@ -24,20 +27,22 @@ use std::path::Path;
 pub struct Tuner {
     file: TuningFile,
     choices: Choices,
+    /// Those among them that the file could not take. Each save tries them again.
+    unsaved: Vec<(Key, Choice)>,
 }
 
 impl Tuner {
     /// Reads the choices at `path`, which need not exist yet.
     ///
-    /// A damaged file is reported on standard error and counts as empty. The next choice to be
-    /// saved rebuilds it, and the damaged contents move to `PATH.damaged`.
+    /// A bad entry is reported on standard error and ignored. So is a whole file that is not JSON:
+    /// the next choice to be saved rebuilds it, and the damaged contents move to `PATH.damaged`.
     ///
     /// # Errors
     ///
     /// [`Error::TuningFile`] if it cannot be read, or is of a newer version.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let file = TuningFile::new(path.as_ref())?;
-        Ok(Self { choices: file.load()?, file })
+        Ok(Self { choices: file.load()?, file, unsaved: Vec::new() })
     }
 
     /// As [`Kernel::plan`](crate::Kernel::plan), with the saved choice if there is one that still
@@ -71,13 +76,13 @@ impl Tuner {
     /// the fastest. That waits for the GPU, and shows a progress bar on a terminal.
     ///
     /// It reads the inputs, and neither reads nor writes the outputs: scratch memory of the same
-    /// layout stands in for each.
+    /// layout stands in for each. A choice that cannot be saved is reported on standard error, and
+    /// this tuner keeps it.
     ///
     /// # Errors
     ///
-    /// Those of a launch; [`Error::Argument`] if `options` pins a configuration;
-    /// [`Error::TuningFile`] if the choice cannot be saved. A stream that is being captured cannot
-    /// be timed.
+    /// Those of a launch; [`Error::Argument`] if `options` pins a configuration. A stream that is
+    /// being captured cannot be timed.
     pub fn tune<'a, K, On, A, B, Args, const BLOCK_SCALED: bool>(
         &mut self,
         #[expect(unused_variables, reason = "its type is all that matters")] family: K,
@@ -98,10 +103,22 @@ impl Tuner {
         Request::with(a, b, arguments, |request| {
             let task = Task::new(kernel, backend, request, options)?;
             if task.candidates.len() > 1 && task.saved(&self.choices).is_none() {
-                self.choices = self.file.save(&task.key, race::run(&task)?)?;
+                self.keep(task.key.clone(), race::run(&task)?);
             }
             task.plan(request, task.saved(&self.choices))
         })
+    }
+
+    fn keep(&mut self, key: Key, choice: Choice) {
+        self.choices.insert(&key, &choice);
+        self.unsaved.push((key, choice));
+        match self.file.save(&self.unsaved) {
+            Ok(choices) => (self.choices, self.unsaved) = (choices, Vec::new()),
+            Err(reason) if self.unsaved.len() == 1 => self.file.warn(format_args!(
+                "cannot be written ({reason}); new choices last only as long as their tuner"
+            )),
+            Err(_) => {}
+        }
     }
 }
 
@@ -127,32 +144,17 @@ impl<'a, On: Backend> Task<'a, On> {
         let ranking = kernel.candidates(backend, request, options)?;
         let candidates = ranking.into_iter().map(|(config, _)| config).collect();
         let mut checker = Checker::new(description, backend.location());
-        let key = Key {
-            card: backend.card(),
-            kernel: format!("{} {:016x}", description.name, description.fingerprint),
-            shape: describe(checker.check(request, None)?.call, options),
-        };
+        let shape = checker.check(request, None)?.call.shape_key();
+        let key = Key::new(backend.card(), description, &shape, options);
         Ok(Self { kernel, backend, request, options, key, candidates })
     }
 
     /// Only a candidate is sure to fit, and to respect the options.
     fn saved(&self, choices: &Choices) -> Option<Config> {
-        choices.get(&self.key)?.config.parse().ok().filter(|saved| self.candidates.contains(saved))
+        choices.get(&self.key).find(|saved| self.candidates.contains(saved))
     }
 
     fn plan(&self, request: Request<'_>, config: Option<Config>) -> Result<Plan<On>, Error> {
         self.kernel.plan(self.backend, request, &Options { config, ..self.options.clone() })
     }
-}
-
-/// The sizes, to be read, and a digest of all else that the choice may depend on.
-fn describe(call: &Call, options: &Options) -> String {
-    let Problem { groups, rows, cols, depth, gated, .. } = call.problem;
-    let cols = u64::from(cols) << u8::from(gated);
-    let rest = format!("{:?} {options:?}", call.shape_key());
-    // FNV-1a. The standard library's hash may differ from one build to the next.
-    let digest = rest.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |digest, byte| {
-        (digest ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
-    format!("{groups}x{rows}x{cols}x{depth} {digest:016x}")
 }

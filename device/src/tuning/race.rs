@@ -1,7 +1,7 @@
 //! Times a task's candidates: a short heat of them all, and then a longer final.
 
 use super::Task;
-use super::file::Choice;
+use super::choices::Choice;
 use super::rehearsal::Rehearsal;
 use crate::check::Request;
 use crate::{Backend, Config, Error, Plan};
@@ -85,9 +85,9 @@ pub(super) fn run<On: Backend>(task: &Task<'_, On>) -> Result<Choice, Error> {
     let (default, rival) = (&runners[0], &runners[1]);
     let winner = if rival.median() * LEAST_GAIN < default.median() { rival } else { default };
     Ok(Choice {
-        config: format!("{:#}", winner.config),
-        micros: winner.median() * 1e6,
-        default_micros: default.median() * 1e6,
+        config: winner.config,
+        seconds: winner.median(),
+        default_seconds: default.median(),
     })
 }
 
