@@ -150,7 +150,6 @@ impl Engine for Simulator {
                 shared_bytes: step.shared_bytes,
                 buffers: &regions,
                 seed,
-                in_order: blueprint.config().stream_k,
                 fault: self.fault,
             };
             seed = seed.rotate_left(32).wrapping_add(1);

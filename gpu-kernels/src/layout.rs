@@ -35,10 +35,11 @@ pub const INPUT_MAPS: usize = 4;
 pub const MAX_MAPS: usize = 17;
 
 /// The words that are zero between launches: those through which blocks join their totals, and
-/// then a flag for each consumer warp of each block that streams K.
+/// then `STREAMING_WORDS` for each block that streams K.
 pub const COUNTER_BYTES: u32 = 16 * 1024;
 pub const TOTALS_WORDS: u32 = 3;
-pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - TOTALS_WORDS) / CONSUMER_WARPS;
+pub const STREAMING_WORDS: u32 = CONSUMER_WARPS + 1;
+pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - TOTALS_WORDS) / STREAMING_WORDS;
 
 /// The threads among which ptxas divides a multiprocessor's registers: a block's, or those of two
 /// solo blocks.

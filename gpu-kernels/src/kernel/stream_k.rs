@@ -6,9 +6,9 @@
 //! accumulator has the same bits as without streaming.
 //!
 //! Each cluster works through its share from the end. It hands on first and takes over last, so it
-//! seldom waits, and only for a cluster of a lower index. Hopper starts clusters in the order of
-//! their indices, so that one is running even if other kernels hold some multiprocessors. CUDA does
-//! not promise that order.
+//! seldom waits. It waits only for a cluster that is known to have started: other kernels may hold
+//! the multiprocessors, and CUDA promises no order. Otherwise it *declines*, and computes the whole
+//! tile itself, to the same bits.
 
 use super::config::Config;
 use super::consumer::{Accumulators, Seat};
@@ -16,7 +16,7 @@ use super::context::{Context, lane};
 use super::split_k::{ROUND_BYTES, round_of};
 use super::tile::Tile;
 use crate::abi::Streamed;
-use crate::layout::{CONSUMER_WARPS, TOTALS_WORDS};
+use crate::layout::{CONSUMER_WARPS, STREAMING_WORDS, TOTALS_WORDS};
 use crate::sm90;
 
 /// The streamed steps that a cluster has yet to take.
@@ -41,17 +41,86 @@ impl Share {
 
     /// The number of the last tile that is left, with the first and the count of its steps here.
     #[inline(always)]
-    pub fn take(&mut self, cx: &Context) -> Option<(u32, (u32, u32))> {
+    pub unsafe fn take(&mut self, cx: &Context) -> Option<(u32, (u32, u32))> {
         if self.end == self.first {
             return None;
         }
-        let per_tile = cx.problem.depth.div_ceil(cx.shape.step_depth()).max(1);
+        let per_tile = steps_per_tile(cx);
         let tile = (self.end - 1) / per_tile;
         let first = self.first.max(tile * per_tile);
-        let steps = (first - tile * per_tile, self.end - first);
+        let (mut skipped, end) = (first - tile * per_tile, self.end - tile * per_tile);
+        if skipped != 0 && declines(cx) {
+            skipped = 0;
+        }
         self.end = first;
-        Some((cx.schedule.streamed.first_tile + tile, steps))
+        Some((cx.schedule.streamed.first_tile + tile, (skipped, end - skipped)))
     }
+}
+
+#[inline(always)]
+fn steps_per_tile(cx: &Context) -> u32 {
+    cx.problem.depth.div_ceil(cx.shape.step_depth()).max(1)
+}
+
+/// The address of one of `block`'s words: a flag for each consumer warp, and then the *pact*.
+#[inline(always)]
+fn word_of(cx: &Context, block: u32, word: u32) -> u64 {
+    cx.schedule.counter + u64::from(4 * (TOTALS_WORDS + block * STREAMING_WORDS + word))
+}
+
+/// The word of a cluster's first block through which the next cluster's blocks agree on whether to
+/// take over. Both clusters flip `STARTED` once, so it ends at zero whichever comes first.
+const PACT: u32 = CONSUMER_WARPS;
+const STARTED: u32 = 1;
+const DECLINED: u32 = 2;
+/// The rest counts the blocks that have read it.
+const VISIT: u32 = 4;
+/// Trips to L2, of about half a microsecond. The clusters of a free GPU start closer together.
+const PATIENCE: u32 = 64;
+
+/// Tells the next cluster that this one runs. The scheduling warp calls it once it has found its
+/// first tile, which is never one to take over.
+#[inline(always)]
+pub unsafe fn announce(cx: &Context) {
+    if is_streaming(cx) {
+        sm90::wait_for_previous_kernel();
+        let hands_on = !Share::of(cx, sm90::cluster_index()).end.is_multiple_of(steps_per_tile(cx));
+        if hands_on & (sm90::cluster_rank() == 0) & (lane() == 0) {
+            sm90::flip_flag(word_of(cx, sm90::block_index(), PACT));
+        }
+        sm90::sync_warp();
+    }
+}
+
+/// Whether the cluster before has yet to start. The first block to ask decides for its cluster.
+#[inline(always)]
+unsafe fn declines(cx: &Context) -> bool {
+    let size = cx.multicast_size();
+    let giver = sm90::block_index() - size;
+    let mut declined = 0;
+    if lane() == 0 {
+        let pact = word_of(cx, giver - sm90::cluster_rank(), PACT);
+        let (mut expected, mut patience) = (STARTED, sm90::opaque(PATIENCE));
+        loop {
+            declined = if expected == 0 { DECLINED } else { expected & DECLINED };
+            let is_last = expected / VISIT + 1 == size;
+            let new = if is_last { !expected & STARTED } else { (expected | declined) + VISIT };
+            let found = sm90::atomic_compare_exchange(pact, expected, new);
+            if found == expected {
+                break;
+            }
+            patience = patience.saturating_sub(1);
+            expected = if found == 0 && patience > 0 { STARTED } else { found };
+        }
+    }
+    sm90::sync_warp();
+    let declined = sm90::shuffle_from(declined, 0) != 0;
+    // The giver still hands on and flips its flags, which nobody would otherwise flip back.
+    if declined & (lane() < cx.schedule.team.warps_per_tile()) {
+        sm90::flip_flag(word_of(cx, giver, lane()));
+    }
+    sm90::sync_warp();
+    declined
 }
 
 #[inline(always)]
@@ -75,8 +144,7 @@ fn carry_of(cx: &Context, block: u32, warp: u32) -> (u64, u64) {
     let warps = cx.schedule.team.warps_per_tile();
     let place = warp & (warps - 1);
     let offset = (block * warps + place) * 128 * cx.shape.accumulators() as u32 + 16 * lane();
-    let flag = 4 * (TOTALS_WORDS + block * CONSUMER_WARPS + place);
-    (cx.schedule.streamed.carries + u64::from(offset), cx.schedule.counter + u64::from(flag))
+    (cx.schedule.streamed.carries + u64::from(offset), word_of(cx, block, place))
 }
 
 #[inline(always)]
@@ -87,7 +155,7 @@ pub unsafe fn hand_on<C: Config>(cx: &Context, tile: &Tile, seat: Seat, results:
     }
     sm90::sync_warp();
     if sm90::elect_one() {
-        sm90::raise_flag(flag);
+        sm90::flip_flag(flag);
     }
     sm90::sync_warp();
 }

@@ -128,7 +128,7 @@ pub unsafe fn prepare<C: Config>(cx: &Context) {
         let [came, is_reset, left] = [0, 4, 8].map(|offset| cx.schedule.counter + offset);
         if take_ticket(came) == 0 && lane() == 0 {
             C::Epilogue::for_each_operand(&mut Reset(cx));
-            sm90::raise_flag(is_reset);
+            sm90::flip_flag(is_reset);
         }
         sm90::sync_warp();
         sm90::await_flag(is_reset);

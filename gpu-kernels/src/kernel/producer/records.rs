@@ -4,6 +4,7 @@ use super::scheduler::{Scheduler, reads_sizes};
 use super::tma;
 use crate::kernel::context::Context;
 use crate::kernel::pipeline::{Barrier, Cursor, await_barriers};
+use crate::kernel::stream_k;
 use crate::kernel::tile::Tile;
 use crate::sm90;
 
@@ -27,6 +28,7 @@ pub unsafe fn run(cx: &Context) {
         describe(cx, cursor, &Tile { stage, ..tile });
         if is_first != 0 {
             tma::prefetch_steps(cx, &tile);
+            stream_k::announce(cx);
         }
         is_first = 0;
         stage.skip(tile.steps, cx.schedule.stages);

@@ -100,13 +100,13 @@ pub unsafe fn atomic_max(address: u64, value: u32) {
     ptx!("red.relaxed.gpu.global.max.u32 [{}], {};", reg64 address, reg32 value);
 }
 
-/// `st.release.gpu` of 1: shows the whole GPU the writes that are ordered before it.
+/// `red.release.gpu.xor` of 1: shows the whole GPU the writes that are ordered before it.
 #[inline(always)]
-pub unsafe fn raise_flag(address: u64) {
-    ptx!("st.release.gpu.global.u32 [{}], 1;", reg64 address);
+pub unsafe fn flip_flag(address: u64) {
+    ptx!("red.release.gpu.global.xor.b32 [{}], 1;", reg64 address);
 }
 
-/// Spins on `ld.acquire.gpu` until a block that started earlier has called [`raise_flag`]. All lanes
+/// Spins on `ld.acquire.gpu` until a block that is known to have started has called [`flip_flag`]. All lanes
 /// must name the same flag.
 #[inline(always)]
 pub unsafe fn await_flag(address: u64) {

@@ -65,10 +65,8 @@ pub struct Launch<'a> {
     pub shared_bytes: u32,
     /// All of global memory.
     pub buffers: &'a [Region],
-    /// Picks the order of threads, of asynchronous copies and, unless `in_order`, of clusters.
+    /// Picks the order of threads, of asynchronous copies and of clusters.
     pub seed: u64,
-    /// Whether clusters run in the order of their indices, as those that await flags need.
-    pub in_order: bool,
     #[doc(hidden)]
     pub fault: Option<Fault>,
 }

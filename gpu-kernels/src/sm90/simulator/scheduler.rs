@@ -67,9 +67,7 @@ pub fn run_grid(launch: &Launch<'_>, kernel: &dyn Fn()) -> Checked {
     let mut lease = Lease::new((launch.cluster * launch.threads) as usize)?;
     let mut rng = Rng::with_seed(launch.seed);
     let mut first_blocks: Vec<u32> = (0..launch.blocks).step_by(launch.cluster as usize).collect();
-    if !launch.in_order {
-        rng.shuffle(&mut first_blocks);
-    }
+    rng.shuffle(&mut first_blocks);
 
     first_blocks.into_iter().try_for_each(|first_block| {
         MACHINE.set(Some(Machine::new(launch, first_block, rng.fork())));

@@ -156,8 +156,8 @@ pub unsafe fn atomic_max(address: u64, value: u32) {
 }
 
 #[track_caller]
-pub unsafe fn raise_flag(address: u64) {
-    atomic(address, |_| 1);
+pub unsafe fn flip_flag(address: u64) {
+    atomic(address, |old| old ^ 1);
 }
 
 /// Clusters run one after another, so only the running one can still raise the flag.

@@ -17,16 +17,7 @@ fn region<T>(name: &'static str, values: &mut [T], writable: bool) -> Region {
 
 /// One cluster.
 fn launch(blocks: u32, threads: u32, buffers: &[Region], seed: u64) -> Launch<'_> {
-    Launch {
-        blocks,
-        cluster: blocks,
-        threads,
-        shared_bytes: 48 << 10,
-        buffers,
-        seed,
-        in_order: false,
-        fault: None,
-    }
+    Launch { blocks, cluster: blocks, threads, shared_bytes: 48 << 10, buffers, seed, fault: None }
 }
 
 /// A matrix of 16-bit elements, whose `extents` and box are innermost first.
