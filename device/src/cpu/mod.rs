@@ -3,6 +3,7 @@
 mod elements;
 mod product;
 mod reductions;
+mod threads;
 mod tile;
 mod walker;
 
@@ -12,6 +13,7 @@ pub(crate) use walker::Walker;
 use crate::backend::{Engine, Job};
 use crate::buffer::host_backend;
 use crate::call::Call;
+use crate::check::{Checker, Request};
 use crate::error::ensure;
 use crate::handle::Handle;
 use crate::{Error, Options};
@@ -22,17 +24,20 @@ use product::Multiplier;
 use rayon::prelude::*;
 use reductions::Totals;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use tile::Tile;
 
 /// The rows, and the narrow columns, that one thread computes at a time. No span is wider.
 const TILE: u32 = 256;
 /// The tiles whose partial reductions are held at once.
 const WAVE: usize = 512;
+/// A call of fewer multiplications ends before anyone could interrupt it.
+const LEAST_WATCHED: f64 = 1e8;
 
 /// Runs kernels on host memory, on the threads of the current `rayon` pool.
 ///
 /// A call returns when its results are written. They do not depend on the number of threads, and
-/// no row of the product depends on how many others there are.
+/// no row of the product depends on how many others there are. A forked child gets a new pool.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cpu;
 
@@ -71,7 +76,36 @@ impl Engine for Cpu {
     }
 
     unsafe fn launch(&self, routine: &Routine, job: &Job<'_>) -> Result<(), Error> {
-        Run { description: routine.description, call: job.call }.all(routine.walker)
+        let stopped = &AtomicBool::new(false);
+        let run = Run { description: routine.description, call: job.call, stopped };
+        threads::run(|| run.all(routine.walker))?
+    }
+}
+
+impl Handle {
+    /// As [`run`](Self::run) on the CPU, while this thread asks now and then whether the call
+    /// `is_interrupted`. Once it is, the call soon returns, with its outputs partly written.
+    pub fn run_interruptibly(
+        &self,
+        request: Request<'_>,
+        options: &Options,
+        mut is_interrupted: impl FnMut() -> bool,
+    ) -> Result<(), Error> {
+        options.check(self.description)?;
+        let mut checker = Checker::new(self.description, Location::Host);
+        let call = checker.check(request, None)?.call;
+        let Routine { description, walker } = Cpu.prepare(self, call, options)?;
+        let stopped = &AtomicBool::new(false);
+        let run = Run { description, call, stopped };
+
+        let Problem { groups, rows, cols, depth, .. } = call.problem;
+        // Padding and the epilogue make even an empty side cost something.
+        let sides = [rows, cols, depth].map(|side| f64::from(side.max(64)));
+        if f64::from(groups) * sides.iter().product::<f64>() < LEAST_WATCHED {
+            return threads::run(|| run.all(walker))?;
+        }
+        let watch = || stopped.store(run.is_stopped() || is_interrupted(), Ordering::Relaxed);
+        threads::run_watched(|| run.all(walker), watch)?
     }
 }
 
@@ -80,6 +114,7 @@ impl Engine for Cpu {
 struct Run<'a> {
     description: &'static Description,
     call: &'a Call,
+    stopped: &'a AtomicBool,
 }
 
 /// One tile's place: it has at least one row and one column of its group.
@@ -102,6 +137,10 @@ impl Place {
 }
 
 impl Run<'_> {
+    fn is_stopped(self) -> bool {
+        self.stopped.load(Ordering::Relaxed)
+    }
+
     fn all(self, walker: Walker) -> Result<(), Error> {
         self.check_sizes()?;
         let folds = (walker.folds)();
@@ -113,11 +152,12 @@ impl Run<'_> {
                 break;
             }
             let visit = |multiplier: &mut Multiplier, &place: &Place| {
-                let mut tile = Tile::new(self, place, multiplier.multiply(self, place), &folds);
+                let mut tile = Tile::new(self, place, multiplier.multiply(self, place)?, &folds);
                 (walker.walk)(&mut tile);
-                tile.into_partials()
+                Some(tile.into_partials())
             };
-            let partials: Vec<_> = wave.par_iter().map_init(Multiplier::default, visit).collect();
+            let partials = wave.par_iter().map_init(Multiplier::default, visit);
+            let Some(partials) = partials.collect::<Option<Vec<_>>>() else { return Ok(()) };
             // Merging in the tiles' order keeps the threads' timing out of the results.
             for (place, partials) in wave.iter().zip(&partials) {
                 totals.merge(place, partials);

@@ -43,7 +43,8 @@ pub(super) struct Multiplier {
 }
 
 impl Multiplier {
-    pub fn multiply(&mut self, run: Run<'_>, place: Place) -> Accumulators<'_> {
+    /// `None` if the run is stopped.
+    pub fn multiply(&mut self, run: Run<'_>, place: Place) -> Option<Accumulators<'_>> {
         let (problem, group) = (&run.call.problem, place.group);
         let parts = 1 + usize::from(problem.gated);
         let padded_cols = place.cols().next_multiple_of(COL_PADDING);
@@ -64,6 +65,9 @@ impl Multiplier {
         self.step.resize(if apart { height * width } else { 0 }, 0.0);
 
         for k in (group.first_k..group.end_k).step_by(STEP as usize) {
+            if run.is_stopped() {
+                break;
+            }
             let depth = STEP.min(group.end_k - k) as usize;
             let panel = |view, rows| Panel { view, group: place.index, rows, k, depth };
             // SAFETY: the rows and this part of K lie in the group, and so in the checked views.
@@ -92,7 +96,8 @@ impl Multiplier {
                 }
             }
         }
-        Accumulators { words: bytemuck::cast_slice(&self.sums), parts, padded_cols }
+        let words = bytemuck::cast_slice(&self.sums);
+        (!run.is_stopped()).then_some(Accumulators { words, parts, padded_cols })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::driver::{During, Relaxed};
 use super::memory::Allocation;
-use super::scratch::{Arena, Scratch};
+use super::pool::Lease;
+use super::scratch::Scratch;
 use super::stream::{Capturing, Stream};
 use super::{Gpu, lock};
 use crate::Error;
@@ -20,8 +21,8 @@ pub(super) struct Captured {
     /// By address, each with whether the graph writes it.
     buffers: HashMap<u64, (Arc<Allocation>, bool)>,
     /// By stream, because a capture that forks to other streams has parallel branches.
-    arenas: HashMap<usize, Arena>,
-    outgrown: Vec<Allocation>,
+    /// The last of each is the largest, and earlier nodes use the others.
+    scratch: HashMap<usize, Vec<Lease>>,
 }
 
 impl Captured {
@@ -36,8 +37,8 @@ impl Captured {
     }
 
     pub fn scratch(&mut self, stream: &Stream, workspace_bytes: usize) -> Result<Scratch, Error> {
-        let arena = self.arenas.entry(stream.raw().addr()).or_default();
-        arena.reserve_for_graph(stream.gpu(), workspace_bytes, &mut self.outgrown)
+        let leases = self.scratch.entry(stream.raw().addr()).or_default();
+        Scratch::for_graph(stream.gpu(), workspace_bytes, leases)
     }
 }
 
@@ -58,7 +59,7 @@ impl Gpu {
         captures.insert(capturing.id, Arc::downgrade(&captured));
         drop(captures);
         // A program that only ever captures and destroys graphs frees the old ones' memory here.
-        self.0.retired.free();
+        self.0.spent.free();
         Ok(captured)
     }
 }
@@ -96,5 +97,9 @@ fn attach(graph: sys::CUgraph, share: Share) -> Result<(), Error> {
 unsafe extern "C" fn release(share: *mut c_void) {
     // SAFETY: by this function's contract.
     let Share { gpu, captured } = *unsafe { Box::from_raw(share.cast::<Share>()) };
-    gpu.0.retired.push(captured);
+    // Whoever else holds the record frees it, on a thread that may.
+    let Some(captured) = Arc::into_inner(captured) else { return };
+    let Captured { buffers, scratch, .. } = std::mem::take(&mut *lock(&captured));
+    gpu.0.retired.extend(buffers.into_values().map(|(buffer, _)| buffer));
+    gpu.0.spent.extend(scratch.into_values().flatten());
 }

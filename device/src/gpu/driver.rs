@@ -3,11 +3,19 @@
 use crate::Error;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 use cudarc::driver::{DriverError, result};
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr;
 use std::sync::OnceLock;
 
 /// The first that captures programmatic dependent launches into graphs.
 const OLDEST_VERSION: i32 = 12_030;
+
+/// A panic is a trap on the GPU, and the driver says no more than that a kernel failed.
+const TRAP_ADVICE: &str = ". A kernel stopped on the GPU, which this process cannot use again. If \
+    it was one of evt's, a node or a closure of its epilogue panicked, as on an index out of bounds \
+    or an integer division by zero. Make the same call on the CPU (`Cpu` in Rust, CPU tensors in \
+    Python) to see the panic's message and line";
 
 type CaptureInfo = unsafe extern "C" fn(
     stream: sys::CUstream,
@@ -60,7 +68,8 @@ impl Library {
 /// The driver's words for an error, and its name.
 pub(super) fn describe(error: DriverError) -> String {
     let words = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
-    format!("{words} ({:?})", error.0)
+    let advice = if error.0 == CUresult::CUDA_ERROR_LAUNCH_FAILED { TRAP_ADVICE } else { "" };
+    format!("{words} ({:?}){advice}", error.0)
 }
 
 /// Turns the driver's answer into an [`Error`] that says what was being done.
@@ -84,21 +93,22 @@ impl During<()> for CUresult {
 
 /// Gives the thread back the context that it had, so that another library's choice of GPU stands.
 pub(super) struct Current {
-    /// Null if there is nothing to restore.
-    previous: sys::CUcontext,
+    /// What to restore, if anything. It is null if the thread had no context.
+    previous: Option<sys::CUcontext>,
 }
 
 impl Current {
+    /// The driver must have been started.
     pub fn save() -> Result<Self, Error> {
         let current = result::ctx::get_current().during("finding the current context")?;
-        Ok(Self { previous: current.unwrap_or(ptr::null_mut()) })
+        Ok(Self { previous: Some(current.unwrap_or(ptr::null_mut())) })
     }
 
     /// `context` is a [`Gpu`](super::Gpu)'s, and so is never destroyed.
     pub fn enter(context: sys::CUcontext) -> Result<Self, Error> {
         let mut guard = Self::save()?;
-        if guard.previous == context {
-            guard.previous = ptr::null_mut();
+        if guard.previous == Some(context) {
+            guard.previous = None;
         } else {
             // SAFETY: the context is alive.
             unsafe { result::ctx::set_current(context) }.during("making the context current")?;
@@ -109,10 +119,35 @@ impl Current {
 
 impl Drop for Current {
     fn drop(&mut self) {
-        if !self.previous.is_null() {
+        if let Some(previous) = self.previous {
             // SAFETY: it was current on this thread when the guard was made.
-            let _ = unsafe { result::ctx::set_current(self.previous) };
+            let _ = unsafe { result::ctx::set_current(previous) };
         }
+    }
+}
+
+/// One of cudarc's objects, which would leave its context current as it is dropped.
+pub(super) struct Tidy<T>(ManuallyDrop<T>);
+
+impl<T> Tidy<T> {
+    pub fn new(object: T) -> Self {
+        Self(ManuallyDrop::new(object))
+    }
+}
+
+impl<T> Deref for Tidy<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> Drop for Tidy<T> {
+    fn drop(&mut self) {
+        let _previous = Current::save();
+        // SAFETY: nothing uses it after this.
+        unsafe { ManuallyDrop::drop(&mut self.0) }
     }
 }
 

@@ -9,6 +9,7 @@ use super::stream::{Capturing, Stream};
 use super::{Gpu, lock, tensor_map};
 use crate::backend::{Engine, Job};
 use crate::call::{Call, ShapeKey};
+use crate::check::{Checker, Request};
 use crate::handle::Handle;
 use crate::plan::{Blueprint, Step};
 use crate::{Config, Error, Options};
@@ -64,14 +65,7 @@ impl Engine for Stream {
 
     fn prepare(&self, kernel: &Handle, call: &Call, options: &Options) -> Result<Loaded, Error> {
         let _current = self.gpu().enter()?;
-        let loaded = Loaded::new(self.gpu(), kernel, call, options)?;
-        if let Some(bytes) = loaded.scratch_bytes(None)
-            && self.capturing()?.is_none()
-        {
-            self.with_scratch(bytes, |_| Ok(()))?;
-        }
-        self.gpu().0.retired.free();
-        Ok(loaded)
+        Loaded::new(self.gpu(), kernel, call, options)
     }
 
     fn candidates(
@@ -110,23 +104,57 @@ impl Engine for Stream {
         job: &Job<'_>,
         options: &Options,
     ) -> Result<(), Error> {
-        let plans = &self.gpu().0.plans.0;
-        let key = (ptr::from_ref(kernel.code).addr(), job.call.shape_key(), options.clone());
-        let cached = lock(plans).get(&key).cloned();
-        let loaded = match cached {
-            Some(loaded) => loaded,
-            None => {
-                let loaded = Arc::new(self.prepare(kernel, job.call, options)?);
-                lock(plans).put(key, Arc::clone(&loaded));
-                loaded
-            }
-        };
+        let loaded = self.cached_plan(kernel, job.call, options)?;
         // SAFETY: it was prepared for this kernel and for a call of this shape.
         unsafe { self.launch(&loaded, job) }
     }
 }
 
+impl Handle {
+    /// As [`run`](Self::run), with any workspace at the address that `allocate` gives for its size.
+    ///
+    /// # Safety
+    ///
+    /// That memory must be of the stream's GPU, aligned to 256 bytes, apart from every view, and
+    /// the launch's alone until it ends.
+    pub unsafe fn run_allocating<E>(
+        &self,
+        stream: &Stream,
+        request: Request<'_>,
+        options: &Options,
+        allocate: impl FnOnce(usize) -> Result<u64, E>,
+    ) -> Result<Result<(), E>, Error> {
+        options.check(self.description)?;
+        let mut checker = Checker::new(self.description, stream.location());
+        let mut job = checker.check(request, None)?;
+        let loaded = stream.cached_plan(self, job.call, options)?;
+        let bytes = loaded.blueprint.workspace_bytes();
+        match (bytes > 0).then(|| allocate(bytes)).transpose() {
+            Ok(workspace) => job.workspace = workspace,
+            Err(error) => return Ok(Err(error)),
+        }
+        // SAFETY: it was checked and prepared for this kernel, and the workspace is as it must be.
+        unsafe { stream.launch(&loaded, &job) }.map(Ok)
+    }
+}
+
 impl Stream {
+    fn cached_plan(
+        &self,
+        kernel: &Handle,
+        call: &Call,
+        options: &Options,
+    ) -> Result<Arc<Loaded>, Error> {
+        let plans = &self.gpu().0.plans.0;
+        let key = (ptr::from_ref(kernel.code).addr(), call.shape_key(), options.clone());
+        if let Some(loaded) = lock(plans).get(&key) {
+            return Ok(Arc::clone(loaded));
+        }
+        let loaded = Arc::new(self.prepare(kernel, call, options)?);
+        lock(plans).put(key, Arc::clone(&loaded));
+        Ok(loaded)
+    }
+
     fn launch_now(
         &self,
         job: &Job<'_>,

@@ -65,6 +65,7 @@ pub(super) fn measure(context: &CudaContext) -> Result<Machine, Error> {
     Ok(Machine { sms, clusters })
 }
 
+/// It may be 0, as on a small slice of a GPU. `None` if the driver does not say.
 fn active_clusters(kernel: Function, size: u32, sms: u32) -> Option<u32> {
     let geometry = Geometry {
         blocks: size * sms,
@@ -77,12 +78,12 @@ fn active_clusters(kernel: Function, size: u32, sms: u32) -> Option<u32> {
     let mut count = 0;
     // SAFETY: the kernel is loaded, and the attributes outlive the call.
     unsafe { sys::cuOccupancyMaxActiveClusters(&mut count, kernel.0, &config) }.result().ok()?;
-    Some(count.cast_unsigned().min(sms / size)).filter(|&count| count > 0)
+    Some(count.cast_unsigned().min(sms / size))
 }
 
 /// A bound that holds however the SMs are spread: each GPC strands less than one cluster's worth.
 fn fewest_clusters(size: u32, sms: u32) -> u32 {
-    sms.saturating_sub(MOST_GPCS * (size - 1)).div_ceil(size).max(1)
+    sms.saturating_sub(MOST_GPCS * (size - 1)).div_ceil(size)
 }
 
 #[cfg(test)]
@@ -100,5 +101,7 @@ mod tests {
             let estimate = fewest_clusters(size, gpcs.iter().sum());
             assert!((fit / 2..=fit).contains(&estimate), "{estimate} of {fit} clusters of {size}");
         }
+        // Four GPCs of four SMs hold no cluster of eight.
+        assert_eq!(fewest_clusters(8, 16), 0);
     }
 }

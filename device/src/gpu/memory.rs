@@ -1,4 +1,4 @@
-//! Allocations of GPU memory, and when they are freed.
+//! The memory of buffers, and when it is freed.
 
 use super::driver::{During, Relaxed};
 use super::order::Users;
@@ -26,12 +26,13 @@ impl Allocation {
         if bytes > gpu.0.total_memory {
             return Err(Error::OutOfMemory { bytes });
         }
+        gpu.0.retired.free();
         let _relaxed = Relaxed::enter()?;
         // SAFETY: nothing takes the contents to be initialised. The driver refuses a size of 0.
         let allocate = || unsafe { result::malloc_sync(bytes.max(1)) };
         let mut address = allocate();
         if address == Err(FULL) {
-            gpu.0.retired.free();
+            gpu.trim_pool()?;
             address = allocate();
         }
         if address == Err(FULL) {
@@ -52,17 +53,21 @@ impl Drop for Allocation {
     }
 }
 
-/// Owners of memory that could not be dropped where they fell out of use: in a launch, which must
-/// not wait, or in a callback, which must not call the driver.
-#[derive(Default)]
-pub(super) struct Retired(Mutex<Vec<Box<dyn Send>>>);
+/// What graphs left behind as they ended, in a callback that must not call the driver.
+pub(super) struct Retired<T>(Mutex<Vec<T>>);
 
-impl Retired {
-    pub fn push(&self, owner: impl Send + 'static) {
-        lock(&self.0).push(Box::new(owner));
+impl<T> Default for Retired<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Retired<T> {
+    pub fn extend(&self, owners: impl IntoIterator<Item = T>) {
+        lock(&self.0).extend(owners);
     }
 
-    /// Waits for the GPU if there is anything to free.
+    /// For buffers this may wait for the whole GPU, so no launch calls it.
     pub fn free(&self) {
         // A callback must not wait for the lock while this thread waits for the GPU.
         let owners = std::mem::take(&mut *lock(&self.0));

@@ -8,6 +8,7 @@ mod machine;
 mod memory;
 mod modules;
 mod order;
+mod pool;
 mod scratch;
 mod slices;
 mod stream;
@@ -39,13 +40,15 @@ struct Shared {
     name: String,
     total_memory: usize,
     machine: Machine,
-    /// For zeroing counters while the caller's stream is being captured.
+    /// For making and freeing the scratch memory of graphs.
     side_stream: Arc<CudaStream>,
     modules: modules::Modules,
     plans: launch::Plans,
     arenas: scratch::Arenas,
     captures: capture::Captures,
-    retired: memory::Retired,
+    pool: pool::Pool,
+    retired: memory::Retired<Arc<memory::Allocation>>,
+    spent: memory::Retired<pool::Lease>,
 }
 
 impl Gpu {
@@ -86,6 +89,7 @@ impl Gpu {
         let _current = self.enter()?;
         self.0.retired.free();
         let _relaxed = Relaxed::enter()?;
+        self.trim_pool()?;
         Ok(cudarc::driver::result::mem_get_info().during("measuring free memory")?.0)
     }
 
@@ -115,12 +119,14 @@ impl Shared {
             total_memory: context.total_mem().during("measuring the GPU's memory")?,
             machine: machine::measure(&context)?,
             side_stream: first_stream(&context)?,
+            pool: pool::Pool::new(ordinal)?,
             context,
             modules: Default::default(),
             plans: Default::default(),
             arenas: Default::default(),
             captures: Default::default(),
             retired: Default::default(),
+            spent: Default::default(),
         })
     }
 }

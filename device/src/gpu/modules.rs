@@ -74,8 +74,11 @@ pub(super) fn load(ptx: String, name: &str, uses_shared_memory: bool) -> Result<
     const ACTION: &str = "loading a kernel";
     let failure = |reason| Error::Driver { action: ACTION, reason };
     let c_string = |text: String| CString::new(text).map_err(|error| failure(error.to_string()));
-    let module = compile(&c_string(ptx)?)
-        .map_err(|(error, log)| failure(format!("{name}: {} {log}", describe(error))))?;
+    let bytes = ptx.len();
+    let module = compile(&c_string(ptx)?).map_err(|(error, log)| match error.0 {
+        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes },
+        _ => failure(format!("{name}: {} {log}", describe(error))),
+    })?;
     let name = c_string(name.to_owned())?;
     // SAFETY: the module is loaded and stays so.
     unsafe {

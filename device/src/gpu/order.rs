@@ -3,7 +3,7 @@
 //! A buffer only remembers which streams have used it. Events are recorded when another stream
 //! needs to wait, so a launch on the same stream as before makes no call to the driver.
 
-use super::driver::{During, Opaque, Relaxed};
+use super::driver::{During, Opaque, Relaxed, Tidy};
 use super::stream::{Stream, refuse_capture};
 use super::{Gpu, lock};
 use crate::Error;
@@ -19,7 +19,7 @@ enum End {
     /// The stream can take an event.
     Open(Opaque<sys::CUstream_st>),
     /// The stream is gone or is being captured, and this event follows all its work.
-    Marked(CudaEvent),
+    Marked(Tidy<CudaEvent>),
     /// The stream is gone, and could not take an event.
     Unknown,
 }
@@ -35,7 +35,7 @@ impl Tail {
         let mut end = lock(&self.0);
         if let End::Open(stream) = *end {
             let event = gpu.enter().and_then(|_current| record(gpu, stream.0));
-            *end = event.map_or(End::Unknown, End::Marked);
+            *end = event.map(Tidy::new).map_or(End::Unknown, End::Marked);
         }
     }
 

@@ -1,25 +1,29 @@
 //! The counter of a launch, and its workspace if the caller gives none.
 //!
-//! Each stream has an arena, so launches that share one are ordered, and so does each branch of
-//! each capture, since a graph may be replayed on any stream.
+//! Each stream has an arena, so launches that share one are ordered. Each branch of each capture has
+//! memory of its own, since a graph may be replayed on any stream.
 
 use super::driver::{During, Relaxed};
-use super::memory::Allocation;
+use super::pool::Lease;
 use super::stream::Stream;
 use super::{Gpu, lock};
 use crate::Error;
 use cudarc::driver::{result, sys};
-use lru::LruCache;
-use std::num::NonZero;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 /// The counter comes first, and leaves the workspace aligned.
 const COUNTER_BYTES: usize = evt_kernels::layout::COUNTER_BYTES as usize;
 
-/// PyTorch draws its streams from pools of 32 for each priority.
-const MOST_BORROWED_STREAMS: NonZero<usize> = NonZero::new(80).unwrap();
+/// A launch that needs more than an arena may keep takes it for itself alone, which costs a few
+/// microseconds. This much holds the largest tiles of stream-K.
+const MOST_ARENA_BYTES: usize = 32 << 20;
+/// Nothing says when another library's stream is destroyed, so their arenas are kept for ever, up
+/// to this much between them.
+const MOST_BORROWED_BYTES: usize = 256 << 20;
 
-/// Addresses in an arena.
+/// Addresses for one launch.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Scratch {
     /// Of the words that are zero between launches.
@@ -27,91 +31,99 @@ pub(super) struct Scratch {
     pub workspace: u64,
 }
 
+impl Scratch {
+    fn within(lease: &Lease) -> Self {
+        Self { counter: lease.address, workspace: lease.address + COUNTER_BYTES as u64 }
+    }
+
+    /// From the last of `leases`, or from a new one that is made outside the capture, so that the
+    /// graph holds only kernels.
+    pub fn for_graph(gpu: &Gpu, bytes: usize, leases: &mut Vec<Lease>) -> Result<Self, Error> {
+        let needed = bytes.saturating_add(COUNTER_BYTES);
+        if let Some(lease) = leases.last().filter(|lease| lease.bytes >= needed) {
+            return Ok(Self::within(lease));
+        }
+        let stream = &gpu.0.side_stream;
+        let lease = zeroed(gpu, stream.cu_stream(), ample(needed, leases.last()))
+            .or_else(|_| zeroed(gpu, stream.cu_stream(), needed))?;
+        let _relaxed = Relaxed::enter()?;
+        stream.synchronize().during("zeroing a counter")?;
+        Ok(Self::within(leases.push_mut(lease)))
+    }
+}
+
+/// Growing by half at least keeps all that was outgrown under twice the last.
+fn ample(needed: usize, outgrown: Option<&Lease>) -> usize {
+    needed.max(outgrown.map_or(0, |lease| lease.bytes / 2 * 3))
+}
+
+/// Memory whose counter is zero for what follows on `stream`.
+fn zeroed(gpu: &Gpu, stream: sys::CUstream, bytes: usize) -> Result<Lease, Error> {
+    let lease = Lease::new(gpu, stream, bytes)?;
+    let _relaxed = Relaxed::enter()?;
+    // SAFETY: the lease is no smaller than a counter, and the stream is alive.
+    unsafe { result::memset_d8_async(lease.address, 0, COUNTER_BYTES, stream) }
+        .during("zeroing a counter")?;
+    Ok(lease)
+}
+
 /// It stays locked through a launch, so that no other thread's steps come between that one's.
 #[derive(Default)]
-pub(super) struct Arena(Option<Allocation>);
+pub(super) struct Arena(Option<Lease>);
 
 impl Arena {
-    /// Makes room for a workspace of `bytes`. `zero` must clear a new counter before it is used.
-    /// Memory that has been outgrown goes to `outgrown`.
-    fn reserve(
-        &mut self,
-        gpu: &Gpu,
-        bytes: usize,
-        zero: impl FnOnce(u64) -> Result<(), Error>,
-        outgrown: impl FnOnce(Allocation),
-    ) -> Result<Scratch, Error> {
-        let needed = bytes.saturating_add(COUNTER_BYTES);
-        let counter = match &self.0 {
-            Some(memory) if memory.bytes >= needed => memory.address,
-            small => {
-                // Growing by half at least keeps all that was outgrown under twice the arena.
-                let ample = needed.max(small.as_ref().map_or(0, |memory| memory.bytes / 2 * 3));
-                let memory =
-                    Allocation::new(gpu, ample).or_else(|_| Allocation::new(gpu, needed))?;
-                let address = memory.address;
-                zero(address)?;
-                if let Some(small) = self.0.replace(memory) {
-                    outgrown(small);
-                }
-                address
-            }
-        };
-        Ok(Scratch { counter, workspace: counter + COUNTER_BYTES as u64 })
+    /// Gives the memory back after the work of its stream, which is alive.
+    pub fn close(&mut self, stream: sys::CUstream) {
+        if let Some(lease) = self.0.take() {
+            lease.end_on(stream);
+        }
     }
 
-    /// For launches on `stream`, which is not being captured. This waits for nothing.
-    fn reserve_on(&mut self, stream: &Stream, bytes: usize) -> Result<Scratch, Error> {
-        let gpu = stream.gpu();
-        let zero = |counter| zero_counter(counter, stream.raw());
-        self.reserve(gpu, bytes, zero, |small| gpu.0.retired.push(small))
-    }
-
-    /// For a capture, and outside it, so that the graph holds only kernels. Its earlier nodes
-    /// still use what has been outgrown, so that goes to `kept`.
-    pub fn reserve_for_graph(
+    /// `may_grow` is asked for the bytes that the arena would gain.
+    fn serve(
         &mut self,
-        gpu: &Gpu,
-        bytes: usize,
-        kept: &mut Vec<Allocation>,
-    ) -> Result<Scratch, Error> {
-        let zero = |counter| {
-            let _relaxed = Relaxed::enter()?;
-            zero_counter(counter, gpu.0.side_stream.cu_stream())?;
-            gpu.0.side_stream.synchronize().during("zeroing a counter")
+        stream: &Stream,
+        workspace_bytes: usize,
+        may_grow: impl FnOnce(usize) -> bool,
+        launch: impl FnOnce(Scratch) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let needed = workspace_bytes.saturating_add(COUNTER_BYTES);
+        let held = match &self.0 {
+            Some(lease) if lease.bytes >= needed => return launch(Scratch::within(lease)),
+            small => small.as_ref().map_or(0, |lease| lease.bytes),
         };
-        self.reserve(gpu, bytes, zero, |small| kept.push(small))
+        let bytes = ample(needed, self.0.as_ref()).min(MOST_ARENA_BYTES).max(needed);
+        let lease = zeroed(stream.gpu(), stream.raw(), bytes)?;
+        let scratch = Scratch::within(&lease);
+        let is_kept = bytes <= MOST_ARENA_BYTES && may_grow(bytes - held);
+        let mut passing = Self(if is_kept { self.0.replace(lease) } else { Some(lease) });
+        let launched = launch(scratch);
+        passing.close(stream.raw());
+        launched
     }
 }
 
-fn zero_counter(counter: u64, stream: sys::CUstream) -> Result<(), Error> {
-    // SAFETY: the address starts a new arena, and the stream is alive.
-    unsafe { result::memset_d8_async(counter, 0, COUNTER_BYTES, stream) }
-        .during("zeroing a counter")
-}
-
-/// The arenas of other libraries' streams, by their ids. Nothing says when such a stream is
-/// destroyed, so the arena that has gone unused the longest makes way for a new one.
-pub(super) struct Arenas(Mutex<LruCache<u64, Arc<Mutex<Arena>>>>);
-
-impl Default for Arenas {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MOST_BORROWED_STREAMS)))
-    }
+/// The arenas of other libraries' streams.
+#[derive(Default)]
+pub(super) struct Arenas {
+    by_stream_id: Mutex<HashMap<u64, Arc<Mutex<Arena>>>>,
+    bytes: AtomicUsize,
 }
 
 impl Arenas {
+    /// An arena that is not listed can never grow, as the total does not fall.
     fn of(&self, stream_id: u64) -> Arc<Mutex<Arena>> {
-        let mut arenas = lock(&self.0);
-        if let Some(arena) = arenas.get(&stream_id) {
-            return Arc::clone(arena);
+        let mut arenas = lock(&self.by_stream_id);
+        if self.bytes.load(Ordering::Relaxed) < MOST_BORROWED_BYTES {
+            Arc::clone(arenas.entry(stream_id).or_default())
+        } else {
+            arenas.get(&stream_id).cloned().unwrap_or_default()
         }
-        let arena = Arc::default();
-        let evicted = arenas.push(stream_id, Arc::clone(&arena));
-        // Freeing waits for the GPU, which other threads' launches must not.
-        drop(arenas);
-        drop(evicted);
-        arena
+    }
+
+    fn admit(&self, bytes: usize) -> bool {
+        let grown = |total| (total < MOST_BORROWED_BYTES).then_some(total + bytes);
+        self.bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grown).is_ok()
     }
 }
 
@@ -122,13 +134,10 @@ impl Stream {
         workspace_bytes: usize,
         launch: impl FnOnce(Scratch) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let borrowed;
-        let mut arena = lock(if let Some(own) = self.own_arena() {
-            own
-        } else {
-            borrowed = self.gpu().0.arenas.of(self.id()?);
-            &borrowed
-        });
-        launch(arena.reserve_on(self, workspace_bytes)?)
+        if let Some(own) = self.own_arena() {
+            return lock(own).serve(self, workspace_bytes, |_| true, launch);
+        }
+        let arenas = &self.gpu().0.arenas;
+        lock(&arenas.of(self.id()?)).serve(self, workspace_bytes, |more| arenas.admit(more), launch)
     }
 }

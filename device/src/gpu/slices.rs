@@ -1,6 +1,6 @@
 //! Views of cudarc's slices, and keeping launches in order with cudarc's own uses of them.
 
-use super::driver::During;
+use super::driver::{Current, During};
 use super::order::join;
 use super::stream::Stream;
 use crate::Error;
@@ -57,6 +57,8 @@ unsafe fn view<T: Element>(
     rows: usize,
     cols: usize,
 ) -> RawView<'_> {
+    // cudarc makes the slice's context current.
+    let _previous = Current::save();
     let (address, guard) = slice.device_ptr(slice.stream());
     // Nothing has read the slice yet, so there is no event to record.
     disarm(guard);

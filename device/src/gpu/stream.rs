@@ -1,9 +1,9 @@
 //! Streams: this crate's own, cudarc's, and other libraries'.
 
-use super::Gpu;
-use super::driver::During;
+use super::driver::{During, Tidy};
 use super::order::Tail;
 use super::scratch::Arena;
+use super::{Gpu, lock};
 use crate::Error;
 use crate::error::ensure;
 use cudarc::driver::sys::{self, CUstreamCaptureStatus as Status};
@@ -26,7 +26,7 @@ pub struct Stream(Arc<Inner>);
 
 struct Inner {
     gpu: Gpu,
-    stream: Arc<CudaStream>,
+    stream: Tidy<Arc<CudaStream>>,
     id: OnceLock<u64>,
     tail: OnceLock<Arc<Tail>>,
     /// Only for a stream that this crate made. The GPU keeps those of the others.
@@ -51,6 +51,7 @@ impl Gpu {
 
 impl Stream {
     fn new(gpu: Gpu, stream: Arc<CudaStream>, arena: Option<Mutex<Arena>>) -> Self {
+        let stream = Tidy::new(stream);
         Self(Arc::new(Inner { gpu, stream, id: OnceLock::new(), tail: OnceLock::new(), arena }))
     }
 
@@ -161,6 +162,9 @@ pub(super) fn refuse_capture(stream: sys::CUstream, action: &'static str) -> Res
 
 impl Drop for Inner {
     fn drop(&mut self) {
+        if let Some(arena) = &self.arena {
+            lock(arena).close(self.stream.cu_stream());
+        }
         if let Some(tail) = self.tail.get().filter(|tail| Arc::strong_count(tail) > 1) {
             tail.mark(&self.gpu);
         }

@@ -51,6 +51,7 @@ impl Backend for Stream {
         // SAFETY: the stream is alive.
         unsafe { result::stream::synchronize(self.raw()) }.during(ACTION)?;
         self.gpu().0.retired.free();
+        self.gpu().0.spent.free();
         Ok(())
     }
 }

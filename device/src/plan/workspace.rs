@@ -74,6 +74,7 @@ impl Workspace {
 
         let mut partials = [None; MAX_OPERANDS];
         let (mut totals, mut prepares, mut finishes) = (Totals::None, false, false);
+        let mut scalars = Vec::new();
         let tiles = problem.cols.div_ceil(chosen.variant.narrow_cols(&description.needs) as u32);
         for (index, (operand, slot)) in description.operands.iter().zip(&call.slots).enumerate() {
             let ty = &operand.ty;
@@ -85,7 +86,7 @@ impl Workspace {
                 let is_atomic =
                     ty.is_amax && slot.view.dtype == DType::F32 && totals != Totals::InOrder;
                 totals = if is_atomic { Totals::Atomic } else { Totals::InOrder };
-                partials[index] = Some((take(u128::from(chosen.blocks) * state_bytes), 0));
+                scalars.push((index, state_bytes));
             } else if ty.kind != Kind::ScalarOut && slot.mode != ReduceMode::Deterministic {
                 prepares |= !slot.accumulate;
             } else {
@@ -105,6 +106,11 @@ impl Workspace {
                     _ => u128::from(rows) * u128::from(problem.groups),
                 };
                 partials[index] = Some((take(all_rows * u128::from(len) * state_bytes), rows));
+            }
+        }
+        if totals == Totals::InOrder {
+            for (index, state_bytes) in scalars {
+                partials[index] = Some((take(u128::from(chosen.blocks) * state_bytes), 0));
             }
         }
         // A tensor map's strides stop there, and no GPU has as much.

@@ -3,7 +3,7 @@
 use crate::{arguments, describe};
 use evt_core::__private::{Location, Signature};
 use evt_device::__private::{Handle, Request};
-use evt_device::{Cpu, Error, Gpu, Options, Stream};
+use evt_device::{Error, Gpu, Options, Stream};
 use evt_kernels::instance::{Family, Instance, InstanceVisitor};
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -26,7 +26,11 @@ impl Kernel {
 
     /// Runs on `place`, which is a GPU's ordinal and a stream, or `None` for the CPU.
     ///
+    /// On a GPU, `allocate(bytes)` gives the owner and the address of any workspace, which is the
+    /// launch's in the stream's order. Without it the workspace is evt's own.
+    ///
     /// Nothing can check the addresses or the stream, so only the package's own code calls this.
+    #[pyo3(signature = (place, options, a, b, arguments, allocate=None))]
     fn run(
         &self,
         place: Option<(usize, usize)>,
@@ -34,6 +38,7 @@ impl Kernel {
         a: &Bound<'_, PyAny>,
         b: &Bound<'_, PyAny>,
         arguments: &Bound<'_, PyList>,
+        allocate: Option<Py<PyAny>>,
     ) -> PyResult<()> {
         let (py, description) = (a.py(), self.handle.description());
         let location = place.map_or(Location::Host, |(ordinal, _)| Location::Device(ordinal));
@@ -49,17 +54,52 @@ impl Kernel {
         if let Some(count) = max_sms {
             options = options.max_sms(count);
         }
-        py.detach(|| match place {
-            None => self.handle.run(&Cpu, request, &options),
-            Some((ordinal, stream)) => {
-                let stream = ptr::with_exposed_provenance_mut(stream);
-                // SAFETY: the caller passes a live stream of this GPU, and frameworks use the
-                // primary context.
-                let stream = unsafe { Stream::from_raw(&Gpu::new(ordinal)?, stream) };
-                self.handle.run(&stream, request, &options)
-            }
+        match place {
+            None => self.run_on_cpu(py, request, &options),
+            Some(place) => self.run_on_gpu(py, place, request, &options, allocate.as_ref()),
+        }
+    }
+}
+
+impl Kernel {
+    fn run_on_cpu(&self, py: Python<'_>, request: Request<'_>, options: &Options) -> PyResult<()> {
+        let mut signal = Ok(());
+        let is_interrupted = || {
+            signal = Python::attach(|py| py.check_signals());
+            signal.is_err()
+        };
+        let outcome = py.detach(|| self.handle.run_interruptibly(request, options, is_interrupted));
+        signal.and(outcome.map_err(exception))
+    }
+
+    fn run_on_gpu(
+        &self,
+        py: Python<'_>,
+        (ordinal, stream): (usize, usize),
+        request: Request<'_>,
+        options: &Options,
+        allocate: Option<&Py<PyAny>>,
+    ) -> PyResult<()> {
+        let mut owner: Option<Py<PyAny>> = None;
+        py.detach(|| {
+            let stream = ptr::with_exposed_provenance_mut(stream);
+            // SAFETY: the caller passes a live stream of this GPU, and frameworks use the primary
+            // context.
+            let stream = unsafe { Stream::from_raw(&Gpu::new(ordinal)?, stream) };
+            let Some(allocate) = allocate else {
+                return self.handle.run(&stream, request, options).map(Ok);
+            };
+            let allocate = |bytes| {
+                let (memory, address) =
+                    Python::attach(|py| allocate.bind(py).call1((bytes,))?.extract())?;
+                owner = Some(memory);
+                Ok(address)
+            };
+            // SAFETY: the package's allocator gives such memory, which is kept until the launch is
+            // in the stream.
+            unsafe { self.handle.run_allocating(&stream, request, options, allocate) }
         })
-        .map_err(exception)
+        .map_err(exception)?
     }
 }
 
