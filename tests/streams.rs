@@ -1,5 +1,8 @@
 //! Streams, buffers and graphs on a GPU, alone and mixed with cudarc's.
 
+#[path = "support/gpu.rs"]
+mod gpu;
+
 use evt::cudarc::driver::sys::{CUgraphInstantiate_flags, CUgraphNodeType, CUstreamCaptureMode};
 use evt::functor::GeluTanh;
 use evt::fusions::ScaledLinCombPerColBiasEltActAmaxAux as Flagship;
@@ -9,25 +12,20 @@ use evt::{Error, Prebuilt};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The GPU, for one test at a time since some measure its memory.
-fn gpu() -> Option<(Gpu, MutexGuard<'static, ()>)> {
+fn gpu() -> (Gpu, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::new(());
-    match Gpu::new(0) {
-        Ok(gpu) => Some((gpu, TURN.lock().unwrap_or_else(PoisonError::into_inner))),
-        Err(reason) => {
-            assert!(std::env::var_os("EVT_REQUIRE_GPU").is_none_or(|set| set != "1"), "{reason}");
-            eprintln!("skipped: {reason}");
-            None
-        }
-    }
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    (gpu::gpu().gpu().clone(), turn)
 }
 
 macro_rules! on_gpu {
     ($(fn $name:ident($gpu:ident) $body:block)*) => {$(
-        #[test]
-        fn $name() -> anyhow::Result<()> {
-            let Some(($gpu, _turn)) = gpu() else { return Ok(()) };
-            $body
-            Ok(())
+        gpu::gpu_test! {
+            fn $name() -> anyhow::Result<()> {
+                let ($gpu, _turn) = gpu();
+                $body
+                Ok(())
+            }
         }
     )*};
 }

@@ -101,11 +101,11 @@ fn the_simulator_is_tuned() {
     tunes_saves_and_recalls(&Simulator::new(0).sms(1), [9, 40, 64]);
 }
 
-#[test]
-fn a_gpu_is_tuned() {
-    let Some(stream) = support::gpu() else { return };
-    // Few enough rows that B is rotated.
-    tunes_saves_and_recalls(&stream, [20, 2048, 1024]);
+support::gpu_test! {
+    fn a_gpu_is_tuned() {
+        // Few enough rows that B is rotated.
+        tunes_saves_and_recalls(&support::gpu(), [20, 2048, 1024]);
+    }
 }
 
 #[test]

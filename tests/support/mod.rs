@@ -2,15 +2,17 @@
 #![allow(dead_code, unused_imports, unused_macros, reason = "each program uses a part")]
 
 mod case;
+mod gpu;
 mod matrix;
 mod placed;
 
 pub use case::{Case, Groups, Line, SourceAt};
+pub use gpu::gpu;
+pub(crate) use gpu::gpu_test;
 pub use matrix::{Matrix, Random, round};
 pub use placed::{Layout, Place, Placed};
 
-use evt::{Error, Gpu, Stream, simulator::Simulator};
-use std::io::Write;
+use evt::{Error, simulator::Simulator};
 
 /// A test's result.
 pub type Outcome = Result<(), Error>;
@@ -23,16 +25,21 @@ macro_rules! on_every_backend {
 
 /// As [`on_every_backend`], for the back ends that are listed: `on_backends!(name: cpu gpu)`.
 macro_rules! on_backends {
-    (@cpu $name:ident) => { super::$name(&evt::Cpu) };
-    (@simulator $name:ident) => { super::$name(&$crate::support::simulator()) };
-    (@gpu $name:ident) => { $crate::support::gpu().map_or(Ok(()), |on| super::$name(&on)) };
+    (@cpu $name:ident) => {
+        #[test]
+        fn cpu() -> $crate::support::Outcome { super::$name(&evt::Cpu) }
+    };
+    (@simulator $name:ident) => {
+        #[test]
+        fn simulator() -> $crate::support::Outcome { super::$name(&$crate::support::simulator()) }
+    };
+    (@gpu $name:ident) => {
+        $crate::support::gpu_test! {
+            fn gpu() -> $crate::support::Outcome { super::$name(&$crate::support::gpu()) }
+        }
+    };
     ($name:ident: $($backend:ident)*) => {
-        mod $name {$(
-            #[test]
-            fn $backend() -> $crate::support::Outcome {
-                $crate::support::on_backends!(@$backend $name)
-            }
-        )*}
+        mod $name { $($crate::support::on_backends!(@$backend $name);)* }
     };
 }
 
@@ -51,19 +58,4 @@ pub fn seed() -> u64 {
 /// A simulated GPU that is large enough for any cluster.
 pub fn simulator() -> Simulator {
     Simulator::new(seed()).sms(8)
-}
-
-/// A new stream of GPU 0. Without one the test is skipped, or fails if `EVT_REQUIRE_GPU=1`.
-pub fn gpu() -> Option<Stream> {
-    match Gpu::new(0) {
-        Ok(gpu) => Some(gpu.stream().expect("a stream")),
-        Err(error) => {
-            let required = std::env::var("EVT_REQUIRE_GPU").is_ok_and(|value| value == "1");
-            assert!(!required, "EVT_REQUIRE_GPU is set, but: {error}");
-            // `eprintln!` would be captured, and hidden when the test passes.
-            let line = format!("skipped {}: it needs a Hopper GPU\n", test_name());
-            std::io::stderr().write_all(line.as_bytes()).expect("writing to stderr");
-            None
-        }
-    }
 }
