@@ -13,9 +13,12 @@ use crate::shell::{self, Workspace, progress, root, which};
 use crate::{ptx, tools};
 
 const MATURIN: &str = "maturin==1.16.*";
-const TEST_TOOLS: [&str; 6] = [
+const TEST_TOOLS: [&str; 8] = [
     MATURIN,
     "mypy==2.5.*",
+    "numpy==2.*",
+    // It brings accelerate. Both accept the PyTorch that is installed with or before them.
+    "peft==0.22.*",
     "pytest==9.*",
     "ruff==0.17.*",
     "safetensors==0.8.*",
