@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{panic, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fs_err as fs;
 
 use crate::cache::{Entry, Input, digest, file_lengths, make_empty};
 use crate::libraries::{BUILDER_DIR, Libraries, read_dep_info};
+use crate::origin::Origins;
 use crate::toolchain::{Toolchain, output_of};
 use crate::{ptx, root};
 
@@ -55,8 +56,8 @@ pub struct Job {
 }
 
 impl Job {
-    /// The entry that holds `NAME.ptx` and `NAME.ptx.z` for each kernel. All profiles share it.
-    /// `announce` is called before a build.
+    /// The entry that holds `NAME.ptx` and `NAME.ptx.z` for each kernel, in a folder for each
+    /// instance. All profiles share it. `announce` is called before a build.
     pub fn build(&self, toolchain: &Toolchain, announce: impl FnOnce()) -> Result<Entry> {
         let module = (&self.package, &self.source);
         let key = digest((BUILDER_DIR, module, self.named_features(), &self.selection));
@@ -138,10 +139,19 @@ fn compile(mut rustc: Command, scratch: &Path, shard: usize, modules: &Path) -> 
     // Without `link`, rustc leaves the code of other crates out of the assembly.
     rustc.args(CODEGEN_FLAGS).args(["--emit=asm,dep-info,link", "--out-dir"]).arg(&out_dir);
     output_of(&mut rustc)?;
-    for module in ptx::split(&fs::read_to_string(out_dir.join("kernels.s"))?)? {
+    let assembly = fs::read_to_string(out_dir.join("kernels.s"))?;
+    let origins = Origins::read(&assembly);
+    for mut module in ptx::split(&assembly)? {
+        let file = origins.place(&mut module, modules)?.join(format!("{}.ptx", module.entry));
+        ensure!(
+            !file.exists(),
+            "one use of a macro declares {} twice in one module; \
+             give each family a name or a module of its own",
+            module.entry
+        );
         let deflated = miniz_oxide::deflate::compress_to_vec(module.text.as_bytes(), DEFLATE_LEVEL);
-        fs::write(modules.join(format!("{}.ptx.z", module.entry)), deflated)?;
-        fs::write(modules.join(format!("{}.ptx", module.entry)), module.text)?;
+        fs::write(file.with_extension("ptx.z"), deflated)?;
+        fs::write(file, module.text)?;
     }
     read_dep_info(&out_dir.join("kernels.d"), scratch)
 }

@@ -12,9 +12,11 @@
 //! | `EVT_KERNELS=word,word` | compiles only the instances whose name contains one of the words |
 //! | `EVT_CACHE_DIR` | replaces the per-user cache, `~/.cache/evt` |
 
+mod artifacts;
 mod cache;
 mod kernels;
 mod libraries;
+mod origin;
 mod ptx;
 mod root;
 mod toolchain;
@@ -33,6 +35,7 @@ use toolchain::{NoRustSrc, Toolchain};
 /// What evt's own developer commands share with the builder. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::artifacts::Artifacts;
     pub use crate::cache::{Cache, Entry, Input, digest};
     pub use crate::kernels::Job;
     pub use crate::ptx::marker_value;
@@ -44,7 +47,7 @@ pub mod internal {
 /// `source` is relative to the package. The module and its submodules are compiled for the GPU
 /// apart from the rest of the crate, as edition 2024, so they can name only `core`, `evt` and one
 /// another. The crate's Cargo features apply, `default` itself aside. A build script may compile
-/// several modules.
+/// several modules. `print!`, `println!`, `eprint!`, `eprintln!` and `dbg!` print nothing on the GPU.
 ///
 /// `RUSTFLAGS`, profiles and compiler wrappers apply to the host alone. Nothing is written among the
 /// sources, and nothing is downloaded that the outer build has fetched.
@@ -137,11 +140,15 @@ fn publish(modules: &Path, kernel_dir: &Path) -> Result<()> {
     CLEARED.call_once(|| cleared = cache::make_empty(kernel_dir));
     cleared?;
 
-    for module in fs::read_dir(modules)? {
-        let module = module?;
-        let copy = kernel_dir.join(module.file_name());
-        ensure!(!copy.exists(), "two modules define {}", module.file_name().display());
-        fs::copy(module.path(), copy)?;
+    for file in cache::file_lengths(modules)?.keys() {
+        let copy = kernel_dir.join(file.strip_prefix(modules)?);
+        let name = file.file_name().unwrap_or_default().display();
+        ensure!(
+            !copy.exists(),
+            "an earlier call of `compile` has built {name} from the same source"
+        );
+        fs::create_dir_all(copy.parent().unwrap_or(kernel_dir))?;
+        fs::copy(file, copy)?;
     }
     println!("cargo::rustc-env=EVT_KERNEL_DIR={}", kernel_dir.display());
     Ok(())

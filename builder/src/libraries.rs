@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use fs_err as fs;
 use serde_json::Value;
 
+use crate::artifacts::Artifacts;
 use crate::cache::{Input, digest};
-use crate::toolchain::{TARGET, Toolchain, output_of};
+use crate::toolchain::{Toolchain, output_of};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -19,8 +20,7 @@ pub(crate) const BUILDER_DIR: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The compiled libraries.
 pub(crate) struct Libraries {
-    kernels: PathBuf,
-    target_dir: PathBuf,
+    artifacts: Artifacts,
     /// The sources of evt's own packages.
     pub inputs: Vec<Input>,
 }
@@ -40,37 +40,20 @@ impl Libraries {
         let ledger_path = shared.join("lengths.json");
         let mut ledger = discard_damaged(&ledger_path)?;
         let messages = run_cargo(toolchain, project, &workspace, &target_dir)?;
-
-        let mut kernels = None;
-        for message in messages.lines().filter_map(|line| line.parse::<Value>().ok()) {
-            for file in message["filenames"].as_array().into_iter().flatten() {
-                let file = PathBuf::from(file.as_str().context("Cargo named an artifact oddly")?);
-                ledger.insert(file.clone(), fs::metadata(&file)?.len());
-                if message["target"]["name"] == "evt_kernels"
-                    && file.extension().is_some_and(|extension| extension == "rlib")
-                {
-                    kernels = Some(file);
-                }
-            }
+        let artifacts = Artifacts::from_messages(&messages);
+        for file in artifacts.files() {
+            ledger.insert(file.to_owned(), fs::metadata(file)?.len());
         }
         fs::write(ledger_path, serde_json::to_vec(&ledger)?)?;
 
-        let dep_info = target_dir.join(TARGET).join(format!("release/lib{name}.d"));
+        let dep_info = artifacts.find(&name, "rlib")?.with_extension("d");
         inputs.extend(read_dep_info(&dep_info, &shared)?);
-        Ok(Self {
-            kernels: kernels.context("Cargo did not build evt-kernels")?,
-            target_dir,
-            inputs,
-        })
+        Ok(Self { artifacts, inputs })
     }
 
     /// Lets the crate that `rustc` compiles use `evt-kernels` under the name `evt`.
     pub fn link(&self, rustc: &mut Command) {
-        rustc.arg(format!("--extern=evt={}", self.kernels.display()));
-        // The second folder holds the procedural macros.
-        for folder in [self.target_dir.join(TARGET), self.target_dir.clone()] {
-            rustc.arg(format!("-Ldependency={}", folder.join("release/deps").display()));
-        }
+        self.artifacts.link(rustc, "evt", "evt_kernels");
     }
 }
 

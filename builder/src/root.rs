@@ -5,7 +5,7 @@ use std::path::Path;
 const PRELUDE: &str = r#"#![no_std]
 #![feature(abi_ptx, asm_experimental_arch)]
 // Whether an item is used shows only in the whole crate, which the host's build checks.
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
 // The kernels name their shared memory by this symbol, which only the final crate can declare.
 core::arch::global_asm!(".extern .shared .align 1024 .b8 evt_smem[];");
@@ -14,6 +14,25 @@ core::arch::global_asm!(".extern .shared .align 1024 .b8 evt_smem[];");
 fn panic(_: &core::panic::PanicInfo) -> ! {
     // SAFETY: `trap` ends the kernel and touches no memory.
     unsafe { core::arch::asm!("trap;", options(noreturn)) }
+}
+
+// These print nothing, but check and evaluate their arguments as the host's do.
+macro_rules! print {
+    ($($arguments:tt)+) => {{ let _ = ::core::format_args!($($arguments)+); }};
+}
+macro_rules! eprint {
+    ($($arguments:tt)+) => { print!($($arguments)+) };
+}
+macro_rules! println {
+    ($($($arguments:tt)+)?) => {{ $(print!($($arguments)+);)? }};
+}
+macro_rules! eprintln {
+    ($($arguments:tt)*) => { println!($($arguments)*) };
+}
+macro_rules! dbg {
+    () => { () };
+    ($value:expr $(,)?) => { match $value { value => { print!("{value:?}"); value } } };
+    ($($value:expr),+ $(,)?) => { ($(dbg!($value),)+) };
 }
 "#;
 

@@ -46,7 +46,7 @@ pub trait Instance: 'static {
 }
 
 /// An instance's PTX.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Code {
     /// Each entry's name and its module, as raw deflate. The names end in `__` and then the
     /// variant's index or `service`.

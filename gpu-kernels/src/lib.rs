@@ -12,6 +12,7 @@ pub mod instance;
 #[cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 mod kernel;
 pub mod layout;
+mod origin;
 pub mod sm90;
 pub mod variant;
 
@@ -23,7 +24,8 @@ pub use evt_macros::kernels;
 /// What the macros use. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::entry_point;
     pub use crate::instance::*;
+    pub use crate::origin::code_from;
+    pub use crate::{entry_point, origin_here};
     pub use evt_core::__private::*;
 }

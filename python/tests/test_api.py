@@ -1,14 +1,24 @@
-"""The package's API is as `api.txt` lists it. `EVT_SNAPSHOTS=overwrite` renews the listing."""
+"""The package's API is as `api.txt` lists it, and has all that was released.
 
+`EVT_SNAPSHOTS=overwrite` renews the listing.
+"""
+
+import hashlib
 import inspect
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 import evt
+from compatibility import breaks
 
 LISTING = Path(__file__).with_name("api.txt")
+RELEASED = Path(__file__).parents[2] / "tests/released"
+# The SHA-256 of each release's listing, so that an edit shows without the repository's history.
+RELEASES = {"0.1.0": "5160b1332e09a819c335d7a56b59859404c88e49973390b8510ffededbabb0a1"}
 
 
 def public_functions() -> Iterator[tuple[str, Callable[..., Any]]]:
@@ -28,6 +38,7 @@ def describe(name: str, function: Callable[..., Any]) -> Iterator[str]:
     result = signature.return_annotation
     yield name if result in (signature.empty, "None") else f"{name} -> {result}"
     by_keyword = False
+    by_position = [p for p in signature.parameters.values() if p.kind == p.POSITIONAL_ONLY]
     for parameter in signature.parameters.values():
         if parameter.kind == parameter.KEYWORD_ONLY and not by_keyword:
             by_keyword = True
@@ -36,17 +47,68 @@ def describe(name: str, function: Callable[..., Any]) -> Iterator[str]:
         line += "" if parameter.annotation is parameter.empty else f": {parameter.annotation}"
         line += "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
         yield f"    {line}"
+        if by_position and parameter is by_position[-1]:
+            yield "    /"
     # The order of the kernels matters, as the first that fits gives the outputs' default types.
     kernels = (function.__doc__ or "").partition("\nKernels ")[2].splitlines()[1:]
     yield from (f"    kernel {line.strip()}" for line in kernels)
 
 
+def offered() -> str:
+    return "".join(f"{line}\n" for entry in public_functions() for line in describe(*entry))
+
+
 def test_the_api_is_as_listed() -> None:
-    found = [line for entry in public_functions() for line in describe(*entry)]
     if os.environ.get("EVT_SNAPSHOTS") == "overwrite":
-        LISTING.write_text("\n".join(found) + "\n")
+        LISTING.write_text(offered())
     remedy = "if you mean to change it, read docs/stability.md and set EVT_SNAPSHOTS=overwrite"
-    assert found == LISTING.read_text().splitlines(), remedy
+    assert offered().splitlines() == LISTING.read_text().splitlines(), remedy
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_all_that_was_released_is_offered(release: str) -> None:
+    listing = (RELEASED / release / "python.txt").read_text()
+    digest = hashlib.sha256(listing.encode()).hexdigest()
+    assert digest == RELEASES[release], "the record of a release must not be edited"
+    assert breaks(listing, offered()) == []
+
+
+EXAMPLE = """\
+evt.f -> Tensor
+    a: Array
+    b: list[int | str]
+    *
+    count: int | None = 1
+    kernel a=bf16
+    kernel a=f16
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("= 1\n", "= 1\n    head_size: int | None = None\n", None),
+        ("a: Array", "a: Array | None = None", None),
+        ("int | None", "SupportsIndex | None", None),
+        ("    *\n", "", None),
+        ("a=f16\n", "a=f16\n    kernel a=e4m3\n", None),
+        ("evt.f", "evt.g", "is gone"),
+        ("-> Tensor", "-> Tensor | None", "returns"),
+        ("    count: int | None = 1\n", "", "lacks count"),
+        ("= 1\n", "= 1\n    head_size: int\n", "requires head_size"),
+        ("    b:", "    first: int = 0\n    b:", "b at position 1"),
+        ("    b:", "    *\n    b:", "b at position 1"),
+        ("    b:", "    /\n    b:", "a by keyword"),
+        ("int | None", "int", "takes count"),
+        ("list[int | str]", "list[int] | str", "takes b"),
+        ("= 1", "= 2", "default count"),
+        ("    kernel a=f16", "    kernel a=e4m3\n    kernel a=f16", "a=f16 at place 1"),
+    ],
+)
+def test_growth_is_told_from_a_break(old: str, new: str, reason: str | None) -> None:
+    assert old in EXAMPLE
+    found = breaks(EXAMPLE, EXAMPLE.replace(old, new))
+    assert len(found) == bool(reason) and (reason or '') in ''.join(found)
 
 
 def test_all_of_the_api_is_documented() -> None:

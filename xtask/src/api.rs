@@ -1,17 +1,21 @@
-//! The `api` step: the documentation builds without warnings, and the API is as listed.
+//! The `api` step: the documentation builds without warnings, and the API is as listed and has all
+//! that was released.
 
+mod adapters;
 mod listing;
+mod released;
 
 use std::env;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
 use fs_err as fs;
 
-use crate::shell::{self, Workspace, cargo, progress, root};
-use listing::{Crates, UnknownFormat};
+use crate::shell::{self, Workspace, cargo, root};
+use listing::Crates;
+use released::Released;
 
-const LISTING: &str = "tests/api.txt";
 /// The packages that define something which users reach, and their libraries.
 const PACKAGES: [(&str, &str); 7] = [
     ("evt-build", "evt_build"),
@@ -22,41 +26,70 @@ const PACKAGES: [(&str, &str); 7] = [
     ("evt-kernels", "evt_kernels"),
     ("evt-macros", "evt_macros"),
 ];
-/// The libraries that users depend on.
-const ROOTS: [&str; 2] = ["evt", "evt_build"];
+const UNSTABLE_RUSTDOC: &str = "xtask/unstable-rustdoc.sh";
+const JSON_FLAGS: &str = "-Zunstable-options --output-format=json -Dwarnings";
 
-/// Runs the step. With `EVT_SNAPSHOTS=overwrite` it renews the listing.
-pub fn check(workspace: &Workspace) -> Result<()> {
-    let mut json = doc("-Zunstable-options --output-format=json");
-    shell::run(json.env("RUSTDOC", root().join("xtask/unstable-rustdoc.sh")))?;
-    let overwrite = env::var("EVT_SNAPSHOTS").is_ok_and(|value| value == "overwrite");
-    match Crates::read(&workspace.target_dir().join("doc"), &PACKAGES.map(|package| package.1)) {
-        Ok(crates) if overwrite => fs::write(root().join(LISTING), crates.list(&ROOTS)?)?,
-        Ok(crates) => {
-            let fresh = workspace.target_dir().join("api.txt");
-            fs::write(&fresh, crates.list(&ROOTS)?)?;
-            if fs::read(&fresh)? != fs::read(root().join(LISTING))? {
-                // It only shows the change, so its own failure does not matter.
-                let mut diff = Command::new("diff");
-                let _ = diff.current_dir(root()).args(["-u", LISTING]).arg(&fresh).status();
-                bail!(
-                    "the public API differs from {LISTING}; if you mean it to, read \
-                     docs/stability.md and run `EVT_SNAPSHOTS=overwrite cargo xtask test api`"
-                );
-            }
-        }
-        // A newer Rust is no fault of the change under test, and hosted CI uses the oldest.
-        Err(error) if error.is::<UnknownFormat>() && !overwrite => {
-            progress(format_args!("warning: {LISTING} was not compared: {error}"));
-        }
-        Err(error) => return Err(error),
-    }
-    shell::run(&mut doc("-Dwarnings"))
+/// A file that lists the API of some libraries.
+struct Listing {
+    file: &'static str,
+    /// The libraries that users depend on.
+    roots: &'static [&'static str],
+    releases: &'static [Released],
 }
 
-fn doc(flags: &str) -> Command {
-    let mut command = cargo("doc --no-deps --features=evt-gemm/simulator,evt-gemm/tuning");
+const LISTINGS: [Listing; 2] = [
+    Listing {
+        file: "tests/api.txt",
+        roots: &["evt", "evt_build"],
+        releases: &[Released {
+            file: "tests/released/0.1.0/rust.txt",
+            hash: "602ad1cba92cd9708ba43b9341b6b8b639dd68a8",
+        }],
+    },
+    Listing {
+        file: "adapters/api.txt",
+        roots: &["evt_candle", "evt_cust"],
+        releases: &[Released { file: "tests/released/0.1.0/adapters.txt", hash: "PENDING" }],
+    },
+];
+
+/// Runs the step. With `EVT_SNAPSHOTS=overwrite` it renews the listings.
+pub fn check(workspace: &Workspace) -> Result<()> {
+    let mut doc = on_packages("doc --no-deps");
+    doc.env_remove("CARGO_ENCODED_RUSTDOCFLAGS").env("RUSTDOCFLAGS", JSON_FLAGS);
+    shell::run(doc.env("RUSTDOC", root().join(UNSTABLE_RUSTDOC)))?;
+    let folder = workspace.target_dir().join("doc");
+    adapters::document(&shell::build(&mut on_packages("check"))?, &folder)?;
+
+    let libraries = PACKAGES.map(|(_, library)| library).into_iter();
+    let libraries = libraries.chain(adapters::LIBRARIES.map(|(library, _)| library));
+    let crates = Crates::read(&folder, &Vec::from_iter(libraries))?;
+    LISTINGS.iter().try_for_each(|listing| listing.check(&crates, &folder.join("api.txt")))
+}
+
+fn on_packages(arguments: &str) -> Command {
+    let mut command = cargo(arguments);
+    command.arg("--features=evt-gemm/simulator,evt-gemm/tuning");
     command.args(PACKAGES.map(|(package, _)| format!("--package={package}")));
-    command.env_remove("CARGO_ENCODED_RUSTDOCFLAGS").env("RUSTDOCFLAGS", flags);
     command
+}
+
+impl Listing {
+    fn check(&self, crates: &Crates, scratch: &Path) -> Result<()> {
+        let (file, offered) = (self.file, crates.list(self.roots)?);
+        fs::write(scratch, &offered)?;
+        self.releases.iter().try_for_each(|release| release.check(&offered))?;
+        if env::var("EVT_SNAPSHOTS").is_ok_and(|value| value == "overwrite") {
+            fs::write(root().join(file), offered)?;
+        } else if offered != fs::read_to_string(root().join(file))? {
+            // It only shows the change, so its own failure does not matter.
+            let _ =
+                Command::new("diff").current_dir(root()).args(["-u", file]).arg(scratch).status();
+            bail!(
+                "the public API differs from {file}; if you mean it to, read docs/stability.md \
+                 and run `EVT_SNAPSHOTS=overwrite cargo xtask test api`"
+            );
+        }
+        Ok(())
+    }
 }

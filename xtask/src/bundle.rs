@@ -71,15 +71,14 @@ pub fn run(options: &Options) -> Result<()> {
     if options.only.is_empty() || options.only.iter().any(|name| name == CUSTOM_PROGRAM) {
         progress(format_args!("building {CUSTOM_PROGRAM}"));
         // With the workspace's folder, profile and kernels, most of the work is already done.
-        shell::run(
+        let built = shell::build(
             cargo("build --features=evt-gemm/default")
                 .args(["--config=profile.dev.opt-level=1", "--config=profile.dev.debug=false"])
                 .arg("--config=profile.dev.lto='off'")
                 .current_dir(root().join(CUSTOM_CRATE))
                 .env("CARGO_TARGET_DIR", workspace.target_dir()),
         )?;
-        let built = workspace.target_dir().join("debug").join(CUSTOM_PROGRAM);
-        strip(&built, &staging.join("examples").join(CUSTOM_PROGRAM))?;
+        strip(built.program(CUSTOM_PROGRAM)?, &staging.join("examples").join(CUSTOM_PROGRAM))?;
     }
     for peer in fs::read_dir(workspace.target_dir().join("peers")).into_iter().flatten() {
         let peer = peer?;

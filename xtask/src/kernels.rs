@@ -1,12 +1,12 @@
 //! `cargo xtask kernels`: checks the prebuilt kernels without a GPU.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use evt_build::internal::marker_value;
 use fs_err as fs;
 use rayon::prelude::*;
+use walkdir::WalkDir;
 
 use crate::ptx::CATALOGUE;
 use crate::ptxas::{self, Report};
@@ -37,8 +37,9 @@ pub fn run(options: &Options) -> Result<()> {
     let ptxas = tools::ptxas()?;
 
     let entry = CATALOGUE.compile(&workspace, options.only.clone())?;
-    let files = fs::read_dir(entry.path())?.map(|file| Ok(file?.path()));
-    let mut modules: BTreeSet<_> = files.collect::<Result<_>>()?;
+    let files = WalkDir::new(entry.path()).into_iter().map(|file| Ok(file?.into_path()));
+    let mut modules: Vec<_> = files.collect::<Result<_>>()?;
+    modules.sort_by(|one, other| one.file_name().cmp(&other.file_name()));
     modules.retain(|path| path.extension().is_some_and(|extension| extension == "ptx"));
     let word = options.only.as_deref().unwrap_or_default();
     ensure!(!modules.is_empty(), "no instance in the catalogue has a name that contains `{word}`");

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use evt_build::internal::Artifacts;
 use serde_json::Value;
 
 /// A crate outside the workspace that uses evt as a stranger would.
@@ -41,6 +42,12 @@ pub fn capture(command: &mut Command) -> Result<String> {
     let output = output.with_context(|| format!("cannot run `{line}`"))?;
     ensure!(output.status.success(), "`{line}` failed ({})", output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Runs a Cargo `command` that builds, and returns the files that it made.
+pub fn build(command: &mut Command) -> Result<Artifacts> {
+    let messages = capture(command.arg("--message-format=json-render-diagnostics"))?;
+    Ok(Artifacts::from_messages(&messages))
 }
 
 /// The program `name`, if it is on the `PATH`.

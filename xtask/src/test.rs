@@ -72,7 +72,8 @@ fn in_order(is_chosen: impl Fn(&str) -> bool) -> Result<()> {
 fn format(_: &Workspace) -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     shell::run(cargo("fmt --check").current_dir(root().join(CUSTOM_CRATE)))?;
-    shell::run(cargo("fmt --check").current_dir(root().join(ADAPTERS)))
+    // The file after `--` is in no package.
+    shell::run(cargo("fmt --check -- adapted.rs").current_dir(root().join(ADAPTERS)))
 }
 
 fn lint_host(_: &Workspace) -> Result<()> {
@@ -100,12 +101,12 @@ fn tests(_: &Workspace) -> Result<()> {
 /// Each example checks its own result.
 fn examples(workspace: &Workspace) -> Result<()> {
     // With the whole workspace selected, the features are those that the tests were built with.
-    shell::run(cargo("build --workspace --examples").args(python::EXCLUDED))?;
+    let built = shell::build(cargo("build --workspace --examples").args(python::EXCLUDED))?;
     let targets = workspace.package("evt-gemm")?["targets"].as_array().into_iter().flatten();
     for example in targets.filter(|target| target["kind"][0] == "example") {
         let name = text(&example["name"]);
         progress(name);
-        shell::run(&mut Command::new(workspace.target_dir().join("debug/examples").join(name)))?;
+        shell::run(&mut Command::new(built.program(name)?))?;
     }
     Ok(())
 }

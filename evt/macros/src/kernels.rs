@@ -1,18 +1,15 @@
 //! `kernels!`.
 //!
 //! The macro runs twice. For the GPU it emits the entry points; for the host it embeds the PTX
-//! that the builder made from them, which it finds by the entries' names.
+//! that the builder made from them.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
-use std::env;
+use crate::ptx::Line;
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Expr, GenericArgument, Ident, PathArguments, Result, Token, Type};
 use syn::{TypePath, Visibility, braced, parenthesized, parse_quote, token};
-
-/// As many as `evt_kernels` lets one instance have.
-const MAX_VARIANTS: usize = 10;
 
 pub struct Families(Vec<Family>);
 
@@ -139,17 +136,7 @@ impl Instance {
         let private = quote!(::evt::__private);
         let (signature, name) = (self.signature(), self.name(family));
         let tiles = self.tiles.as_ref().map_or(quote!([]), Expr::to_token_stream);
-        let entries: Vec<_> = (0..MAX_VARIANTS)
-            .map(|variant| format!("evt_{name}__{variant}"))
-            .chain([format!("evt_{name}__service")])
-            .collect();
-        let code = embedded(&entries);
-        let entry_points = entries.iter().enumerate();
-        let entry_points = entry_points.filter(|(index, _)| is_selected(place + index, &name));
-        let entry_points = entry_points.map(|(index, entry)| {
-            let entry = format_ident!("{entry}");
-            quote!(#private::entry_point!(#entry, Instance, #index);)
-        });
+        let ptx = Line { name: &name, place }.items();
         // Naming the constant in a concrete item makes `cargo check` evaluate its assertions.
         let checked = quote_spanned!(self.epilogue.span()=>
             const _: ::evt::__private::Description = ::evt::__private::Description::of::<Instance>();
@@ -169,8 +156,7 @@ impl Instance {
 
                     #[cfg(not(target_arch = "nvptx64"))]
                     fn code() -> &'static #private::Code {
-                        static CODE: #private::Code = #code;
-                        &CODE
+                        &__evt_origin::CODE
                     }
                 }
 
@@ -179,7 +165,7 @@ impl Instance {
                 }
 
                 #checked
-                #(#entry_points)*
+                #ptx
             };
         }
     }
@@ -187,41 +173,6 @@ impl Instance {
 
 fn conditions(attributes: &[Attribute]) -> impl Iterator<Item = &Attribute> {
     attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"))
-}
-
-/// The `Code` of an instance: its compressed modules, or why there are none.
-fn embedded(entries: &[String]) -> TokenStream {
-    let Ok(folder) = env::var("EVT_KERNEL_DIR") else {
-        let reason = env::var("EVT_KERNELS_MISSING").unwrap_or_else(|_| {
-            "its crate has no build script that calls `evt_build::compile` on its file".into()
-        });
-        return quote!(::evt::__private::Code::Missing(#reason));
-    };
-    let modules: Vec<_> = (entries.iter().map(|entry| (entry, format!("{folder}/{entry}.ptx.z"))))
-        .filter(|(_, path)| std::path::Path::new(path).exists())
-        .map(|(entry, path)| {
-            let path = syn::LitStr::new(&path, Span::call_site());
-            quote!((#entry, include_bytes!(#path)))
-        })
-        .collect();
-    if modules.is_empty() {
-        let reason =
-            "it is not in the file that `evt_build::compile` got, or EVT_KERNELS left it out";
-        return quote!(::evt::__private::Code::Missing(#reason));
-    }
-    quote!(::evt::__private::Code::Modules(&[#(#modules),*]))
-}
-
-/// Whether this run of the compiler is to build an entry point for the GPU. The builder splits the
-/// work among processes with `EVT_SHARD=index/count`.
-fn is_selected(place: usize, name: &str) -> bool {
-    let shard = env::var("EVT_SHARD").ok().and_then(|shard| {
-        let (index, count) = shard.split_once('/')?;
-        Some((index.parse::<usize>().ok()?, count.parse::<usize>().ok()?.max(1)))
-    });
-    let wanted = env::var("EVT_KERNELS").unwrap_or_default();
-    shard.is_none_or(|(index, count)| place % count == index)
-        && wanted.split(',').any(|word| name.contains(word))
 }
 
 pub fn expand(Families(families): &Families) -> TokenStream {

@@ -4,6 +4,7 @@ mod epilogue;
 mod kernels;
 mod operand;
 mod parameter;
+mod ptx;
 
 use proc_macro::TokenStream;
 use syn::parse_macro_input;

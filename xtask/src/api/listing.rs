@@ -4,10 +4,9 @@
 //! crate, and drops the paths of private modules, so that moving an item changes nothing.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use public_api::PublicItem;
 use public_api::tokens::Token;
@@ -22,23 +21,6 @@ const BRIEF: &str = "Add Clone Copy Debug Default Display Div Eq Error Hash Mul 
                      Send Sub Sync";
 /// The auto traits that evt makes no promise of, and that differ between Rust's versions.
 const IGNORED: &str = "Freeze RefUnwindSafe StructuralPartialEq Unpin UnsafeUnpin UnwindSafe";
-
-/// rustdoc wrote a version of its JSON that cannot be read.
-#[derive(Debug)]
-pub struct UnknownFormat(u64);
-
-impl fmt::Display for UnknownFormat {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (found, rust) = (self.0, env!("CARGO_PKG_RUST_VERSION"));
-        write!(
-            formatter,
-            "this Rust writes rustdoc's JSON in format {found}, and the listing is made from format \
-             {KNOWN_FORMAT}; use Rust {rust}, as in `cargo +{rust} xtask test api`"
-        )
-    }
-}
-
-impl std::error::Error for UnknownFormat {}
 
 /// The documented crates, by their libraries' names.
 pub struct Crates(HashMap<String, Crate>);
@@ -129,9 +111,12 @@ impl Crate {
         let path = folder.join(format!("{name}.json"));
         let json: Value = serde_json::from_slice(&fs::read(&path)?)?;
         let format = json["format_version"].as_u64().context("rustdoc's JSON has no version")?;
-        if format != KNOWN_FORMAT {
-            return Err(UnknownFormat(format).into());
-        }
+        let rust = env!("CARGO_PKG_RUST_VERSION");
+        ensure!(
+            format == KNOWN_FORMAT,
+            "this Rust writes rustdoc's JSON in format {format}, and the listing is made from format \
+             {KNOWN_FORMAT}; use Rust {rust}, as in `cargo +{rust} xtask test api`"
+        );
         let builder = public_api::Builder::from_rustdoc_json(&path);
         let api = builder.omit_blanket_impls(true).include_function_parameter_names(true).build();
         let mut library = Self { json, lines: HashMap::new(), children: HashMap::new() };
@@ -264,7 +249,6 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("evt.json"), r#"{"format_version": 999}"#).unwrap();
         let error = Crates::read(folder.path(), &["evt"]).err().unwrap();
-        assert!(error.is::<UnknownFormat>());
         assert!(
             error.to_string().contains("format 999") && error.to_string().contains("cargo +1.")
         );

@@ -48,6 +48,8 @@ fn use_the_crates(workspace: &Workspace, scratch: &Scratch) -> Result<()> {
             ("RUSTFLAGS", RUSTFLAGS.into()),
             ("RUSTC_WRAPPER", root().join("xtask/logging-wrapper.sh")),
             ("EVT_WRAPPER_LOG", scratch.wrapper_log()),
+            // The other steps have the layout that this Cargo has by default.
+            ("CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT", "true".into()),
         ],
     };
     let (from_git, mut packaged) = (project("from git"), project("packaged"));

@@ -1,0 +1,10 @@
+//! Compiles two files of kernels, and leaves a third out.
+
+fn main() {
+    evt_build::compile("src/compiled/kernels.rs");
+    evt_build::compile("src/second/kernels.rs");
+    println!("cargo::rustc-check-cfg=cfg(some_kernels)");
+    if std::env::var_os("EVT_KERNELS").is_some() {
+        println!("cargo::rustc-cfg=some_kernels");
+    }
+}

@@ -1,0 +1,3 @@
+include!("../family.rs");
+
+family!(|x| x * 1004.0);
