@@ -84,4 +84,6 @@ mod manual {
     struct Cutlass;
     #[doc = include_str!("../docs/tuning.md")]
     struct Tuning;
+    #[doc = include_str!("../docs/simulator.md")]
+    struct Simulator;
 }

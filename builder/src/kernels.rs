@@ -13,7 +13,7 @@ use crate::cache::{Entry, Input, digest, file_lengths, make_empty};
 use crate::libraries::{BUILDER_DIR, Libraries, read_dep_info};
 use crate::origin::Origins;
 use crate::toolchain::{Toolchain, output_of};
-use crate::{ptx, root};
+use crate::{ptx, remainder, root};
 
 const CODEGEN_FLAGS: &[&str] = &[
     "-Ccodegen-units=1",
@@ -141,7 +141,7 @@ fn compile(mut rustc: Command, scratch: &Path, shard: usize, modules: &Path) -> 
     output_of(&mut rustc)?;
     let assembly = fs::read_to_string(out_dir.join("kernels.s"))?;
     let origins = Origins::read(&assembly);
-    for mut module in ptx::split(&assembly)? {
+    for mut module in ptx::split(&remainder::make_exact(&assembly)?)? {
         let file = origins.place(&mut module, modules)?.join(format!("{}.ptx", module.entry));
         ensure!(
             !file.exists(),

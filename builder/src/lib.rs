@@ -18,6 +18,7 @@ mod kernels;
 mod libraries;
 mod origin;
 mod ptx;
+mod remainder;
 mod root;
 mod toolchain;
 

@@ -2,7 +2,7 @@
 
 use crate::Error;
 use evt_core::__private::MAX_OPERANDS;
-use evt_kernels::abi::{Problem, Slot, View};
+use evt_kernels::abi::{Origin, Problem, Slot, View};
 use evt_kernels::instance::Description;
 use std::hash::{Hash, Hasher};
 
@@ -66,7 +66,9 @@ impl Call {
     #[inline]
     fn blurred_slot(&self, index: usize) -> Slot {
         let mut slot = Slot { words: [0; 4], ..self.slots[index] };
-        if self.scalars >> index & 1 == 1 {
+        if slot.origin == Origin::Host {
+            slot.view = View::NONE;
+        } else if self.scalars >> index & 1 == 1 {
             blur_view(&mut slot.view, 1);
         } else {
             blur_view(&mut slot.view, 16);
@@ -136,7 +138,6 @@ fn describe_view(view: &View) -> String {
 
 fn describe_slot(slot: &Slot) -> String {
     use evt_core::__private::ReduceMode::Deterministic;
-    use evt_kernels::abi::Origin;
     match (slot.origin, slot.mode, slot.accumulate) {
         (Origin::Absent, ..) => "nothing".into(),
         (Origin::Host, ..) => "a host value".into(),

@@ -1,7 +1,10 @@
 //! Reductions, written as folds.
 
 use crate::element::Number;
+use crate::key::Key;
 use crate::math;
+
+pub use evt_macros::FoldState;
 
 /// How a reduction combines values.
 ///
@@ -30,7 +33,8 @@ use crate::math;
 pub trait Fold: 'static {
     /// The value of the node that is reduced.
     type Input: Copy;
-    /// The running result, of 4, 8, 12 or 16 bytes: `f32` or `[f32; 2]`, say.
+    /// The running result, of 4, 8, 12 or 16 bytes: `f32`, `[f32; 2]`, or a struct that derives
+    /// [`FoldState`].
     type State: bytemuck::Pod + Send + Sync;
     /// What is written: `f32` into any float type, or `i32` into `i32` or `i64`.
     type Output: Number;
@@ -142,6 +146,49 @@ impl Fold for LogSumExp {
     fn finish([shift, sum]: [f32; 2]) -> f32 {
         shift + math::ln(sum)
     }
+}
+
+macro_rules! index_folds {
+    ($($(#[$doc:meta])* $name:ident: $ranked:expr;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// As in PyTorch, the lowest index wins a tie and NaN wins over any number. No values give -1.
+        ///
+        /// A node of `f32` gets the column in a `PerRowOut`, the row in a `PerColOut`, and
+        /// `m * N + n` in a `ScalarOut`. A node of `(f32, i32)` brings its own index, of 0 or more.
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name;
+
+        impl Fold for $name {
+            type Input = (f32, i32);
+            /// The low and the high word of a number that is greatest for the winner.
+            type State = [u32; 2];
+            type Output = i32;
+            const IDENTITY: [u32; 2] = [0; 2];
+
+            #[inline(always)]
+            fn push(state: [u32; 2], (value, index): (f32, i32)) -> [u32; 2] {
+                Self::merge(state, [!index.cast_unsigned(), Key::of($ranked(value)).0])
+            }
+            #[inline(always)]
+            fn merge(a: [u32; 2], b: [u32; 2]) -> [u32; 2] {
+                let rank = |[low, high]: [u32; 2]| Key(high).rank(!low);
+                let winner = rank(a).max(rank(b));
+                [winner as u32, (winner >> 32) as u32]
+            }
+            #[inline(always)]
+            fn finish([low, _]: [u32; 2]) -> i32 {
+                !low.cast_signed()
+            }
+        }
+    )*};
+}
+
+index_folds! {
+    /// The index of the greatest value.
+    ArgMax: core::convert::identity;
+    /// The index of the least value.
+    ArgMin: core::ops::Neg::neg;
 }
 
 #[cfg(test)]

@@ -10,13 +10,16 @@ extern crate self as evt;
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 
+mod audit;
 pub mod element;
 pub mod fold;
 pub mod functor;
 pub mod fusions;
+mod key;
 pub mod math;
 pub mod node;
 pub mod operand;
+mod remedies;
 mod sealed;
 mod stated;
 pub mod view;
@@ -26,7 +29,9 @@ pub use evt_macros::{Parameter, epilogue};
 /// What a file of epilogues needs.
 pub mod prelude {
     pub use crate::element::{AnyFloat, AnyInt, Bits, Element, bf16, e4m3, e5m2, f16, tf32};
-    pub use crate::fold::{AbsMax, Fold, LogSumExp, Max, Min, Sum, SumOfSquares};
+    pub use crate::fold::{
+        AbsMax, ArgMax, ArgMin, Fold, FoldState, LogSumExp, Max, Min, Sum, SumOfSquares,
+    };
     pub use crate::functor::{Activation, Functor};
     #[cfg(target_arch = "nvptx64")]
     pub use crate::math::FloatMath as _;
@@ -38,9 +43,12 @@ pub mod prelude {
 /// What the macros and the back ends use. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::audit::{Audit, Refusal};
     pub use crate::element::codec::*;
     pub use crate::node::backend::*;
     pub use crate::operand::signature::*;
+    pub use crate::remedies::*;
     pub use crate::stated::{Stated, StatedElement};
     pub use crate::view::raw::*;
+    pub use bytemuck::{Pod, Zeroable};
 }

@@ -7,7 +7,7 @@
 //! Columns are *narrow* ones throughout: in a gated tree, pairs of a gate and an up.
 
 use crate::layout::{CONSUMER_WARPS, PRODUCER_WARPS};
-use evt_core::__private::{MAX_OPERANDS, ReduceMode};
+use evt_core::__private::{MAX_FIELDS, MAX_OPERANDS, ReduceMode};
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
 
@@ -187,7 +187,7 @@ impl Problem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     Absent,
-    /// In [`Slot::words`]: a parameter, or a number in the first word (a seed in the first two).
+    /// In [`Slot::fields`]: a parameter, or a number in the first word (a seed in the first two).
     Host,
     /// In [`Slot::view`].
     Memory,
@@ -214,6 +214,29 @@ impl Slot {
         mode: ReduceMode::Deterministic,
         accumulate: false,
     };
+
+    /// A value from the host. It needs no view, so its fields after the fourth lie in the view's
+    /// addresses and strides.
+    pub fn on_host(fields: [u32; MAX_FIELDS]) -> Self {
+        let [a, b, c, d, rest @ ..] = fields;
+        let [address, strides @ .., leading] = core::array::from_fn::<_, 5, _>(|at| {
+            u64::from(rest[2 * at]) | u64::from(rest[2 * at + 1]) << 32
+        });
+        let view = View { address, strides, leading, ..View::NONE };
+        Self { view, words: [a, b, c, d], origin: Origin::Host, ..Self::ABSENT }
+    }
+
+    /// The inverse of [`on_host`](Self::on_host).
+    #[inline(always)]
+    pub fn fields(&self) -> [u32; MAX_FIELDS] {
+        let View { address, strides: [x, y, z], leading, .. } = self.view;
+        let (pairs, mut fields) = ([address, x, y, z, leading], [0; _]);
+        fields[..4].copy_from_slice(&self.words);
+        for at in 0..2 * pairs.len() {
+            fields[4 + at] = (pairs[at / 2] >> (at % 2 * 32)) as u32;
+        }
+        fields
+    }
 }
 
 /// The resources that the planner gave an operand.

@@ -3,6 +3,8 @@
 use crate::abi::Params;
 use crate::layout;
 use crate::variant::{MAX_VARIANTS, Variant};
+#[cfg(not(target_arch = "nvptx64"))]
+use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{
     Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Rule, Signature, TypeSet, WidthKind,
 };
@@ -24,7 +26,8 @@ pub trait InstanceVisitor {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no kernel for `{E}` with inputs of `{A}` and `{B}`",
     note = "to compile one in your own crate, add: evt::kernels! {{ pub MINE: {E}, inputs = ({A}, {B}); }}",
-    note = "for inputs with block scales, end that line with `, block_scaled` (here: {BLOCK_SCALED})"
+    note = "for inputs with block scales, end that line with `, block_scaled` (here: {BLOCK_SCALED})",
+    note = "`Prebuilt` has only the kernels of the Cargo features of evt-gemm that are on: `linear` (biases, activations, backward passes), `scaled` (fp8, a scale per tensor), `rowwise` (8 bits, a scale per row), `blockwise` (block scales) and `layers` (gates, norms, RoPE, top-k, cross-entropy, dropout)"
 )]
 pub trait Provides<E, A, B, const BLOCK_SCALED: bool>: Family {
     #[doc(hidden)]
@@ -67,6 +70,8 @@ pub struct Description {
     pub variants: [Option<Variant>; MAX_VARIANTS],
     /// Of all that the host and the kernel must agree on. Each module states its own.
     pub fingerprint: u64,
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub audit: fn(Audit, &[Argument<'_>]) -> Audit,
 }
 
 impl Description {
@@ -85,6 +90,8 @@ impl Description {
             block_scaled: I::BLOCK_SCALED,
             variants: Variant::list(I::TILES, inputs.0, I::BLOCK_SCALED, operands, &needs),
             fingerprint: 0,
+            #[cfg(not(target_arch = "nvptx64"))]
+            audit: Audit::of::<I::Epilogue>,
         };
         layout::check_resources(&description);
         description.fingerprint = description.hash();
@@ -135,11 +142,15 @@ const fn check_inputs(inputs: (DType, DType), block_scaled: bool, needs: &Needs)
     );
 }
 
-const fn check_switches(operands: &[OperandInfo], mut rules: &[Rule]) {
-    let mut count = 0;
+const fn check_switches(operands: &[OperandInfo], operand: &OperandInfo) {
+    let (mut rules, mut count) = (operand.rules, 0);
     while let [rule, rest @ ..] = rules {
         if let Rule::UnreadIfZero(other) = rule {
             count += 1;
+            assert!(
+                !matches!(operand.ty.kind, Kind::InOut),
+                "`#[unread_if_zero]` would leave an `InOut` unwritten"
+            );
             assert!(
                 count == 1
                     && matches!(
@@ -158,9 +169,16 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
     assert!(operands.len() <= MAX_OPERANDS, "an epilogue has at most 24 operands");
     let is_paired = !matches!(needs.pairing, Pairing::None);
     assert!(!is_paired || needs.span <= 128, "a gated tree spans at most 128 columns");
-    let mut at = 0;
+    let (mut at, mut outputs) = (0, 0);
     while at < operands.len() {
         let ty = &operands[at].ty;
+        outputs += (ty.kind.is_tile_output() || ty.kind.is_reduction()) as usize;
+        assert!(
+            outputs <= needs.outputs,
+            "an output is never written: make its `store` or `reduce` part of the tree that is \
+             returned, as in `z.reduce(amax).store(d)` or a tuple; a node of your own must join \
+             its inputs' `PROFILE`s"
+        );
         assert!(
             matches!(
                 (ty.width, needs.pairing),
@@ -170,10 +188,11 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
             ),
             "a `Half` operand needs a `Gated` node in the tree, and a `Double` a `GatedBackward`"
         );
-        check_switches(operands, operands[at].rules);
-        let is_matrix = ty.kind.is_tile_input() || matches!(ty.kind, Kind::Out);
+        check_switches(operands, &operands[at]);
+        let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
         let is_bits = matches!(ty.types, TypeSet::One(DType::Bits));
         assert!(is_matrix || !is_bits, "only matrices hold `Bits`");
+        assert!(!(is_bits && matches!(ty.kind, Kind::InOut)), "an `InOut` cannot hold `Bits`");
         assert!(
             needs.pairing.parts(ty.width) == 1
                 || !(is_bits || matches!(ty.kind, Kind::PerBlockOut)),
@@ -186,11 +205,12 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
         );
         assert!(
             !matches!(ty.kind, Kind::PerRowListOut) || needs.whole_row,
-            "the node that writes a `PerRowListOut` must ask for `Profile::whole_rows`"
+            "the node that writes a `PerRowListOut` must be in the tree, and ask for `Profile::whole_rows`"
         );
         assert!(
             !matches!(ty.kind, Kind::PerBlockOut) || (ty.columns >= 8 && ty.columns <= needs.span),
-            "the node that writes a `PerBlockOut` must join its profile; a block is 8 columns or more"
+            "the node that writes a `PerBlockOut` must be in the tree, and join its profile; \
+             a block is 8 columns or more"
         );
         at += 1;
     }

@@ -62,7 +62,7 @@ pub const fn swap_bytes(variant: &Variant) -> u32 {
 /// Whether the operand passes through shared memory in boxes, and so may have tensor maps.
 #[inline(always)]
 pub const fn is_boxed(ty: &OperandType) -> bool {
-    let is_matrix = ty.kind.is_tile_input() || matches!(ty.kind, Kind::Out);
+    let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
     is_matrix && !matches!(ty.types, TypeSet::One(DType::Bits))
 }
 
@@ -89,7 +89,9 @@ pub const fn output_box_bytes(operands: &[OperandInfo], chunk_cols: usize) -> u3
     let (mut most, mut at) = (0, 0);
     while at < operands.len() {
         let ty = &operands[at].ty;
-        if let (Kind::Out, true, TypeSet::One(dtype)) = (ty.kind, is_boxed(ty), ty.types) {
+        if let (Kind::Out | Kind::InOut, true, TypeSet::One(dtype)) =
+            (ty.kind, is_boxed(ty), ty.types)
+        {
             let bytes = SLAB_ROWS * (box_cols(chunk_cols, dtype.bytes()) * dtype.bytes()) as u32;
             most = if bytes > most { bytes } else { most };
         }
@@ -124,7 +126,7 @@ impl Footprint {
             Kind::Scalar => Self { record: 8, ..none },
             Kind::PerRow => Self { record: 4 * padded_rows(tile_rows), ..none },
             Kind::PerCol => Self { record: 4 * cols, ..none },
-            Kind::In | Kind::Src if is_boxed(ty) => {
+            Kind::In | Kind::Src | Kind::InOut if is_boxed(ty) => {
                 let chunk_bytes = (parts * variant.chunk_cols(needs) * element_bytes) as u32;
                 // Every box starts where its swizzle pattern does.
                 Self { input: (SLAB_ROWS * chunk_bytes).next_multiple_of(1024), ..none }

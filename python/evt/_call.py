@@ -95,7 +95,7 @@ def _value(fusion: Fusion, operand: Operand, given: dict[str, Any], framework: F
     value = given.get(name)
     if is_array(value) and kind not in HOST_KINDS:
         return framework.adopt(name, value, operand.is_output)
-    if operand.is_output:
+    if operand.is_output and kind != "InOut":
         wanted = not operand.optional or f"{name}_dtype" in given
         if value is None or value is True or (value is False and not wanted):
             return True if wanted or value else None

@@ -109,10 +109,10 @@ def _keywords(fusion: Fusion) -> Iterator[_Keyword]:
     if fusion.takes_product:
         yield from _INPUTS
     for at, operand in operands:
-        if not operand.is_output:
+        if not operand.is_output or operand.kind == "InOut":
             yield _input(operand, [line.operands[at] for line in fusion.lines])
     for _, operand in operands:
-        if operand.is_output:
+        if operand.is_output and operand.kind != "InOut":
             name = operand.keyword
             usage = "Pass True to have it allocated." if operand.optional else ""
             yield _Keyword(name, "Array | bool | None", None, f"{operand.doc} {usage}")

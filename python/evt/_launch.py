@@ -89,7 +89,7 @@ def product_shape(line: Line, product: Product, values: list[Any]) -> tuple[Any,
     if product.a is not None:
         return product.a.shape, product.b.shape
     for operand, value in zip(line.operands, values, strict=True):
-        if operand.kind in ("In", "Src") and is_array(value) and len(value.shape) >= 2:
+        if operand.kind in ("In", "Src", "InOut") and is_array(value) and len(value.shape) >= 2:
             cols = value.shape[-1] * (8 if operand.is_bits else 1) // operand.parts
             return (*value.shape[:-1], 0), (cols * (2 if line.gated else 1), 0)
     return (1, 0), (1, 0)

@@ -3,14 +3,17 @@
 //! The product is `A Bᵀ`. Unless a test says otherwise its inputs are ones or small integers, so
 //! its results are exact.
 
+mod closures;
 mod conversions;
 mod edges;
+mod extremes;
 mod gates;
 mod graphs;
 mod groups;
 mod large;
 mod launches;
 mod layouts;
+mod masks;
 mod nodes;
 mod numerics;
 mod properties;
@@ -18,6 +21,8 @@ mod reductions;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;
+mod unwritten;
+mod updates;
 
 use evt::Config;
 use evt::prelude::*;

@@ -18,7 +18,7 @@ fn mistakes_are_explained() {
     let files = fs::read_dir(Path::new(HERE).join("mistakes")).unwrap();
     let mut mistakes: Vec<_> = files.map(|file| file.unwrap().path()).collect();
     mistakes.retain(|path| path.extension().is_some_and(|extension| extension == "rs"));
-    let (messages, log) = check(&mistakes);
+    let (messages, log) = build(&mistakes);
 
     let mut changes = String::new();
     for mistake in &mistakes {
@@ -42,13 +42,15 @@ fn mistakes_are_explained() {
     assert!(changes.is_empty(), "{changes}");
 }
 
-/// Checks each file as a program that depends on evt. Returns Cargo's messages and its log.
-fn check(programs: &[PathBuf]) -> (Vec<Value>, String) {
+/// Builds each file as a program that depends on evt, as a check would not reach into a node's
+/// `visit`. Returns Cargo's messages and its log.
+fn build(programs: &[PathBuf]) -> (Vec<Value>, String) {
     let (root, scratch) = (Path::new(HERE).join("../.."), Path::new(env!("CARGO_TARGET_TMPDIR")));
     let mut manifest = format!(
         "[workspace]\n[package]\nname = 'mistakes'\nedition = '2024'\n\
          [dependencies]\nevt-gemm = {{ path = {root:?}, default-features = false }}\n\
-         [profile.dev]\nopt-level = 1\ndebug = false\nlto = 'off'\n"
+         [profile.dev]\nopt-level = 1\ndebug = false\nlto = 'off'\n\
+         [profile.dev.package]\ngemm-f32.opt-level = 3\n"
     );
     for path in programs {
         manifest += &format!("[[bin]]\nname = {:?}\npath = {path:?}\n", path.file_stem().unwrap());
@@ -60,7 +62,7 @@ fn check(programs: &[PathBuf]) -> (Vec<Value>, String) {
 
     // With the workspace's folder and profile, most dependencies are already built.
     let output = Command::new(env!("CARGO"))
-        .args(["check", "--keep-going", "--message-format=json"])
+        .args(["build", "--keep-going", "--message-format=json"])
         .current_dir(package)
         .env("CARGO_TARGET_DIR", scratch.parent().unwrap())
         .env("EVT_KERNELS", "none")

@@ -7,7 +7,7 @@ use evt::fusions::*;
 use evt::prelude::*;
 use itertools::iproduct;
 
-trials!(residual_and_rms_norm, rope, dropout, stochastic_rounding);
+trials!(residual_and_rms_norm, rope, bad_head_sizes, dropout, stochastic_rounding);
 
 fn residual_and_rms_norm(t: &Trial<impl Backend>) {
     let ([a, b], gamma) = (t.inputs::<bf16>(t.n), t.scales(1, t.n));
@@ -44,7 +44,7 @@ fn rope<On: Backend>(t: &Trial<On>) {
     let positions = t.data::<i64>(1, t.m, |_, m| (m * 7 % (POSITIONS + 1)) as f64);
     let z = |m, n| dot(&a, &b, m, n) + bias[n];
     macro_rules! check {
-        ($head:literal, $layout:ident) => {
+        ($head:literal, $layout:ident $(, $size:literal)?) => {
             let angle =
                 |position: f64, j: usize| position * 1e4f64.powf(-2.0 * j as f64 / $head as f64);
             let table = t.data::<f32>(POSITIONS, $head, |position, col| {
@@ -55,9 +55,10 @@ fn rope<On: Backend>(t: &Trial<On>) {
                 (Rotary::<$head>::$layout(128..384), t.output::<bf16>(t.m, 256 + t.n));
             let arguments =
                 RotaryEmbedding::new(d.matrix_mut(), rotary, table.matrix(), positions.vector());
-            Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments.bias(bias.vector())).unwrap();
+            let arguments = arguments.bias(bias.vector())$(.head_size($size))?;
+            Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments).unwrap();
             d.check(|m, n| {
-                if !(128..384).contains(&n) {
+                if !(128..384).contains(&n) $(|| n % $size >= $head)? {
                     return z(m, n);
                 }
                 let (apart, j) =
@@ -72,6 +73,29 @@ fn rope<On: Backend>(t: &Trial<On>) {
     check!(128, split_halves);
     check!(64, split_halves);
     check!(64, adjacent_pairs);
+    check!(64, split_halves, 128);
+    check!(64, adjacent_pairs, 128);
+}
+
+fn bad_head_sizes<On: Backend>(t: &Trial<On>) {
+    let ([a, b], table) = (t.inputs::<bf16>(320), t.random::<f32>(1, 64));
+    let mut d = t.output::<bf16>(t.m, 320);
+    let cases = [
+        (0..256, 0, "a positive multiple of the table's width (64)"),
+        (0..256, 32, "a positive multiple of the table's width (64)"),
+        (0..192, 96, "a positive multiple of the table's width (64)"),
+        (64..256, 128, "a divisor of the first rotated column (64)"),
+        (0..256, 192, "a divisor of where the rotated columns end (256)"),
+        (0..384, 128, "a divisor of where the rotated columns end (320)"),
+    ];
+    for (columns, size, expected) in cases {
+        let rotary = Rotary::<64>::split_halves(columns);
+        let arguments = RotaryEmbedding::new(d.matrix_mut(), rotary, table.matrix(), 0);
+        let error = Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments.head_size(size));
+        let message = format!("`head_size`: expected {expected}, found {size}");
+        assert_eq!(error.unwrap_err().to_string(), message);
+    }
+    d.check(|_, _| f64::NAN);
 }
 
 /// The mask of a dropout of 1/4, after a check of the result against it.

@@ -2,7 +2,7 @@
 
 use crate::trial::*;
 use evt::Prebuilt;
-use evt::functor::{GeluErf, GeluTanh, Relu};
+use evt::functor::{GeluErf, GeluTanh, LeakyRelu, Relu};
 use evt::fusions::*;
 use evt::prelude::*;
 
@@ -13,6 +13,7 @@ trials!(
     vector_factors,
     backward_with_bias_gradients,
     mask_carries_relu_to_the_backward_pass,
+    relu_stops_an_infinite_gradient,
     diagonal_blocks,
     the_two_gelus_differ,
 );
@@ -52,6 +53,8 @@ fn biases_on_both_axes(t: &Trial<impl Backend>) {
         check_combination!(t, LinCombPerColBiasEltAct(GeluTanh).bias(cols.vector()), |l, _, n| {
             gelu(l + cols[n])
         });
+    let leaky = LeakyRelu { slope: 0.125 };
+    let _ = check_combination!(t, LinCombPerColBiasEltAct(leaky), |l, _, _| l.max(0.125 * l));
 }
 
 fn aux_is_the_pre_activation(t: &Trial<impl Backend>) {
@@ -130,6 +133,19 @@ fn mask_carries_relu_to_the_backward_pass(t: &Trial<impl Backend>) {
         gradient
     );
     dbias.check(|_, n| (0..t.m).map(|m| gradient(backward(m, n), m, n)).sum());
+}
+
+fn relu_stops_an_infinite_gradient(t: &Trial<impl Backend>) {
+    let ([a, b], mut d) = (t.inputs::<bf16>(t.n), t.output::<bf16>(t.m, t.n));
+    let mask = t.data::<Bits>(t.m, t.n.div_ceil(8), |m, byte| ((37 * m + byte) % 256) as f64);
+    let c = t.data::<f32>(t.m, t.n, |m, n| if mask.bit(m, n) { 0.0 } else { f64::INFINITY });
+    let mut dbias = t.output::<f32>(1, t.n);
+    let arguments =
+        LinCombDeEltActDePerColBias::new(d.matrix_mut(), Relu, mask.matrix(), dbias.vector_mut());
+    Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments.c(c.matrix()).beta(1.0)).unwrap();
+    let gradient = |m, n| if mask.bit(m, n) { dot(&a, &b, m, n) } else { 0.0 };
+    d.check(gradient);
+    dbias.check(|_, n| (0..t.m).map(|m| gradient(m, n)).sum());
 }
 
 fn diagonal_blocks(t: &Trial<impl Backend>) {

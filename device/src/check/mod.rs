@@ -6,6 +6,7 @@ mod operands;
 mod overlap;
 mod product;
 mod rules;
+mod tree;
 
 pub(crate) use overlap::Layout;
 pub(crate) use rules::is_zero;
@@ -102,6 +103,7 @@ impl<'a> Checker<'a> {
         self.product(request)?;
         self.operands(request.arguments)?;
         rules::check(self.description, request.arguments)?;
+        tree::check(self.description, &self.call.problem, request.arguments)?;
         if let Some((view, needed)) = workspace {
             self.workspace(view, needed)?;
         }

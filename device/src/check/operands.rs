@@ -4,7 +4,9 @@ use super::memory::check_packed;
 use super::{Checker, SIZE_LIMIT};
 use crate::Error;
 use crate::error::ensure;
-use evt_core::__private::{Argument, Kind, OperandInfo, RawView, ReduceMode, TypeSet, WidthKind};
+use evt_core::__private::{
+    Argument, Kind, MAX_FIELDS, OperandInfo, RawView, ReduceMode, TypeSet, WidthKind,
+};
 use evt_core::element::DType;
 use evt_kernels::abi::{Grouping, Origin, Slot, View};
 
@@ -39,21 +41,21 @@ impl<'a> Checker<'a> {
 
     fn operand(&mut self, operand: &OperandInfo, argument: &Argument<'a>) -> Result<Slot, Error> {
         let (name, ty) = (operand.name, &operand.ty);
-        let on_host = |words| Ok(Slot { words, origin: Origin::Host, ..Slot::ABSENT });
         let view = match (ty.kind, argument) {
             (Kind::Gate, Argument::Gate(_)) | (Kind::DiagonalBlocks, Argument::Count(_)) => {
-                return on_host([0; 4]);
+                return Ok(Slot { origin: Origin::Host, ..Slot::ABSENT });
             }
             (Kind::Parameter, &Argument::Words(words)) => {
                 if let Some(Err(expected)) = operand.parameter.map(|ty| (ty.check)(words)) {
                     return Err(Error::argument(name, expected, describe_words(operand, words)));
                 }
-                return on_host(words);
+                return Ok(Slot::on_host(words));
             }
             (Kind::Scalar | Kind::PerRow | Kind::PerCol, &Argument::Number(number)) => {
                 let fits = number >> 32 == 0 || ty.types == TypeSet::One(DType::U64);
                 ensure!(fits, name, "a number of 32 bits", "{number:#x}");
-                return on_host([number as u32, (number >> 32) as u32, 0, 0]);
+                let words = [number as u32, (number >> 32) as u32, 0, 0];
+                return Ok(Slot { words, origin: Origin::Host, ..Slot::ABSENT });
             }
             (Kind::Scalar, Argument::Read(raw)) => {
                 self.single_values(name, raw, ty.types, false)?
@@ -63,9 +65,10 @@ impl<'a> Checker<'a> {
             (Kind::Src, Argument::InPlace) => self.in_place(operand)?,
             (Kind::Src, Argument::Read(raw)) => self.source(operand, raw)?,
             (Kind::In, Argument::Read(raw))
-            | (Kind::Out | Kind::PerBlockOut | Kind::PerRowListOut, Argument::Write(raw)) => {
-                self.matrix(operand, raw)?
-            }
+            | (
+                Kind::Out | Kind::InOut | Kind::PerBlockOut | Kind::PerRowListOut,
+                Argument::Write(raw),
+            ) => self.matrix(operand, raw)?,
             (kind, Argument::Reduce { view, mode, accumulate }) if kind.is_reduction() => {
                 return self.reduction(operand, view, *mode, *accumulate);
             }
@@ -309,7 +312,7 @@ fn takes(kind: Kind) -> &'static str {
     match kind {
         Kind::Scalar | Kind::PerRow | Kind::PerCol => "a number or a vector to read",
         Kind::In | Kind::Src | Kind::Table => "a matrix to read",
-        Kind::Out | Kind::PerBlockOut | Kind::PerRowListOut => "a matrix to write",
+        Kind::Out | Kind::InOut | Kind::PerBlockOut | Kind::PerRowListOut => "a matrix to write",
         Kind::ScalarOut | Kind::PerRowOut | Kind::PerColOut => "a reduction's output",
         Kind::Gate => "a gate order",
         Kind::DiagonalBlocks => "a count",
@@ -332,7 +335,7 @@ fn describe(argument: &Argument<'_>) -> &'static str {
     }
 }
 
-fn describe_words(operand: &OperandInfo, words: [u32; 4]) -> String {
+fn describe_words(operand: &OperandInfo, words: [u32; MAX_FIELDS]) -> String {
     use evt_core::__private::FieldType;
     let fields = operand.parameter.iter().flat_map(|parameter| parameter.fields);
     let fields = fields.zip(words).map(|((name, ty), word)| match ty {

@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::error::ensure;
-use evt_core::__private::{Argument, Rule, TypeSet};
+use evt_core::__private::{Argument, OperandInfo, Rule, TypeSet};
 use evt_kernels::instance::Description;
 
 /// Whether a value of an operand of these types is zero, of either sign.
@@ -44,5 +44,25 @@ pub(super) fn check(description: &Description, arguments: &[Argument<'_>]) -> Re
         }
     }
     ensure!(writes, description.epilogue, "at least one output", "none");
+    check_in_place(operands, arguments)
+}
+
+/// Every source in place reads the first output, though with several of each a caller means pairs.
+fn check_in_place(operands: &[OperandInfo], arguments: &[Argument<'_>]) -> Result<(), Error> {
+    let all = || operands.iter().zip(arguments);
+    let mut sources = all().filter(|(_, argument)| matches!(argument, Argument::InPlace));
+    let (Some((first, _)), Some((second, _))) = (sources.next(), sources.next()) else {
+        return Ok(());
+    };
+    let outputs = all().filter(|(operand, argument)| {
+        operand.ty.kind.is_tile_output() && !matches!(argument, Argument::Absent)
+    });
+    let first = first.name;
+    ensure!(
+        outputs.count() < 2,
+        second.name,
+        "a matrix of its own; to update several matrices, declare each as an `InOut`",
+        "`Source::InPlace`, which reads the first output as `{first}` does"
+    );
     Ok(())
 }

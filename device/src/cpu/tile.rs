@@ -8,10 +8,10 @@ use super::product::Accumulators;
 use super::reductions::{Folds, Partials, State};
 use super::{Place, Run, TILE};
 use crate::check::is_zero;
-use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Rule};
+use evt_core::__private::{Kind, MAX_FIELDS, MAX_OPERANDS, OperandType, Rule};
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_kernels::abi::{Matrix, Origin};
+use evt_kernels::abi::{Matrix, Origin, Slot};
 use std::ops::Range;
 
 /// An operand that is in memory, in the tile's group.
@@ -44,9 +44,8 @@ pub(crate) struct Tile<'a> {
     present: [bool; MAX_OPERANDS],
     bound: [Option<Bound>; MAX_OPERANDS],
     partials: Partials,
-    /// A source that is also the first output, and what the fragment held before the visit.
-    in_place: Option<usize>,
-    original: Vec<u32>,
+    /// Each input that is also an output, and what its fragment held before the visit.
+    originals: Vec<(usize, Vec<u32>)>,
     /// The fragment's elements in each row and in each part, and its place in the tile.
     len: usize,
     narrow: usize,
@@ -68,8 +67,7 @@ impl<'a> Tile<'a> {
             present: [false; MAX_OPERANDS],
             bound: [None; MAX_OPERANDS],
             partials: vec![],
-            in_place: None,
-            original: vec![],
+            originals: vec![],
             len: 0,
             narrow: 0,
             row: 0,
@@ -93,9 +91,11 @@ impl<'a> Tile<'a> {
             let unread = |rule: &Rule| matches!(*rule, Rule::UnreadIfZero(by) if tile.is_zero(by));
             if operand.rules.iter().any(unread) {
                 (tile.present[index], tile.bound[index]) = (false, None);
-            } else if operand.ty.kind == Kind::Src && tile.present[index] {
+            } else if operand.ty.kind.is_tile_input() && tile.present[index] {
                 let shares = output.is_some_and(|output| slots[output].view == slots[index].view);
-                tile.in_place = tile.in_place.or(shares.then_some(index));
+                if shares || operand.ty.kind == Kind::InOut {
+                    tile.originals.push((index, vec![]));
+                }
             }
         }
         tile
@@ -126,12 +126,13 @@ impl<'a> Tile<'a> {
         for row in (0..self.place.rows()).step_by(2) {
             for col in (0..self.place.cols()).step_by(self.narrow) {
                 (self.row, self.col) = (row, col);
-                if let Some(source) = self.in_place {
-                    let mut original = std::mem::take(&mut self.original);
-                    original.resize(2 * len, 0);
-                    self.load_now(source, &mut original);
-                    self.original = original;
+                let mut originals = std::mem::take(&mut self.originals);
+                for (index, words) in &mut originals {
+                    words.clear();
+                    words.resize(2 * len, 0);
+                    self.load_now(*index, words);
                 }
+                self.originals = originals;
                 visit(self);
             }
         }
@@ -163,8 +164,8 @@ impl<'a> Tile<'a> {
         self.present.get(index) == Some(&true)
     }
 
-    pub(super) fn words(&self, index: usize) -> [u32; 4] {
-        self.run.call.slots.get(index).map_or([0; 4], |slot| slot.words)
+    pub(super) fn words(&self, index: usize) -> [u32; MAX_FIELDS] {
+        self.run.call.slots.get(index).map_or([0; _], Slot::fields)
     }
 
     fn parts(&self, ty: &OperandType) -> usize {
@@ -219,6 +220,7 @@ impl<'a> Tile<'a> {
         if let Some(bound) = self.find(index, |kind| kind == Kind::PerRow) {
             // SAFETY: the vector covers the rows of the group.
             unsafe { bound.element(self.corner().0).load(&mut words[..self.inside().0]) };
+            words[1] = words[self.inside().0 - 1];
         }
         words
     }
@@ -230,16 +232,23 @@ impl<'a> Tile<'a> {
                 // SAFETY: the vector covers the columns of the group.
                 unsafe { line.load(&mut words[elements]) };
             }
+            self.repeat_last_col(self.parts(bound.ty), words);
         }
     }
 
-    /// A source that is updated in place gives what it held before, even after the store.
+    /// Fills the places past the edge in the first `parts` parts of one of the fragment's rows.
+    pub(super) fn repeat_last_col(&self, parts: usize, words: &mut [u32]) {
+        for part in words.chunks_mut(self.narrow).take(parts) {
+            let (inside, outside) = part.split_at_mut(self.inside().1);
+            outside.fill(inside[inside.len() - 1]);
+        }
+    }
+
+    /// A matrix that is updated in place gives what it held before, even after the store.
     pub(super) fn load(&self, index: usize, words: &mut [u32]) {
-        let view = |index: usize| self.run.call.slots.get(index).map(|slot| &slot.view);
-        if self.in_place.is_some_and(|source| view(source) == view(index)) {
-            words.copy_from_slice(&self.original);
-        } else {
-            self.load_now(index, words);
+        match self.originals.iter().find(|(updated, _)| *updated == index) {
+            Some((_, original)) => words.copy_from_slice(original),
+            None => self.load_now(index, words),
         }
     }
 
@@ -264,7 +273,7 @@ impl<'a> Tile<'a> {
     }
 
     pub(super) fn store(&mut self, index: usize, words: &[u32], integer: bool) {
-        let Some(bound) = self.find(index, |kind| kind == Kind::Out) else { return };
+        let Some(bound) = self.find(index, Kind::is_tile_output) else { return };
         for (row, words) in (self.corner().0..).zip(words.chunks(self.len)).take(self.inside().0) {
             for (elements, line) in self.lines(bound, row) {
                 // SAFETY: the matrix covers the group, and no other tile uses these elements.

@@ -3,8 +3,8 @@
 use super::reductions::{Folder, Folds, pack, unpack};
 use super::tile::Tile;
 use evt_core::__private::{
-    Backend, Bindings, Kind, MAX_OPERANDS, MAX_SHARED, Operand, OperandVisitor, Pairing, Scope,
-    Signature,
+    Backend, Bindings, Kind, MAX_FIELDS, MAX_OPERANDS, Needs, Operand, OperandVisitor, Permit,
+    Scope, Signature,
 };
 use evt_core::element::{Element, Number, Stored, Value};
 use evt_core::fold::Fold;
@@ -34,7 +34,7 @@ impl Walker {
 }
 
 fn walk<E: Signature, const N: usize>(tile: &mut Tile<'_>) {
-    let mut scope = [Fragment::splat(0); MAX_SHARED];
+    let mut scope = Scope::default();
     tile.for_each_fragment(N, &mut |tile| {
         E::evaluate(&mut Visit::<E, N> { tile, scope: &mut scope, epilogue: PhantomData });
     });
@@ -65,10 +65,10 @@ struct Visit<'v, 't, E, const N: usize> {
 }
 
 /// The fragment whose words, row after row, `fill` writes.
-fn filled<V: Value, const N: usize>(fill: &dyn Fn(&mut [u32])) -> Fragment<V, N> {
+fn filled<const N: usize>(fill: &dyn Fn(&mut [u32])) -> Fragment<u32, N> {
     let mut words = [[0; N]; 2];
     fill(words.as_flattened_mut());
-    Fragment::from_fn(|r, i| V::from_word(words[r][i]))
+    Fragment::from_fn(|r, i| words[r][i])
 }
 
 fn store<V: Number, const N: usize>(tile: &mut Tile<'_>, index: usize, values: &Fragment<V, N>) {
@@ -102,13 +102,13 @@ impl<E, const N: usize> Bindings for Visit<'_, '_, E, N> {
         self.tile.is_present(index)
     }
 
-    fn words(&self, index: usize) -> [u32; 4] {
+    fn words(&self, index: usize) -> [u32; MAX_FIELDS] {
         self.tile.words(index)
     }
 }
 
 impl<E: Signature, const N: usize> Backend<N> for Visit<'_, '_, E, N> {
-    const PAIRING: Pairing = E::NEEDS.pairing;
+    const NEEDS: Needs = E::NEEDS;
     const ROW_SHARERS: usize = 1;
 
     fn group_index(&self) -> u32 {
@@ -131,46 +131,73 @@ impl<E: Signature, const N: usize> Backend<N> for Visit<'_, '_, E, N> {
         self.tile.gate_order()
     }
 
-    fn merge_across_row<T: bytemuck::Pod>(&self, value: T, _: impl Fn(T, T) -> T) -> T {
+    fn merge_across_row<T: bytemuck::Pod>(&self, _: Permit, value: T, _: impl Fn(T, T) -> T) -> T {
         value
     }
 
-    fn scope(&mut self) -> &mut Scope<N> {
+    fn scope(&mut self, _: Permit) -> &mut Scope<N> {
         self.scope
     }
 
-    fn accumulator<V: Number>(&self) -> Fragment<V, N> {
+    fn repeat_edges(
+        &self,
+        _: Permit,
+        parts: usize,
+        mut words: Fragment<u32, N>,
+    ) -> Fragment<u32, N> {
+        for r in 0..2 {
+            self.tile.repeat_last_col(parts, &mut words[r]);
+        }
+        if self.tile.inside().0 == 1 {
+            words[1] = words[0];
+        }
+        words
+    }
+
+    fn accumulator<V: Number>(&self, _: Permit) -> Fragment<u32, N> {
         filled(&|words| self.tile.accumulator(V::IS_INTEGER, words))
     }
 
-    fn scalar<O: Operand>(&self, index: usize) -> u64 {
+    fn scalar<O: Operand>(&self, _: Permit, index: usize) -> u64 {
         self.tile.scalar(index)
     }
 
-    fn per_row<O: Operand>(&self, index: usize) -> [u32; 2] {
+    fn per_row<O: Operand>(&self, _: Permit, index: usize) -> [u32; 2] {
         self.tile.per_row(index)
     }
 
-    fn per_col<O: Operand>(&self, index: usize) -> [u32; N] {
+    fn per_col<O: Operand>(&self, _: Permit, index: usize) -> [u32; N] {
         let mut words = [0; N];
         self.tile.per_col(index, &mut words);
         words
     }
 
-    fn load<O: Operand, T: Stored>(&self, index: usize) -> Fragment<u32, N> {
+    fn load<O: Operand, T: Stored>(&self, _: Permit, index: usize) -> Fragment<u32, N> {
         filled(&|words| self.tile.load(index, words))
     }
 
-    fn lookup<O: Operand, T: Element>(&self, index: usize, row: i32, col: u32) -> Option<u32> {
+    fn lookup<O: Operand, T: Element>(
+        &self,
+        _: Permit,
+        index: usize,
+        row: i32,
+        col: u32,
+    ) -> Option<u32> {
         self.tile.lookup(index, row, col)
     }
 
-    fn store<O: Operand, T: Element, V: Number>(&mut self, index: usize, values: &Fragment<V, N>) {
+    fn store<O: Operand, T: Element, V: Number>(
+        &mut self,
+        _: Permit,
+        index: usize,
+        values: &Fragment<V, N>,
+    ) {
         store(self.tile, index, values);
     }
 
     fn store_item<O: Operand, T: Element, V: Number>(
         &mut self,
+        _: Permit,
         index: usize,
         col: u32,
         values: [V; 2],
@@ -180,6 +207,7 @@ impl<E: Signature, const N: usize> Backend<N> for Visit<'_, '_, E, N> {
 
     fn reduce<O: Operand>(
         &mut self,
+        _: Permit,
         index: usize,
         parts: usize,
         values: &Fragment<<O::Fold as Fold>::Input, N>,

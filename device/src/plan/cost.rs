@@ -206,7 +206,7 @@ impl<'a> Work<'a> {
         let costs = present.map(|(operand, _)| match operand.ty.kind {
             Kind::Scalar | Kind::Gate | Kind::DiagonalBlocks => 0.0,
             Kind::PerRow | Kind::PerCol | Kind::Out | Kind::PerRowOut | Kind::PerBlockOut => 455.0,
-            Kind::In | Kind::Src | Kind::Table => 4070.0,
+            Kind::In | Kind::Src | Kind::InOut | Kind::Table => 4070.0,
             // What crosses lanes, and parameters, which are nearly always activations.
             _ => 700.0,
         });

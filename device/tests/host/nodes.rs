@@ -1,6 +1,7 @@
 //! A user's own node on the CPU, which asks for things that it should not.
 
 use super::*;
+use evt::__private::Operand;
 use evt::view::{MatMut, MatRef};
 use evt_device::prelude::*;
 
@@ -16,12 +17,12 @@ impl Node for Unruly {
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {
         let x = self.0.visit(site);
         for index in [0, 1, 2, usize::MAX] {
-            site.store::<Out<f32>, f32, f32>(index, &x);
-            site.load::<In<f32>, f32>(index);
-            site.per_col::<PerCol>(index);
-            site.reduce::<PerColOut<Sum>>(index, 9, &x);
+            // Handles like those that safe code could carry over from another epilogue.
+            let stray = In::<f32>::bind(index, site) + PerCol::<f32>::bind(index, site);
+            let stray = stray.store(Out::<f32>::bind(index, site));
+            stray.reduce(PerColOut::<Sum>::bind(index, site)).visit(site);
             for col in [3, u32::MAX] {
-                site.store_item::<Blocks, f32, f32>(index, col, [f32::NAN; 2]);
+                PerRowListOut::<f32, 8>::bind(index, site).write(site, col, [f32::NAN; 2]);
             }
         }
         assert_eq!([self.2.read(site, -1, 0), self.2.read(site, 0, 1)], [None; 2]);

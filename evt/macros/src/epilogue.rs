@@ -1,8 +1,10 @@
 //! `#[epilogue]`.
 
 use crate::operand::Operand;
+use crate::remedies;
 use proc_macro2::{TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
 use syn::{Attribute, Error, Expr, GenericParam, Ident, ItemFn, Meta, Result};
 use syn::{TypeParam, TypeParamBound};
 
@@ -57,10 +59,11 @@ pub fn expand(name: &Ident, mut function: ItemFn) -> Result<TokenStream> {
         return Err(Error::new_spanned(&function.sig, message));
     }
     let (structure, signature) = (epilogue.structure(), epilogue.signature()?);
+    remedies::add(&mut function.block);
     Ok(quote! {
         #[inline(always)]
         #[allow(clippy::too_many_arguments)]
-        #[deny(unused_variables)]
+        #[deny(unused_variables, unused_must_use)]
         #function
 
         #structure
@@ -193,8 +196,16 @@ impl Epilogue<'_> {
             let index = operands.iter().position(|operand| operand.name == *name).unwrap_or(0);
             quote!(<#ty as #private::Operand>::bind(#index, site))
         });
+        let handles: Vec<_> = handles.collect();
         let takes_product = self.parameters.iter().any(Operand::is_accumulator);
         let unbound = self.parameters.iter().map(|_| quote!(#private::never_bound()));
+        let declared = self.parameters.iter().map(|parameter| &parameter.ty);
+        // Nodes that do not fit together are reported here, at the tree that the function returns.
+        let returned = self.function.block.stmts.last().map_or(function.span(), Spanned::span);
+        let needs = quote_spanned!(returned=> ::evt::__private::Needs::of(
+            &|| #function::<#arguments>(#(#unbound),*),
+            &[#(<#declared as #private::Operand>::TYPE),*],
+        ));
         let (types, indices) = (operands.iter().map(|operand| &operand.ty), 0..operands.len());
         Ok(quote! {
             // SAFETY: every item is derived from the one list of the function's parameters.
@@ -204,13 +215,17 @@ impl Epilogue<'_> {
                 const NAME: &'static str = stringify!(#name);
                 const DOC: &'static str = concat!(#(#doc, "\n"),*);
                 const OPERANDS: &'static [#private::OperandInfo] = &[#(#infos),*];
-                const NEEDS: #private::Needs =
-                    #private::Needs::of(&|| #function::<#arguments>(#(#unbound),*));
+                const NEEDS: #private::Needs = #needs;
                 const TAKES_PRODUCT: bool = #takes_product;
 
                 #[inline(always)]
                 fn evaluate<const FRAGMENT: usize>(site: &mut impl ::evt::node::Site<FRAGMENT>) {
                     ::evt::node::Node::visit(&#function::<#arguments>(#(#handles),*), site);
+                }
+
+                fn with_tree<__R>(site: &impl #private::Bindings, __then: impl FnOnce() -> __R) -> __R {
+                    let _tree = #function::<#arguments>(#(#handles),*);
+                    __then()
                 }
 
                 #[inline(always)]

@@ -1,10 +1,12 @@
 //! The procedural macros of evt. Depend on `evt-gemm`, which re-exports them.
 
 mod epilogue;
+mod fold_state;
 mod kernels;
 mod operand;
 mod parameter;
 mod ptx;
+mod remedies;
 
 use proc_macro::TokenStream;
 use syn::parse_macro_input;
@@ -24,8 +26,9 @@ use syn::parse_macro_input;
 /// name: `Fc1::new(d).bias(bias)`. Doc comments on the parameters go to the fields.
 /// `#[non_exhaustive]` and `#[doc(..)]` on the function go to the struct.
 ///
-/// An operand that the function never uses is a compile error. These attributes on an optional
-/// operand make an argument that would have no effect an error at run time:
+/// An operand that the function never uses is a compile error, and so is a node or an output that
+/// it drops. These attributes on an optional operand make an argument that would have no effect an
+/// error at run time:
 ///
 /// | attribute | meaning |
 /// |---|---|
@@ -40,7 +43,7 @@ pub fn epilogue(name: TokenStream, function: TokenStream) -> TokenStream {
     expanded.unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-/// Makes a struct of up to four `f32`, `i32`, `u32` or `bool` fields an operand that is passed by
+/// Makes a struct of up to 14 `f32`, `i32`, `u32` or `bool` fields an operand that is passed by
 /// value.
 ///
 /// `#[parameter(check = function)]` names a `fn(&Self) -> Result<(), &'static str>` that refuses
@@ -48,6 +51,15 @@ pub fn epilogue(name: TokenStream, function: TokenStream) -> TokenStream {
 #[proc_macro_derive(Parameter, attributes(parameter))]
 pub fn derive_parameter(input: TokenStream) -> TokenStream {
     parameter::expand(&parse_macro_input!(input))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+/// Lets a struct of numbers and arrays of them, with no padding, be a fold's `State` or a value for
+/// `Site::across_row`. It must also be `Clone` and `Copy`.
+#[proc_macro_derive(FoldState)]
+pub fn derive_fold_state(input: TokenStream) -> TokenStream {
+    fold_state::expand(&parse_macro_input!(input))
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
 }

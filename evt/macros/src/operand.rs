@@ -96,7 +96,7 @@ impl Operand {
                 view(quote!(MatRef), first_or(&any_float), any)
             }
             "Src" | "SrcFetch" => view(quote!(Source), first_or(&any_float), true),
-            "Out" | "PerRowListOut" => view(quote!(MatMut), quote!(#first), false),
+            "Out" | "InOut" | "PerRowListOut" => view(quote!(MatMut), quote!(#first), false),
             "PerBlockOut" => view(quote!(MatMut), quote!(f32), false),
             "ScalarOut" | "PerRowOut" | "PerColOut" => {
                 let output = quote!(<#first as ::evt::fold::Fold>::Output);

@@ -15,6 +15,7 @@ macro_rules! functors {
     (@impl $name:ident ($($x:ident $input:ty),*) $output:ty, $body:expr) => {
         impl Functor<($($input,)*)> for $name {
             type Output = $output;
+            const NEVER_PANICS: bool = true;
 
             #[inline(always)]
             fn call(&self, ($($x,)*): ($($input,)*)) -> $output {
@@ -76,6 +77,7 @@ pub struct Select;
 
 impl<V: Copy> Functor<(bool, V, V)> for Select {
     type Output = V;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn call(&self, (condition, a, b): (bool, V, V)) -> V {

@@ -27,6 +27,9 @@ pub use smooth::*;
 pub trait Functor<Args> {
     /// The result's type.
     type Output: Copy;
+    /// Whether it is evt's own, and so takes any value.
+    #[doc(hidden)]
+    const NEVER_PANICS: bool = false;
 
     /// Computes one element.
     fn call(&self, args: Args) -> Self::Output;

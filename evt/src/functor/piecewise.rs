@@ -66,13 +66,23 @@ pub struct ThresholdRelu {
 }
 
 impl Activation for ThresholdRelu {
+    const MASK_SUFFICES: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         if x <= self.threshold { 0.0 } else { x }
     }
     #[inline(always)]
     fn derivative(&self, x: f32) -> f32 {
-        Relu.derivative(x - self.threshold)
+        self.derivative_of_bit(self.mask_bit(x))
+    }
+    #[inline(always)]
+    fn mask_bit(&self, x: f32) -> bool {
+        x > self.threshold
+    }
+    #[inline(always)]
+    fn derivative_of_bit(&self, bit: bool) -> f32 {
+        u8::from(bit).into()
     }
 }
 
@@ -93,13 +103,23 @@ impl Clamp {
 }
 
 impl Activation for Clamp {
+    const MASK_SUFFICES: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         math::min(math::max(x, self.min), self.max)
     }
     #[inline(always)]
     fn derivative(&self, x: f32) -> f32 {
-        if self.value(x) == x { 1.0 } else { 0.0 }
+        self.derivative_of_bit(self.mask_bit(x))
+    }
+    #[inline(always)]
+    fn mask_bit(&self, x: f32) -> bool {
+        self.value(x) == x
+    }
+    #[inline(always)]
+    fn derivative_of_bit(&self, bit: bool) -> f32 {
+        u8::from(bit).into()
     }
 }
 

@@ -60,6 +60,7 @@ macro_rules! styles {
 
         impl Functor<($($input,)*)> for $name {
             type Output = f32;
+            const NEVER_PANICS: bool = true;
 
             #[inline(always)]
             fn call(&self, ($($x,)*): ($($input,)*)) -> f32 {

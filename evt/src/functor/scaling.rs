@@ -38,6 +38,7 @@ impl ScaleOfAmax {
 
 impl Functor<(f32,)> for ScaleOfAmax {
     type Output = f32;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn call(&self, (amax,): (f32,)) -> f32 {
@@ -70,6 +71,7 @@ impl InverseRms {
 
 impl Functor<(f32,)> for InverseRms {
     type Output = f32;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn call(&self, (sum,): (f32,)) -> f32 {
@@ -95,6 +97,7 @@ impl Dropout {
 
 impl Functor<(f32,)> for Dropout {
     type Output = f32;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn call(&self, (uniform,): (f32,)) -> f32 {

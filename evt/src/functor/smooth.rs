@@ -11,6 +11,8 @@ use core::f32::consts::LOG2_E;
 pub struct Tanh;
 
 impl Activation for Tanh {
+    const IS_NEVER_FLAT: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         math::tanh(x)
@@ -27,6 +29,8 @@ impl Activation for Tanh {
 pub struct Sigmoid;
 
 impl Activation for Sigmoid {
+    const IS_NEVER_FLAT: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         math::sigmoid(x)
@@ -45,6 +49,8 @@ impl Activation for Sigmoid {
 pub struct Silu;
 
 impl Activation for Silu {
+    const IS_NEVER_FLAT: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         x * math::sigmoid(x)
@@ -100,6 +106,8 @@ impl GeluErf {
 }
 
 impl Activation for GeluErf {
+    const IS_NEVER_FLAT: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         let (t, tail) = Self::tail(x);
@@ -133,6 +141,8 @@ impl GeluTanh {
 }
 
 impl Activation for GeluTanh {
+    const IS_NEVER_FLAT: bool = true;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         fma(0.5 * x, Self::tanh_term(x, x * x), 0.5 * x)

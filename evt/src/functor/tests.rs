@@ -58,6 +58,22 @@ fn smooth_activations_match_f64() {
 }
 
 #[test]
+fn no_gradient_passes_where_an_activation_is_flat() {
+    fn check(activation: impl Activation, x: f32) {
+        for gradient in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN] {
+            assert_eq!(Backward(activation).call((gradient, x)), 0.0);
+            assert_eq!(GluBackward(activation).call((gradient, x, 2.0))[0], 0.0);
+        }
+    }
+    check(Relu, 0.0);
+    check(LeakyRelu { slope: 0.0 }, -1.0);
+    check(ThresholdRelu { threshold: 1.5 }, 1.0);
+    check(Clamp { min: -1.0, max: 6.0 }, 7.0);
+    check(HardSwish, -4.0);
+    check(SquaredRelu, -1.0);
+}
+
+#[test]
 fn bad_parameters_are_refused() {
     assert!(Clamp { min: 1.0, max: 0.0 }.check().is_err());
     assert!(Clamp { min: f32::NAN, max: 0.0 }.check().is_err());

@@ -1,7 +1,6 @@
 //! The backward pass through an activation.
 
-use super::mask_is_enough;
-use crate::functor::Backward;
+use super::kept::{Kept, mask_is_enough};
 use crate::prelude::*;
 
 /// `D = (alpha * acc + beta * C) * act'(Aux)`.
@@ -27,7 +26,7 @@ pub fn lin_comb_de_elt_act<D: Element, Aux: Element<Value = f32>, Act: Activatio
 ) -> impl Node<Value = f32> {
     const { assert!(mask_is_enough::<Aux, Act>(), "this derivative needs more than a mask") };
     let gradient = (acc * alpha.or_one()).add_scaled(c, beta.or_zero());
-    Compute::new(Backward(activation), (gradient, aux)).store(d)
+    Compute::new(Kept::<Aux, _>::new(activation), (gradient, aux)).store(d)
 }
 
 macro_rules! with_bias_gradient {

@@ -1,6 +1,6 @@
 //! Linear combinations with a bias, along either axis.
 
-use super::mask_is_enough;
+use super::kept::{Kept, mask_is_enough};
 use crate::prelude::*;
 
 macro_rules! with_bias {
@@ -78,12 +78,13 @@ macro_rules! with_bias {
             beta: Option<Scalar>,
             /// Added before the activation.
             bias: Option<$Axis>,
-            /// The pre-activation, or as `Bits` whether it is above zero.
+            /// The pre-activation, or as `Bits` the mask that its derivative needs.
             #[only_if(mask_is_enough::<Aux, Act>(), "the activation's derivative needs only a mask")]
             aux: Option<Out<Aux>>,
         ) -> impl Epilogue {
             let z = acc.fma(alpha.or_one(), bias.or_zero()).add_scaled(c, beta.or_zero());
-            z.store(aux).activate(activation).store(d)
+            let kept = Kept::<Aux, _>::new(activation);
+            z.share(|z| (z.apply(kept).store(aux), z.activate(activation).store(d)))
         }
 
         #[doc = concat!("`D = act(alpha[", $at, "] * acc + beta[", $at, "] * C + bias[", $at, "])`.")]

@@ -11,6 +11,7 @@
 mod backward;
 mod bias;
 mod gated;
+mod kept;
 mod linear;
 mod norm;
 mod quantize;
@@ -40,12 +41,19 @@ pub use scaled::{
 };
 pub use softmax::{CrossEntropy, LinCombTopKSoftmaxCol, TopKRouter};
 
-use crate::element::DType;
 use crate::prelude::*;
 
-/// Whether a pre-activation kept as `Aux` is enough for `Act`'s derivative.
-const fn mask_is_enough<Aux: Element, Act: Activation>() -> bool {
-    Act::MASK_SUFFICES || !matches!(Aux::DTYPE, DType::Bits)
+/// A closure that takes any value, so that its tree need not tend to those past the edge.
+struct Total<F>(F);
+
+impl<Args, F: Functor<Args>> Functor<Args> for Total<F> {
+    type Output = F::Output;
+    const NEVER_PANICS: bool = true;
+
+    #[inline(always)]
+    fn call(&self, args: Args) -> F::Output {
+        self.0.call(args)
+    }
 }
 
 /// The factor of an output of type `T`. Unless that is fp8 it is the constant 1, and costs nothing.

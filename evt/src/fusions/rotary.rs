@@ -4,7 +4,7 @@ use super::rowwise;
 use crate::prelude::*;
 
 /// `D = scale_a[m] * scale_b[n] * acc + bias[n]`, with rotary position embedding on a range of
-/// heads of `HEAD` columns. A position outside the table gives NaN.
+/// heads. The first `HEAD` columns of each are rotated. A position outside the table gives NaN.
 #[doc(alias = "RoPE")]
 #[epilogue(RotaryEmbedding)]
 #[non_exhaustive]
@@ -24,6 +24,9 @@ pub fn rotary_embedding<D: Element, const HEAD: usize>(
     scale_b: Option<PerCol>,
     /// Added to the scaled product.
     bias: Option<PerCol>,
+    /// The columns of a head, for partial rotation: a multiple of the table's width, which is the default.
+    head_size: Option<u32>,
 ) -> impl Epilogue {
-    Rope::new(rowwise(acc, scale_a, scale_b, bias), positions, cos_sin, rotary).store(d)
+    let z = rowwise(acc, scale_a, scale_b, bias);
+    Rope::new(z, positions, cos_sin, rotary).head_size(head_size).store(d)
 }

@@ -1,6 +1,7 @@
 //! fp8 with one scale for each tensor.
 
-use super::{mask_is_enough, output_scale};
+use super::kept::{Kept, mask_is_enough};
+use super::{Total, output_scale};
 use crate::functor::Clamp;
 use crate::prelude::*;
 
@@ -82,7 +83,7 @@ macro_rules! scaled {
             scale_d: Option<Scalar>,
             /// The result's greatest magnitude, before scaling and rounding.
             amax_d: Option<ScalarOut<AbsMax>>,
-            /// The pre-activation, or as `Bits` whether it is above zero.
+            /// The pre-activation, or as `Bits` the mask that its derivative needs.
             #[only_if(mask_is_enough::<Aux, Act>(), "the activation's derivative needs only a mask")]
             aux: Option<Out<Aux>>,
             /// Multiplies an fp8 `aux` before it is rounded.
@@ -96,8 +97,9 @@ macro_rules! scaled {
                 .add_scaled(c, scale_c.or_one() * beta.or_zero())
                 .share(|z| {
                     let activated = z.activate(activation).reduce(amax_d);
+                    let scaled = z.reduce(amax_aux) * output_scale::<Aux>(scale_aux);
                     (
-                        (z.reduce(amax_aux) * output_scale::<Aux>(scale_aux)).store(aux),
+                        scaled.apply(Kept::<Aux, _>::new(activation)).store(aux),
                         (activated * output_scale::<D>(scale_d)).store(d),
                     )
                 })
@@ -137,5 +139,5 @@ pub fn delayed_scale(
         let normal = Clamp { min: f32::MIN_POSITIVE, max: 1.0 / f32::MIN_POSITIVE };
         if amax > 0.0 && amax.is_finite() { normal.value(largest / amax) } else { 1.0 }
     };
-    (1.0 / Compute::new(ratio, (largest, amax)).reduce(scale)).reduce(inverse)
+    (1.0 / Compute::new(Total(ratio), (largest, amax)).reduce(scale)).reduce(inverse)
 }

@@ -5,17 +5,34 @@
 //! the columns.
 #![allow(missing_docs, reason = "public only for the macros and the back ends")]
 
-use super::{Fragment, Profile};
-use crate::element::{Element, Number, Stored};
+use super::{Fragment, Node, Profile};
+use crate::element::{DType, Element, Number, Stored};
 use crate::fold::Fold;
 use crate::operand::GateOrder;
-use crate::operand::signature::{Bindings, Operand};
+use crate::operand::signature::{Bindings, Kind, Operand, OperandType};
 
 /// How deeply shared values may nest.
 pub const MAX_SHARED: usize = 8;
 
-/// The words of the shared values that are in scope.
-pub type Scope<const N: usize> = [Fragment<u32, N>; MAX_SHARED];
+/// The shared values that are in scope.
+pub struct Scope<const N: usize> {
+    pub(super) words: [Fragment<u32, N>; MAX_SHARED],
+    /// The slots that are in use, with a bit for each.
+    pub(super) taken: u32,
+}
+
+impl<const N: usize> Default for Scope<N> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { words: [Fragment::splat(0); _], taken: 0 }
+    }
+}
+
+/// What the methods of [`Backend`] that reach an operand ask for. A user's node can see them
+/// through [`Site`](super::Site), but only this crate can make one of these.
+pub struct Permit(());
+
+pub(crate) const PERMIT: Permit = Permit(());
 
 /// A [`Width`](super::Width) as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,14 +87,40 @@ pub struct Needs {
     /// Whether the matrix may have no more than `span` narrow columns.
     pub whole_row: bool,
     pub writes: bool,
+    /// How many stores and reductions the tree has.
+    pub outputs: usize,
     pub integer_accumulator: bool,
+    /// Whether it holds a user's code, which could panic on a value that the matrix does not have.
+    pub may_panic: bool,
 }
 
 impl Needs {
-    /// The needs of the tree that `build` would return.
-    pub const fn of<X: super::Node>(_build: &impl FnOnce() -> X) -> Self {
-        let Profile { pairing, span, whole_row, writes, integer_accumulator, .. } = X::PROFILE;
-        Self { pairing, span, whole_row, writes, integer_accumulator }
+    /// The needs of the tree that `build` would return, from a function with these parameters.
+    pub const fn of<X: Node>(_build: &impl FnOnce() -> X, mut parameters: &[OperandType]) -> Self {
+        let Profile { pairing, span, whole_row, writes, outputs, fault, .. } = X::PROFILE;
+        if let Some(fault) = fault {
+            panic!("{}", fault);
+        }
+        let mut integer_accumulator = false;
+        while let [ty, rest @ ..] = parameters {
+            integer_accumulator |=
+                matches!(ty.kind, Kind::Accumulator) && ty.types.contains(DType::I32);
+            parameters = rest;
+        }
+        let may_panic = !X::NEVER_PANICS;
+        Self { pairing, span, whole_row, writes, outputs, integer_accumulator, may_panic }
+    }
+
+    /// Whether some node asked to see along a row.
+    pub const fn has_span(&self) -> bool {
+        self.span > Profile::ANY.span
+    }
+
+    /// Whether they include what one of the tree's nodes asks for.
+    const fn cover(&self, node: Profile) -> bool {
+        let is_paired =
+            matches!(node.pairing, Pairing::None) || node.pairing as u8 == self.pairing as u8;
+        is_paired && node.span <= self.span && (self.whole_row || !node.whole_row)
     }
 }
 
@@ -86,7 +129,8 @@ impl Needs {
 /// `O` is the operand's declared type and `index` its place in the signature. Safe code can carry
 /// a handle from one epilogue into another, so a back end must not trust that they agree.
 pub trait Backend<const N: usize>: Bindings {
-    const PAIRING: Pairing;
+    const NEEDS: Needs;
+    const PAIRING: Pairing = Self::NEEDS.pairing;
     /// How many fragments share each row of a span, taking pairs of columns in turn.
     const ROW_SHARERS: usize;
 
@@ -98,28 +142,48 @@ pub trait Backend<const N: usize>: Bindings {
     /// How many narrow columns the group has.
     fn narrow_cols(&self) -> u32;
     fn gate_order(&self) -> GateOrder;
-    fn merge_across_row<T: bytemuck::Pod>(&self, value: T, merge: impl Fn(T, T) -> T) -> T;
-    fn scope(&mut self) -> &mut Scope<N>;
+    fn merge_across_row<T: bytemuck::Pod>(
+        &self,
+        _: Permit,
+        value: T,
+        merge: impl Fn(T, T) -> T,
+    ) -> T;
+    fn scope(&mut self, _: Permit) -> &mut Scope<N>;
+    /// Gives each element of the first `parts` parts that lies past the group's edge the word of
+    /// the nearest one inside.
+    fn repeat_edges(&self, _: Permit, parts: usize, words: Fragment<u32, N>) -> Fragment<u32, N>;
 
-    /// An `f32` of integer inputs is the nearest one.
-    fn accumulator<V: Number>(&self) -> Fragment<V, N>;
+    /// The words of `V`s. An `f32` of integer inputs is the nearest one.
+    fn accumulator<V: Number>(&self, _: Permit) -> Fragment<u32, N>;
     /// The value's word; for `u64`, all its bits.
-    fn scalar<O: Operand>(&self, index: usize) -> u64;
-    /// Words, which are unspecified past the edge.
-    fn per_row<O: Operand>(&self, index: usize) -> [u32; 2];
-    /// Words, which are unspecified past the edge.
-    fn per_col<O: Operand>(&self, index: usize) -> [u32; N];
+    fn scalar<O: Operand>(&self, _: Permit, index: usize) -> u64;
+    /// Words, of which the last repeats past the edge.
+    fn per_row<O: Operand>(&self, _: Permit, index: usize) -> [u32; 2];
+    /// Words, of which the last repeats past the edge.
+    fn per_col<O: Operand>(&self, _: Permit, index: usize) -> [u32; N];
     /// Words, which are unspecified past the edge. Only for an operand that is present.
-    fn load<O: Operand, T: Stored>(&self, index: usize) -> Fragment<u32, N>;
+    fn load<O: Operand, T: Stored>(&self, _: Permit, index: usize) -> Fragment<u32, N>;
     /// The word at `row` and `col` of a table, or `None` outside it.
-    fn lookup<O: Operand, T: Element>(&self, index: usize, row: i32, col: u32) -> Option<u32>;
+    fn lookup<O: Operand, T: Element>(
+        &self,
+        _: Permit,
+        index: usize,
+        row: i32,
+        col: u32,
+    ) -> Option<u32>;
 
     /// Rounds and writes the elements that lie inside the matrix.
-    fn store<O: Operand, T: Element, V: Number>(&mut self, index: usize, values: &Fragment<V, N>);
+    fn store<O: Operand, T: Element, V: Number>(
+        &mut self,
+        _: Permit,
+        index: usize,
+        values: &Fragment<V, N>,
+    );
     /// Writes `values[r]` to column `col` of the fragment's row `r`, if the operand has that
     /// column. All the fragments that share the rows pass the same values.
     fn store_item<O: Operand, T: Element, V: Number>(
         &mut self,
+        _: Permit,
         index: usize,
         col: u32,
         values: [V; 2],
@@ -127,8 +191,21 @@ pub trait Backend<const N: usize>: Bindings {
     /// Folds the first `parts` parts' elements that lie inside the matrix.
     fn reduce<O: Operand>(
         &mut self,
+        _: Permit,
         index: usize,
         parts: usize,
         values: &Fragment<<O::Fold as Fold>::Input, N>,
     );
+}
+
+/// Fails to compile if a node above `X` has left `X`'s needs out of its profile.
+#[inline(always)]
+pub(super) fn require_needs<X: Node, B: Backend<N>, const N: usize>(_: &X, _: &B) {
+    const {
+        assert!(
+            B::NEEDS.cover(X::PROFILE),
+            "a node's `PROFILE` leaves out what its inputs need; \
+             join them all, as in `X::PROFILE.and(Y::PROFILE)`"
+        );
+    }
 }

@@ -27,6 +27,7 @@ use crate::sealed::Sealed;
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Compute<F, I> {
     functor: F,
     inputs: I,
@@ -44,6 +45,7 @@ impl<F: Functor<I::Values>, I: Inputs> Node for Compute<F, I> {
     type Value = F::Output;
     const PROFILE: Profile = I::JOINED;
     const UNIFORM: bool = I::ALL_UNIFORM;
+    const NEVER_PANICS: bool = F::NEVER_PANICS && I::NONE_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<F::Output, N> {
@@ -60,6 +62,8 @@ pub trait Inputs: Sealed {
     const JOINED: Profile;
     #[doc(hidden)]
     const ALL_UNIFORM: bool;
+    #[doc(hidden)]
+    const NONE_PANICS: bool;
 
     #[doc(hidden)]
     fn combine<const N: usize, F: Functor<Self::Values>>(
@@ -77,6 +81,7 @@ macro_rules! tuples {
             type Values = ($($node::Value,)*);
             const JOINED: Profile = Profile::ANY$(.and($node::PROFILE))*;
             const ALL_UNIFORM: bool = $($node::UNIFORM)&&*;
+            const NONE_PANICS: bool = $($node::NEVER_PANICS)&&*;
 
             #[inline(always)]
             fn combine<const N: usize, F: Functor<Self::Values>>(
@@ -98,6 +103,7 @@ macro_rules! tuples {
         impl<$($node: Node),*> Node for ($($node,)*) {
             type Value = ();
             const PROFILE: Profile = Profile::ANY$(.and($node::PROFILE.without_width()))*;
+            const NEVER_PANICS: bool = $($node::NEVER_PANICS)&&*;
 
             #[inline(always)]
             fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<(), N> {

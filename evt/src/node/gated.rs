@@ -1,6 +1,7 @@
 //! Nodes that change the width, for gated activations.
 
-use super::backend::Pairing;
+use super::backend::{Pairing, require_needs};
+use super::edges::mirrored;
 use super::{Double, Fragment, Full, Half, Node, Profile, Site};
 use crate::functor::Functor;
 use crate::operand::Gate;
@@ -26,6 +27,7 @@ use crate::operand::Gate;
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Gated<X, F> {
     input: X,
     functor: F,
@@ -48,16 +50,18 @@ impl<X: Node, F: Functor<(X::Value, X::Value)>> Node for Gated<X, F> {
         .without_width()
         .and(Profile::of::<Half>())
         .pairing(Pairing::Gated);
+    const NEVER_PANICS: bool = X::NEVER_PANICS && F::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<F::Output, N> {
+        require_needs(self, site);
         let x = self.input.visit(site);
         let mut result = Fragment::splat(self.functor.call((x[0][0], x[0][N / 2])));
         for at in 1..N {
             let (r, i) = (at / (N / 2), at % (N / 2));
             result[r][i] = self.functor.call((x[r][i], x[r][N / 2 + i]));
         }
-        result
+        mirrored(site, Self::PROFILE, result)
     }
 }
 
@@ -84,6 +88,7 @@ impl<X: Node, F: Functor<(X::Value, X::Value)>> Node for Gated<X, F> {
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct GatedBackward<X, Pre, F> {
     gradient: X,
     pre: Pre,
@@ -112,9 +117,11 @@ where
         .and(Profile::of::<Double>())
         .and(Pre::PROFILE)
         .pairing(Pairing::Doubled);
+    const NEVER_PANICS: bool = X::NEVER_PANICS && Pre::NEVER_PANICS && F::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {
+        require_needs(self, site);
         let (gradient, pre) = (self.gradient.visit(site), self.pre.visit(site));
         let mut result = Fragment::splat(0.0);
         for at in 0..N {

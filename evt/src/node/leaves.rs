@@ -1,5 +1,7 @@
 //! Nodes with no inputs. Most are operands too: an epilogue function receives them ready made.
 
+use super::backend::PERMIT;
+use super::edges::{mirrored, padded};
 use super::{Fragment, Full, Node, Profile, Site, Width};
 use crate::element::{AnyFloat, Number, Stored, Value};
 use crate::operand::signature::{Kind, OperandType, handle};
@@ -31,12 +33,12 @@ impl<V> AccFetch<V> {
 
 impl<V: Number> Node for AccFetch<V> {
     type Value = V;
-    const PROFILE: Profile =
-        Profile { integer_accumulator: V::IS_INTEGER, ..Profile::of::<Full>() };
+    const PROFILE: Profile = Profile::of::<Full>();
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<V, N> {
-        site.accumulator()
+        padded(site, Self::PROFILE, site.accumulator::<V>(PERMIT))
     }
 }
 
@@ -146,31 +148,34 @@ impl<T: Stored> Node for ScalarBroadcast<T> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::ANY;
     const UNIFORM: bool = true;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
-        Fragment::splat(Value::from_word(site.scalar::<Self>(self.index) as u32))
+        Fragment::splat(Value::from_word(site.scalar::<Self>(PERMIT, self.index) as u32))
     }
 }
 
 impl<T: Stored, W: Width> Node for RowBroadcast<T, W> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::of::<W>();
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
-        let words = site.per_col::<Self>(self.index);
-        Fragment::from_fn(|_, i| Value::from_word(words[i]))
+        let words = site.per_col::<Self>(PERMIT, self.index);
+        mirrored(site, Self::PROFILE, Fragment::from_fn(|_, i| Value::from_word(words[i])))
     }
 }
 
 impl<T: Stored> Node for ColBroadcast<T> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::ANY;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
-        let words = site.per_row::<Self>(self.index);
+        let words = site.per_row::<Self>(PERMIT, self.index);
         Fragment::from_fn(|r, _| Value::from_word(words[r]))
     }
 }
@@ -178,20 +183,22 @@ impl<T: Stored> Node for ColBroadcast<T> {
 impl<T: Stored, W: Width> Node for AuxLoad<T, W> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::of::<W>();
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
-        site.load::<Self, T>(self.index).map(Value::from_word)
+        padded(site, Self::PROFILE, site.load::<Self, T>(PERMIT, self.index))
     }
 }
 
 impl<T: Stored> Node for SrcFetch<T> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::of::<Full>();
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
-        site.load::<Self, T>(self.index).map(Value::from_word)
+        padded(site, Self::PROFILE, site.load::<Self, T>(PERMIT, self.index))
     }
 }
 
@@ -218,10 +225,12 @@ pub struct RowIndex;
 impl Node for RowIndex {
     type Value = i32;
     const PROFILE: Profile = Profile::ANY;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<i32, N> {
-        Fragment::from_fn(|r, _| site.row(r).cast_signed())
+        let rows = padded::<i32, _, N>(site, Self::PROFILE, Fragment::from_fn(|r, _| site.row(r)));
+        Fragment::from_fn(|r, _| rows[r][0])
     }
 }
 
@@ -249,10 +258,11 @@ pub struct ColIndex;
 impl Node for ColIndex {
     type Value = i32;
     const PROFILE: Profile = Profile::of::<Full>();
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<i32, N> {
-        Fragment::from_fn(|_, i| site.col(Self::PROFILE, i).cast_signed())
+        padded(site, Self::PROFILE, Fragment::from_fn(|_, i| site.col(Self::PROFILE, i)))
     }
 }
 
@@ -263,6 +273,7 @@ macro_rules! constants {
             type Value = Self;
             const PROFILE: Profile = Profile::ANY;
             const UNIFORM: bool = true;
+            const NEVER_PANICS: bool = true;
 
             #[inline(always)]
             fn visit<const N: usize>(&self, _: &mut impl Site<N>) -> Fragment<Self, N> {

@@ -43,6 +43,7 @@ pub(crate) use for_tuples;
 
 pub(crate) mod backend;
 mod compute;
+mod edges;
 mod fragment;
 mod gated;
 mod leaves;
@@ -116,14 +117,18 @@ use crate::operand::{Gate, Out, ReductionTarget};
     message = "`{Self}` is not a node of an epilogue tree",
     note = "an optional operand becomes one with `.or_zero()`, `.or_one()` or `.or_value(..)`"
 )]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub trait Node: Sized {
     /// The type of each element.
     type Value: Copy;
     /// What the node and those below it ask of the back end: its inputs' profiles joined with
-    /// [`Profile::and`], plus any needs of its own.
+    /// [`Profile::and`], plus any needs of its own. A tree in which one is left out does not compile.
     const PROFILE: Profile;
     /// Whether every element is the same. Arithmetic on such nodes is done once for a fragment.
     const UNIFORM: bool = false;
+    /// Whether it is made of evt's own code alone, which takes any value.
+    #[doc(hidden)]
+    const NEVER_PANICS: bool = false;
 
     /// Computes the fragment at `site`.
     ///
@@ -177,6 +182,7 @@ pub trait Node: Sized {
     /// Folds the value into `out`, and passes it on.
     #[inline(always)]
     fn reduce<O: ReductionTarget<Self::Value>>(self, out: O) -> Reduction<Self, O> {
+        out.audit();
         Reduction::new(self, out)
     }
 
@@ -201,6 +207,7 @@ pub trait Node: Sized {
 
 /// What an [`epilogue`](crate::epilogue) function returns: a node, or a tuple of nodes, which are
 /// visited in order.
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub trait Epilogue: Node {}
 
 impl<X: Node> Epilogue for X {}

@@ -26,12 +26,14 @@ use core::ops;
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Expr<X>(pub X);
 
 impl<X: Node> Node for Expr<X> {
     type Value = X::Value;
     const PROFILE: Profile = X::PROFILE;
     const UNIFORM: bool = X::UNIFORM;
+    const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {

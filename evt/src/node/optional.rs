@@ -63,6 +63,7 @@ impl<X: Node> OptionalNode<X> for Option<X> {
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct OrValue<X: Node> {
     node: Option<X>,
     value: X::Value,
@@ -72,6 +73,7 @@ impl<X: Node> Node for OrValue<X> {
     type Value = X::Value;
     const PROFILE: Profile = X::PROFILE;
     const UNIFORM: bool = X::UNIFORM;
+    const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {
@@ -109,6 +111,7 @@ impl<X: Node> Node for OrValue<X> {
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct ScaledAdd<X, T, B> {
     input: X,
     source: Option<SrcFetch<T>>,
@@ -130,11 +133,17 @@ where
 {
     type Value = f32;
     const PROFILE: Profile = X::PROFILE.and(SrcFetch::<T>::PROFILE).and(B::PROFILE);
+    const NEVER_PANICS: bool = X::NEVER_PANICS && B::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {
         let x = self.input.visit(site);
-        let Some(source) = self.source else { return x };
+        let Some(source) = self.source else {
+            if const { B::PROFILE.writes } {
+                self.factor.visit(site);
+            }
+            return x;
+        };
         let (c, factor) = (source.visit(site), self.factor.visit(site));
         // One test of a uniform factor spares a select for each element.
         if B::UNIFORM && factor[0][0] == 0.0 {

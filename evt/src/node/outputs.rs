@@ -1,5 +1,6 @@
 //! Nodes that write. Each passes its input on, so several can be chained.
 
+use super::backend::PERMIT;
 use super::{Fragment, Full, Maybe, Node, Profile, Site, Width};
 use crate::element::{Element, Number};
 use crate::operand::{Out, PerColOut, PerRowOut, ReductionTarget, ScalarOut};
@@ -24,6 +25,7 @@ use crate::operand::{Out, PerColOut, PerRowOut, ReductionTarget, ScalarOut};
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct AuxStore<X, T, W = Full> {
     input: X,
     out: Option<Out<T, W>>,
@@ -38,13 +40,14 @@ impl<X, T: Element, W: Width> AuxStore<X, T, W> {
 
 impl<X: Node<Value: Number>, T: Element, W: Width> Node for AuxStore<X, T, W> {
     type Value = X::Value;
-    const PROFILE: Profile = X::PROFILE.and(Profile::of::<W>()).writing();
+    const PROFILE: Profile = X::PROFILE.and(Profile::of::<W>()).with_output();
+    const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {
         let values = self.input.visit(site);
         if let Some(out) = &self.out {
-            site.store::<Out<T, W>, T, _>(out.index, &values);
+            site.store::<Out<T, W>, T, _>(PERMIT, out.index, &values);
         }
         values
     }
@@ -71,6 +74,7 @@ impl<X: Node<Value: Number>, T: Element, W: Width> Node for AuxStore<X, T, W> {
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Reduction<X, O> {
     input: X,
     out: O,
@@ -140,7 +144,8 @@ impl<X, O> Reduction<X, O> {
 
 impl<X: Node, O: ReductionTarget<X::Value>> Node for Reduction<X, O> {
     type Value = X::Value;
-    const PROFILE: Profile = X::PROFILE.and(O::PROFILE).writing();
+    const PROFILE: Profile = X::PROFILE.and(O::PROFILE).with_output();
+    const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {

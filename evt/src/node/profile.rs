@@ -44,9 +44,12 @@ pub struct Profile {
     pub(crate) span: usize,
     pub(crate) whole_row: bool,
     pub(crate) writes: bool,
-    pub(crate) integer_accumulator: bool,
     /// How deeply [`Share`](super::Share)s nest.
     pub(crate) depth: usize,
+    /// How many stores and reductions there are.
+    pub(crate) outputs: usize,
+    /// Why the nodes do not fit together. The epilogue reports it, so that the error is at its line.
+    pub(crate) fault: Option<&'static str>,
 }
 
 impl Profile {
@@ -57,8 +60,9 @@ impl Profile {
         span: 2,
         whole_row: false,
         writes: false,
-        integer_accumulator: false,
         depth: 0,
+        outputs: 0,
+        fault: None,
     };
 
     /// The profile of a node of width `W` that needs nothing.
@@ -68,26 +72,35 @@ impl Profile {
 
     /// The profile of a node with two inputs, which must be of the same width.
     pub const fn and(self, other: Self) -> Self {
-        let width = match (self.width, other.width) {
-            (Some(a), Some(b)) if a as u8 != b as u8 => panic!(
-                "the tree joins values of different widths; an operand that follows a gated node \
-                 must be declared `Half` or `Double`, as in `Out<bf16, Half>`"
-            ),
-            (None, width) | (width, _) => width,
-        };
-        let pairing = match (self.pairing, other.pairing) {
-            (Pairing::Gated, Pairing::Doubled) | (Pairing::Doubled, Pairing::Gated) => {
-                panic!("a tree cannot hold both a `Gated` and a `GatedBackward` node")
+        let fault = match (self, other) {
+            (Self { fault: Some(fault), .. }, _) | (_, Self { fault: Some(fault), .. }) => {
+                Some(fault)
             }
-            (Pairing::None, pairing) | (pairing, _) => pairing,
+            (Self { width: Some(a), .. }, Self { width: Some(b), .. }) if a as u8 != b as u8 => {
+                Some(
+                    "the tree joins values of different widths; an operand that follows a gated node \
+                 must be declared `Half` or `Double`, as in `Out<bf16, Half>`",
+                )
+            }
+            _ => match (self.pairing, other.pairing) {
+                (Pairing::Gated, Pairing::Doubled) | (Pairing::Doubled, Pairing::Gated) => {
+                    Some("a tree cannot hold both a `Gated` and a `GatedBackward` node")
+                }
+                _ => None,
+            },
         };
         Self {
-            width,
-            pairing,
+            width: if self.width.is_some() { self.width } else { other.width },
+            pairing: if matches!(self.pairing, Pairing::None) {
+                other.pairing
+            } else {
+                self.pairing
+            },
+            outputs: self.outputs.saturating_add(other.outputs),
+            fault,
             span: if self.span > other.span { self.span } else { other.span },
             whole_row: self.whole_row || other.whole_row,
             writes: self.writes || other.writes,
-            integer_accumulator: self.integer_accumulator || other.integer_accumulator,
             depth: if self.depth > other.depth { self.depth } else { other.depth },
         }
     }
@@ -108,6 +121,11 @@ impl Profile {
     /// Declares that the node writes to an operand.
     pub const fn writing(self) -> Self {
         Self { writes: true, ..self }
+    }
+
+    /// The profile with one more store or reduction.
+    pub(crate) const fn with_output(self) -> Self {
+        self.and(Self { outputs: 1, ..Self::ANY }).writing()
     }
 
     pub(crate) const fn without_width(self) -> Self {

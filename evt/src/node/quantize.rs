@@ -1,5 +1,6 @@
 //! Scales that are worked out from the values they scale.
 
+use super::backend::require_needs;
 use super::{Fragment, Node, Profile, Site, Width};
 use crate::fold::{AbsMax, Fold};
 use crate::functor::{Functor, ScaleOfAmax};
@@ -27,6 +28,7 @@ use crate::operand::PerBlockOut;
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct BlockQuantize<X, W, const COLS: usize> {
     input: X,
     scales: PerBlockOut<W, COLS>,
@@ -44,9 +46,11 @@ impl<X, W, const COLS: usize> BlockQuantize<X, W, COLS> {
 impl<X: Node<Value = f32>, W: Width, const COLS: usize> Node for BlockQuantize<X, W, COLS> {
     type Value = f32;
     const PROFILE: Profile = X::PROFILE.and(PerBlockOut::<W, COLS>::PROFILE);
+    const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {
+        require_needs(self, site);
         let mut x = self.input.visit(site);
         let (len, run) = (site.len(Self::PROFILE), site.run(COLS));
         // Columns rise, so only a fragment whose last one is missing pays for the selects.

@@ -28,6 +28,7 @@ use core::marker::PhantomData;
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Uniform<W = Full> {
     seed: Seed,
     stream: u32,
@@ -57,6 +58,7 @@ fn philox(mut counter: [u32; 2], mut key: u32) -> [u32; 2] {
 impl<W: Width> Node for Uniform<W> {
     type Value = f32;
     const PROFILE: Profile = Profile::of::<W>();
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {

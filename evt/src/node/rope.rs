@@ -1,10 +1,11 @@
 //! Rotary position embedding.
 
+use super::backend::require_needs;
 use super::{Fragment, Node, Profile, Site};
-use crate::Parameter;
 use crate::element::Element;
 use crate::math::fma;
 use crate::operand::Table;
+use crate::{Parameter, audit};
 use core::ops::Range;
 
 /// Which columns a [`Rope`] node rotates, in heads of `HEAD` columns, and how they pair up.
@@ -43,6 +44,7 @@ impl<const HEAD: usize> Rotary<HEAD> {
 /// `P` gives each row's position, which is a row of the table: `HEAD / 2` cosines and then as many
 /// sines. `HEAD` is a power of two from 16 to 256. A position outside the table gives NaN, and so
 /// does a head that the matrix's edge cuts short. `X` may not be the input of a gate.
+/// [`head_size`](Rope::head_size) makes heads wider than the table.
 ///
 /// ```
 /// # use evt::prelude::*;
@@ -69,18 +71,43 @@ impl<const HEAD: usize> Rotary<HEAD> {
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Rope<X, P, T, const HEAD: usize> {
     input: X,
     positions: P,
     cos_sin: Table<T, HEAD>,
     rotary: Rotary<HEAD>,
+    head_size: Option<u32>,
 }
 
 impl<X, P, T, const HEAD: usize> Rope<X, P, T, HEAD> {
     /// Rotates the columns of `input` that `rotary` names, by row `positions` of `cos_sin`.
     #[inline(always)]
     pub fn new(input: X, positions: P, cos_sin: Table<T, HEAD>, rotary: Rotary<HEAD>) -> Self {
-        Self { input, positions, cos_sin, rotary }
+        Self { input, positions, cos_sin, rotary, head_size: None }
+    }
+
+    /// Partial rotation: heads have this many columns, of which only the first `HEAD` are rotated.
+    /// `None` means `HEAD`.
+    ///
+    /// A call is refused unless it is a multiple of `HEAD`, and the rotated range is whole heads.
+    #[inline(always)]
+    pub fn head_size(self, columns: impl Into<Option<u32>>) -> Self {
+        let head_size = columns.into();
+        audit::record(|audit| {
+            let Some(size) = head_size else { return };
+            let cols = audit.cols;
+            let mut require = |holds: bool, expected, bound: u32| {
+                audit.require(holds, "head_size", expected, bound.into(), size.into());
+            };
+            let is_whole = size != 0 && size.is_multiple_of(HEAD as u32);
+            require(is_whole, "a positive multiple of the table's width", HEAD as u32);
+            let Rotary { start, end, .. } = self.rotary;
+            require(start.is_multiple_of(size), "a divisor of the first rotated column", start);
+            let end = end.min(cols);
+            require(end.is_multiple_of(size), "a divisor of where the rotated columns end", end);
+        });
+        Self { head_size, ..self }
     }
 }
 
@@ -95,9 +122,11 @@ where
         assert!(HEAD >= 16, "a head has at least 16 columns");
         X::PROFILE.and(P::PROFILE).spanning(HEAD)
     };
+    const NEVER_PANICS: bool = X::NEVER_PANICS && P::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {
+        require_needs(self, site);
         let (mut x, positions) = (self.input.visit(site), self.positions.visit(site));
         let (run, columns) = (site.run(HEAD), HEAD as u32);
         for head in 0..site.len(Self::PROFILE) / run {
@@ -118,7 +147,9 @@ where
                         (fma(x[r][i], cos, -x[r][j] * sin), fma(x[r][j], cos, x[r][i] * sin));
                 }
             };
-            match ((self.rotary.start..self.rotary.end).contains(&start), self.rotary.adjacent) {
+            let starts_head = self.head_size.is_none_or(|size| start.is_multiple_of(size));
+            let in_range = (self.rotary.start..self.rotary.end).contains(&start);
+            match (in_range & starts_head, self.rotary.adjacent) {
                 (true, true) => rotate(true),
                 (true, false) => rotate(false),
                 (false, _) => {}

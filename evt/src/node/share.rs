@@ -1,5 +1,6 @@
 //! Values that are computed once and used more than once.
 
+use super::backend::PERMIT;
 use super::{Fragment, Node, Profile, Site};
 use crate::element::Value;
 use core::marker::PhantomData;
@@ -25,6 +26,7 @@ use core::marker::PhantomData;
 /// ```
 #[doc(alias("SplitTreeVisitor", "TopologicalVisitor"))]
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct Share<X, Body> {
     value: X,
     body: Body,
@@ -43,11 +45,22 @@ impl<X: Node, Body: Node> Share<X, Body> {
 impl<X: Node<Value: Value>, Body: Node> Node for Share<X, Body> {
     type Value = Body::Value;
     const PROFILE: Profile = X::PROFILE.without_width().and(Body::PROFILE.bound());
+    const NEVER_PANICS: bool = X::NEVER_PANICS && Body::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<Body::Value, N> {
-        site.scope()[Self::SLOT] = self.value.visit(site).map(Value::to_word);
-        self.body.visit(site)
+        let words = self.value.visit(site).map(Value::to_word);
+        let scope = site.scope(PERMIT);
+        // On the GPU this folds away.
+        assert!(
+            scope.taken >> Self::SLOT & 1 == 0,
+            "a node's `PROFILE` leaves out an input that holds a `share`"
+        );
+        scope.words[Self::SLOT] = words;
+        scope.taken ^= 1 << Self::SLOT;
+        let result = self.body.visit(site);
+        site.scope(PERMIT).taken ^= 1 << Self::SLOT;
+        result
     }
 }
 
@@ -87,9 +100,10 @@ impl<X: Node<Value: Value>> Node for Shared<X> {
     type Value = X::Value;
     const PROFILE: Profile = Profile { width: X::PROFILE.width, ..Profile::ANY };
     const UNIFORM: bool = X::UNIFORM;
+    const NEVER_PANICS: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {
-        site.scope()[self.slot].map(Value::from_word)
+        site.scope(PERMIT).words[self.slot].map(Value::from_word)
     }
 }

@@ -1,13 +1,14 @@
 //! Where in the output a visit is.
 
 use super::Profile;
-use super::backend::{Backend, Pairing};
+use super::backend::{Backend, PERMIT, Pairing};
 
 /// The rows and columns of the [`Fragment`](super::Fragment) that a visit computes.
 ///
-/// Fragments at the edge reach past the matrix, and closures run there too. Stores and reductions
-/// ignore those elements; a node that looks along a row must do so itself, with
-/// [`has_col`](Site::has_col).
+/// Fragments at the edge reach past the matrix, and closures run there too, on copies of the last
+/// row and column. In a tree with a [span](Profile::spanning), the floats of a matrix are not
+/// copied, and may be anything. Stores and reductions ignore those elements; a node that looks
+/// along a row must do so itself, with [`has_col`](Site::has_col).
 ///
 /// The methods that take a [`Profile`] answer for a value of that profile's width. Only the back
 /// ends implement this trait, and its supertrait is no part of the API.
@@ -64,16 +65,39 @@ pub trait Site<const N: usize>: Backend<N> {
     /// How many consecutive elements hold this fragment's share of an aligned block of `columns`
     /// columns, a multiple of 8 within the tree's span. Elements `i` and `i + run(columns)` are
     /// `columns` apart.
+    ///
+    /// # Panics
+    ///
+    /// If the tree's span has no such blocks. A tree with no span does not compile.
     #[inline(always)]
+    #[track_caller]
     fn run(&self, columns: usize) -> usize {
+        const {
+            assert!(
+                Self::NEEDS.has_span(),
+                "a node that calls `run` must ask for `Profile::spanning`"
+            );
+        }
+        assert!(
+            columns.is_multiple_of(8) && Self::NEEDS.span.is_multiple_of(columns),
+            "`run` takes a multiple of 8 that divides what the node gave `Profile::spanning`"
+        );
         columns / Self::ROW_SHARERS
     }
 
     /// Merges `value` over all the fragments that share this one's rows and span, and gives each
-    /// the same result. `merge` must be commutative, and `T` a multiple of 4 bytes.
+    /// the same result. `merge` must be commutative, and `T` a multiple of 4 bytes. A tree with no
+    /// [span](Profile::spanning) does not compile.
     #[inline(always)]
     fn across_row<T: bytemuck::Pod>(&self, value: T, merge: impl Fn(T, T) -> T) -> T {
-        self.merge_across_row(value, merge)
+        const {
+            assert!(
+                Self::NEEDS.has_span(),
+                "a node that calls `across_row` must ask for `Profile::spanning` or `whole_rows`"
+            );
+            assert!(size_of::<T>().is_multiple_of(4), "`across_row` takes whole words");
+        }
+        self.merge_across_row(PERMIT, value, merge)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The softmax of each row's greatest values.
 
+use super::backend::require_needs;
 use super::{Fragment, Maybe, Node, Profile, Site};
+use crate::key::Key;
 use crate::operand::PerRowListOut;
 use crate::{Parameter, math};
 
@@ -48,6 +50,7 @@ impl TopK {
 /// # Ok::<(), evt::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
 pub struct TopKSoftmax<X> {
     input: X,
     top: TopK,
@@ -68,42 +71,11 @@ impl<X> TopKSoftmax<X> {
     }
 }
 
-/// A value as an integer of the same order.
-#[derive(Clone, Copy, PartialEq)]
-struct Key(u32);
-
 impl Key {
-    /// Below every value.
-    const MISSING: Self = Self(0);
-    const SIGN: u32 = 1 << 31;
-
-    #[inline(always)]
-    fn of(value: f32) -> Self {
-        // Adding zero turns -0 into +0, so that they tie.
-        let bits = if value.is_nan() { 0x7fc0_0000 } else { (value + 0.0).to_bits() };
-        Self(if bits < Self::SIGN { bits | Self::SIGN } else { !bits })
-    }
-
-    #[inline(always)]
-    fn value(self) -> f32 {
-        f32::from_bits(if self.0 < Self::SIGN { !self.0 } else { self.0 ^ Self::SIGN })
-    }
-
     /// `exp(self - greatest)`.
     #[inline(always)]
     fn weight(self, greatest: Self) -> f32 {
         if self == Self::MISSING { 0.0 } else { math::exp(self.value() - greatest.value()) }
-    }
-
-    /// A number that orders by value, and then puts the lower place first.
-    #[inline(always)]
-    fn rank(self, place: u32) -> u64 {
-        u64::from(self.0) << 32 | u64::from(!place)
-    }
-
-    #[inline(always)]
-    fn and_place(rank: u64) -> (Self, u32) {
-        (Self((rank >> 32) as u32), !(rank as u32))
     }
 }
 
@@ -156,9 +128,11 @@ impl Search {
 impl<X: Node<Value = f32>> Node for TopKSoftmax<X> {
     type Value = f32;
     const PROFILE: Profile = X::PROFILE.whole_rows(256).writing();
+    const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {
+        require_needs(self, site);
         let (x, len) = (self.input.visit(site), site.len(Self::PROFILE));
         let mut keys = x.map(Key::of);
         // Columns rise, so only a fragment whose last one is missing pays for the selects.

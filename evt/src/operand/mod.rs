@@ -12,6 +12,7 @@
 //! | [`Src`] | that, or [`Source::InPlace`](crate::view::Source::InPlace) | M x N |
 //! | [`Table`] | a `MatRef` | any number of rows |
 //! | [`Out`] | a [`MatMut`](crate::view::MatMut) | M x N |
+//! | [`InOut`] | a `MatMut`, which is read too | M x N |
 //! | [`PerBlockOut`], [`PerRowListOut`] | a `MatMut` | M rows |
 //! | [`ScalarOut`], [`PerRowOut`], [`PerColOut`] | a [`VecMut`](crate::view::VecMut) or a [`Reduced`](crate::view::Reduced) | 1, M or N |
 //! | [`Gate`] | a [`GateOrder`] | |
@@ -26,7 +27,7 @@ pub(crate) mod signature;
 mod tables;
 
 pub use layouts::{DiagonalBlocks, Gate, GateOrder};
-pub use outputs::{Out, PerColOut, PerRowOut, ReductionTarget, ScalarOut};
+pub use outputs::{InOut, Out, PerColOut, PerRowOut, ReductionTarget, ScalarOut};
 pub use parameter::Parameter;
 pub use tables::{PerBlockOut, PerRowListOut, Seed, Table};
 

@@ -1,6 +1,8 @@
 //! Plain host values as operands.
 
-use super::signature::{Bindings, FieldType, Kind, Operand, OperandType, ParameterType};
+use super::signature::{
+    Bindings, FieldType, Kind, MAX_FIELDS, Operand, OperandType, ParameterType,
+};
 use crate::element::Value;
 use crate::fold::Sum;
 use crate::node::Full;
@@ -9,7 +11,7 @@ use crate::node::Full;
 /// its slope. A CUDA graph keeps the value that it was captured with.
 ///
 /// `f32`, `i32`, `u32` and `bool` are parameters, and [`derive(Parameter)`](macro@crate::Parameter)
-/// makes one of a struct of up to four of those. It cannot be implemented by hand.
+/// makes one of a struct of up to 14 of those. It cannot be implemented by hand.
 pub trait Parameter: Copy + Send + Sync + 'static {
     #[doc(hidden)]
     const NAME: &'static str;
@@ -17,9 +19,9 @@ pub trait Parameter: Copy + Send + Sync + 'static {
     const FIELDS: &'static [(&'static str, FieldType)];
 
     #[doc(hidden)]
-    fn to_words(self) -> [u32; 4];
+    fn to_words(self) -> [u32; MAX_FIELDS];
     #[doc(hidden)]
-    fn from_words(words: [u32; 4]) -> Self;
+    fn from_words(words: [u32; MAX_FIELDS]) -> Self;
 
     /// Refuses a bad value before the launch, saying what was expected.
     fn check(&self) -> Result<(), &'static str> {
@@ -34,11 +36,13 @@ macro_rules! primitives {
             const FIELDS: &'static [(&'static str, FieldType)] = &[("", FieldType::$field)];
 
             #[inline(always)]
-            fn to_words(self) -> [u32; 4] {
-                [self.to_word(), 0, 0, 0]
+            fn to_words(self) -> [u32; MAX_FIELDS] {
+                let mut words = [0; _];
+                words[0] = self.to_word();
+                words
             }
             #[inline(always)]
-            fn from_words(words: [u32; 4]) -> Self {
+            fn from_words(words: [u32; MAX_FIELDS]) -> Self {
                 Self::from_word(words[0])
             }
         }

@@ -10,6 +10,8 @@ use crate::view::raw::Argument;
 
 /// The most operands that an epilogue may have, the accumulator aside.
 pub const MAX_OPERANDS: usize = 24;
+/// The most fields that a [`Parameter`](super::Parameter) may have: what an operand's slot holds.
+pub const MAX_FIELDS: usize = 14;
 
 /// What an operand is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,7 @@ pub enum Kind {
     Gate,
     DiagonalBlocks,
     Parameter,
+    InOut,
 }
 
 impl Kind {
@@ -43,13 +46,21 @@ impl Kind {
 
     /// Whether a launch writes it.
     pub const fn is_output(self) -> bool {
-        self.is_reduction() || matches!(self, Self::Out | Self::PerBlockOut | Self::PerRowListOut)
+        self.is_reduction()
+            || self.is_tile_output()
+            || matches!(self, Self::PerBlockOut | Self::PerRowListOut)
+    }
+
+    /// Whether it is a matrix that is written element for element.
+    #[inline(always)]
+    pub const fn is_tile_output(self) -> bool {
+        matches!(self, Self::Out | Self::InOut)
     }
 
     /// Whether it is a matrix that is read element for element.
     #[inline(always)]
     pub const fn is_tile_input(self) -> bool {
-        matches!(self, Self::In | Self::Src)
+        matches!(self, Self::In | Self::Src | Self::InOut)
     }
 }
 
@@ -69,7 +80,7 @@ pub struct ParameterType {
     /// In the order of their words.
     pub fields: &'static [(&'static str, FieldType)],
     /// [`Parameter::check`](super::Parameter::check) of these words.
-    pub check: fn([u32; 4]) -> Result<(), &'static str>,
+    pub check: fn([u32; MAX_FIELDS]) -> Result<(), &'static str>,
 }
 
 /// All that an operand's type says.
@@ -132,6 +143,15 @@ impl OperandType {
         let small = self.kind as u64 | types << 8 | (self.width as u64) << 16;
         small | (self.state_bytes as u64) << 24 | (self.columns as u64) << 32
     }
+
+    /// Whether a handle of this type may stand for the operand. An `InOut` is read as an `In`, and
+    /// written as an `Out`.
+    #[inline(always)]
+    pub const fn admits(&self, handle: &Self) -> bool {
+        let is_half = matches!((self.kind, handle.kind), (Kind::InOut, Kind::In | Kind::Out));
+        let kind = if is_half { handle.kind } else { self.kind };
+        Self { kind, ..*self }.layout_code() == handle.layout_code()
+    }
 }
 
 /// A condition on an argument, from an attribute on its parameter. Numbers are operands' indices.
@@ -165,7 +185,7 @@ pub trait Bindings {
     /// Whether an optional operand was given and, under [`Rule::UnreadIfZero`], is read.
     fn is_present(&self, index: usize) -> bool;
     /// A parameter's words.
-    fn words(&self, index: usize) -> [u32; 4];
+    fn words(&self, index: usize) -> [u32; MAX_FIELDS];
 }
 
 /// A type that an epilogue function may take.
@@ -184,7 +204,7 @@ pub trait Operand: Sized {
 }
 
 impl<V: Number> Operand for AccFetch<V> {
-    const TYPE: OperandType = OperandType::new::<f32, Full>(Kind::Accumulator);
+    const TYPE: OperandType = OperandType::new::<V::Stored, Full>(Kind::Accumulator);
     type Fold = Sum;
 
     #[inline(always)]
@@ -226,6 +246,8 @@ pub unsafe trait Signature: 'static {
 
     /// Builds the tree and visits it once.
     fn evaluate<const N: usize>(site: &mut impl Site<N>);
+    /// Builds the tree, and calls `then` before it is dropped.
+    fn with_tree<R>(bindings: &impl Bindings, then: impl FnOnce() -> R) -> R;
     fn for_each_operand(visitor: &mut impl OperandVisitor);
 }
 
@@ -248,7 +270,7 @@ pub fn never_bound<O>() -> O {
 }
 
 /// Defines operands that are nothing but their index. Outputs are `unique`: they cannot be copied,
-/// so a tree cannot write one twice.
+/// so a tree cannot write one twice, and the host notices when one is dropped.
 macro_rules! handle {
     ($(
         $(#[$attribute:meta])*
@@ -259,6 +281,7 @@ macro_rules! handle {
         #[derive(Debug)]
         pub struct $name<$($param $(= $default)?,)* $(const $count: usize)?> {
             pub(crate) index: usize,
+            $(_tracker: ($crate::audit::Tracker, core::marker::PhantomData<fn() -> $fold>),)?
             types: core::marker::PhantomData<fn() -> ($($param,)*)>,
         }
 
@@ -272,7 +295,18 @@ macro_rules! handle {
 
                 #[inline(always)]
                 fn bind(index: usize, _: &impl Bindings) -> Self {
-                    Self { index, types: core::marker::PhantomData }
+                    Self::at(index)
+                }
+            }
+
+            impl<$($param,)* $(const $count: usize)?> $name<$($param,)* $($count)?> {
+                #[inline(always)]
+                pub(crate) fn at(index: usize) -> Self {
+                    Self {
+                        index,
+                        $(_tracker: ($crate::audit::Tracker(index), core::marker::PhantomData::<fn() -> $fold>),)?
+                        types: core::marker::PhantomData,
+                    }
                 }
             }
 

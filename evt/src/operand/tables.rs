@@ -3,6 +3,7 @@
 use super::signature::{Kind, OperandType, handle};
 use crate::element::{Element, Number, Value};
 use crate::fold::Sum;
+use crate::node::backend::PERMIT;
 use crate::node::{Full, Profile, Site, Width};
 
 handle! {
@@ -22,7 +23,7 @@ impl Seed {
     /// The seed.
     #[inline(always)]
     pub fn read<const N: usize>(&self, site: &impl Site<N>) -> u64 {
-        site.scalar::<Self>(self.index)
+        site.scalar::<Self>(PERMIT, self.index)
     }
 }
 
@@ -35,7 +36,7 @@ impl<T: Element, const COLS: usize> Table<T, COLS> {
         row: i32,
         col: u32,
     ) -> Option<T::Value> {
-        site.lookup::<Self, T>(self.index, row, col).map(Value::from_word)
+        site.lookup::<Self, T>(PERMIT, self.index, row, col).map(Value::from_word)
     }
 }
 
@@ -48,7 +49,7 @@ impl<W: Width, const COLS: usize> PerBlockOut<W, COLS> {
     #[inline(always)]
     pub fn write<const N: usize>(&self, site: &mut impl Site<N>, i: usize, values: [f32; 2]) {
         let block = site.col(Self::PROFILE, i) / COLS as u32;
-        site.store_item::<Self, f32, _>(self.index, block, values);
+        site.store_item::<Self, f32, _>(PERMIT, self.index, block, values);
     }
 }
 
@@ -62,6 +63,6 @@ impl<T: Element, const LEN: usize> PerRowListOut<T, LEN> {
         at: u32,
         values: [V; 2],
     ) {
-        site.store_item::<Self, T, V>(self.index, at, values);
+        site.store_item::<Self, T, V>(PERMIT, self.index, at, values);
     }
 }

@@ -57,7 +57,8 @@ impl<'a, T, S> IntoArgument<'a> for Broadcast<'a, T, S> {
 pub enum Source<'a, T, S> {
     /// A matrix of its own.
     Matrix(MatRef<'a, T, S>),
-    /// What the epilogue's first matrix output holds before the launch.
+    /// What the epilogue's first matrix output holds before the launch. To update several
+    /// matrices, declare each as an [`InOut`](crate::operand::InOut).
     InPlace,
 }
 

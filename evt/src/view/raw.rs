@@ -2,6 +2,7 @@
 #![allow(missing_docs, reason = "public only for the macros and the back ends")]
 
 use crate::element::DType;
+use crate::operand::signature::MAX_FIELDS;
 use crate::operand::{GateOrder, Parameter};
 use core::any::Any;
 use core::marker::PhantomData;
@@ -141,7 +142,7 @@ pub enum ReduceMode {
 pub enum Argument<'a> {
     Absent,
     /// A [`Parameter`]'s words.
-    Words([u32; 4]),
+    Words([u32; MAX_FIELDS]),
     /// A host value: the word of an `f32` or an `i32`, or a seed.
     Number(u64),
     Gate(GateOrder),

@@ -28,6 +28,7 @@ evt::kernels! {
             LinCombPerColBiasEltAct<bf16, GeluErf>, inputs = (bf16, bf16), tiles = ONE;
             LinCombPerColBiasEltAct<bf16, Relu>, inputs = (bf16, bf16), tiles = ONE;
             LinCombPerColBiasEltAct<bf16, Silu>, inputs = (bf16, bf16), tiles = ONE;
+            LinCombPerColBiasEltAct<bf16, LeakyRelu>, inputs = (bf16, bf16), tiles = ONE;
             LinCombPerRowBiasEltActAux<bf16, bf16, GeluTanh>, inputs = (bf16, bf16), tiles = ONE;
             LinCombPerColBiasEltActAux<bf16, bf16, GeluTanh>, inputs = (bf16, bf16);
             LinCombPerColBiasEltActAux<bf16, bf16, GeluErf>, inputs = (bf16, bf16), tiles = ONE;

@@ -99,7 +99,7 @@ impl Shape {
                 Kind::Scalar => shape.scalars |= bit,
                 Kind::PerRow => shape.per_row |= bit,
                 Kind::PerCol => shape.per_col |= bit,
-                Kind::In | Kind::Src if layout::is_boxed(ty) => {
+                Kind::In | Kind::Src | Kind::InOut if layout::is_boxed(ty) => {
                     shape.input_list[shape.boxed_inputs.count_ones() as usize] = at;
                     shape.boxed_inputs |= bit;
                 }

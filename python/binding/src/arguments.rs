@@ -66,7 +66,7 @@ pub(crate) fn argument(
 /// The error is what was expected.
 fn host_value(operand: &OperandInfo, value: &Value<'_>) -> Result<Argument<'static>, &'static str> {
     if let Some(parameter) = operand.parameter {
-        let mut words = [0; 4];
+        let mut words = [0; _];
         for (index, (_, ty)) in parameter.fields.iter().enumerate() {
             words[index] = word(&value.get_item(index).or(Err("a value for each field"))?, *ty)?;
         }

@@ -5,6 +5,7 @@
 //! for all but the lightest trees, so that they fit the instruction cache and compile quickly.
 
 mod boxes;
+mod edges;
 mod fragments;
 mod inputs;
 mod outputs;
@@ -20,7 +21,7 @@ use super::pipeline::{Barrier, Cursor};
 use super::tile::Tile;
 use crate::sm90;
 use core::marker::PhantomData;
-use evt_core::__private::{MAX_OPERANDS, Signature};
+use evt_core::__private::{MAX_OPERANDS, Scope, Signature};
 use evt_core::node::Fragment;
 use fragments::{fragment, later_fragment, summed};
 use inputs::Inputs;
@@ -147,7 +148,7 @@ impl<'a, C: Config> Epilogue<'a, C> {
             outputs: &mut self.outputs,
             cells: &mut self.cells,
             scalars: &self.scalars,
-            scope: [Fragment::splat(0); _],
+            scope: Scope::default(),
             config: PhantomData,
         });
         self.inputs.release::<C>(cx, work, slab * work.chunks + chunk);

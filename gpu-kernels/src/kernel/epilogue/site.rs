@@ -1,7 +1,7 @@
 //! What the nodes see of the GPU.
 
 use super::outputs::{Outputs, store_bits};
-use super::{Cells, Corner, Work, inputs, reductions};
+use super::{Cells, Corner, Work, edges, inputs, reductions};
 use crate::abi::View;
 use crate::kernel::config::Config;
 use crate::kernel::context::{Context, lane};
@@ -10,7 +10,8 @@ use crate::kernel::partials::merge_lanes;
 use crate::sm90;
 use core::marker::PhantomData;
 use evt_core::__private::{
-    Backend, Bindings, Kind, MAX_OPERANDS, Operand, Pairing, Scope, Signature, decode, encode,
+    Backend, Bindings, Kind, MAX_FIELDS, MAX_OPERANDS, Needs, Operand, Permit, Scope, Signature,
+    decode, encode,
 };
 use evt_core::element::{DType, Element, Number, Stored};
 use evt_core::fold::Fold;
@@ -41,8 +42,8 @@ impl<C: Config, const N: usize> Visit<'_, C, N> {
     /// epilogue's. The check folds away.
     #[inline(always)]
     fn checked<O: Operand>(&self, index: usize) -> u32 {
-        let declared = C::Epilogue::OPERANDS[index].ty.layout_code();
-        assert!(declared == const { O::TYPE.layout_code() }, "an operand of another epilogue");
+        let declared = &C::Epilogue::OPERANDS[index].ty;
+        assert!(declared.admits(&O::TYPE), "an operand of another epilogue");
         self.cx.operands[index].placement.shared
     }
 
@@ -60,13 +61,13 @@ impl<C: Config, const N: usize> Bindings for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn words(&self, index: usize) -> [u32; 4] {
-        self.cx.operands[index].slot.words
+    fn words(&self, index: usize) -> [u32; MAX_FIELDS] {
+        self.cx.operands[index].slot.fields()
     }
 }
 
 impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
-    const PAIRING: Pairing = C::SHAPE.pairing;
+    const NEEDS: Needs = C::Epilogue::NEEDS;
     const ROW_SHARERS: usize = 4;
 
     #[inline(always)]
@@ -95,27 +96,35 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn merge_across_row<T: bytemuck::Pod>(&self, value: T, merge: impl Fn(T, T) -> T) -> T {
-        const { assert!(size_of::<T>().is_multiple_of(4), "`across_row` takes whole words") };
+    fn merge_across_row<T: bytemuck::Pod>(
+        &self,
+        _: Permit,
+        value: T,
+        merge: impl Fn(T, T) -> T,
+    ) -> T {
         // SAFETY: see the type.
         unsafe { merge_lanes::<4, T>(value, merge) }
     }
 
     #[inline(always)]
-    fn scope(&mut self) -> &mut Scope<N> {
+    fn scope(&mut self, _: Permit) -> &mut Scope<N> {
         &mut self.scope
     }
 
     #[inline(always)]
-    fn accumulator<V: Number>(&self) -> Fragment<V, N> {
-        let converts = const { C::SHAPE.inputs.0.is_integer() && !V::IS_INTEGER };
-        self.results.map(|word| {
-            V::from_word(if converts { (word.cast_signed() as f32).to_bits() } else { word })
-        })
+    fn repeat_edges(&self, _: Permit, parts: usize, words: Fragment<u32, N>) -> Fragment<u32, N> {
+        // SAFETY: see the type.
+        unsafe { edges::repeat::<C, N>(self.work, self.corner, parts, words) }
     }
 
     #[inline(always)]
-    fn scalar<O: Operand>(&self, index: usize) -> u64 {
+    fn accumulator<V: Number>(&self, _: Permit) -> Fragment<u32, N> {
+        let converts = const { C::SHAPE.inputs.0.is_integer() && !V::IS_INTEGER };
+        self.results.map(|word| if converts { (word.cast_signed() as f32).to_bits() } else { word })
+    }
+
+    #[inline(always)]
+    fn scalar<O: Operand>(&self, _: Permit, index: usize) -> u64 {
         let address = self.work.record + self.checked::<O>(index);
         let is_seed = const { O::TYPE.types.contains(DType::U64) };
         // SAFETY: see the type.
@@ -123,7 +132,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn per_row<O: Operand>(&self, index: usize) -> [u32; 2] {
+    fn per_row<O: Operand>(&self, _: Permit, index: usize) -> [u32; 2] {
         let first = self.work.record
             + self.checked::<O>(index)
             + 4 * (self.row_index(0) - self.work.tile.row);
@@ -132,7 +141,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline]
-    fn per_col<O: Operand>(&self, index: usize) -> [u32; N] {
+    fn per_col<O: Operand>(&self, _: Permit, index: usize) -> [u32; N] {
         let first = self.work.record
             + self.checked::<O>(index)
             + 4 * (self.corner.col - self.work.tile.col);
@@ -150,7 +159,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn load<O: Operand, T: Stored>(&self, index: usize) -> Fragment<u32, N> {
+    fn load<O: Operand, T: Stored>(&self, _: Permit, index: usize) -> Fragment<u32, N> {
         let (cx, address) = (self.cx, self.inputs + self.checked::<O>(index));
         let dtype = cx.operands[index].slot.view.dtype;
         // SAFETY: see the type.
@@ -164,7 +173,13 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn lookup<O: Operand, T: Element>(&self, index: usize, row: i32, col: u32) -> Option<u32> {
+    fn lookup<O: Operand, T: Element>(
+        &self,
+        _: Permit,
+        index: usize,
+        row: i32,
+        col: u32,
+    ) -> Option<u32> {
         self.checked::<O>(index);
         let view = &self.cx.operands[index].slot.view;
         let (row, has_col) = (row.cast_unsigned(), (col as usize) < O::TYPE.columns);
@@ -188,7 +203,12 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn store<O: Operand, T: Element, V: Number>(&mut self, index: usize, values: &Fragment<V, N>) {
+    fn store<O: Operand, T: Element, V: Number>(
+        &mut self,
+        _: Permit,
+        index: usize,
+        values: &Fragment<V, N>,
+    ) {
         self.checked::<O>(index);
         // SAFETY: see the type.
         unsafe {
@@ -203,6 +223,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     #[inline]
     fn store_item<O: Operand, T: Element, V: Number>(
         &mut self,
+        _: Permit,
         index: usize,
         col: u32,
         values: [V; 2],
@@ -226,6 +247,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     #[inline(always)]
     fn reduce<O: Operand>(
         &mut self,
+        _: Permit,
         index: usize,
         parts: usize,
         values: &Fragment<<O::Fold as Fold>::Input, N>,

@@ -6,6 +6,7 @@ use crate::kernel::context::Context;
 use crate::kernel::tile::Tile;
 use crate::layout::SLAB_ROWS;
 use crate::sm90;
+use evt_core::__private::Signature;
 
 /// Elements of 1, 2 and 4 bytes, as a set.
 const ALL_SIZES: u32 = 7;
@@ -78,8 +79,9 @@ impl Work {
     #[inline(always)]
     pub fn is_plain<C: Config>(&self) -> bool {
         let unusual = C::SHAPE.optional_inputs | C::SHAPE.boxed & !self.mapped;
-        let unmasked =
-            self.whole_rows & self.whole_cols | (C::SHAPE.reductions & self.present == 0);
+        let ignores_edges =
+            const { !C::Epilogue::NEEDS.may_panic } & (C::SHAPE.reductions & self.present == 0);
+        let unmasked = self.whole_rows & self.whole_cols | ignores_edges;
         unmasked & (self.present & unusual == 0) & (self.tma_sizes == ALL_SIZES) & !self.is_split
     }
 

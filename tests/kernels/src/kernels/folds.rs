@@ -2,25 +2,35 @@
 
 use evt::prelude::*;
 
+/// The state of [`Summary`].
+#[derive(Clone, Copy, FoldState)]
+pub struct Tally {
+    sum: f32,
+    count: f32,
+    range: [f32; 2],
+}
+
 /// `sum + count * (max - min)`: the widest state, each word of which shows in the result.
 pub struct Summary;
 
 impl Fold for Summary {
     type Input = f32;
-    type State = [f32; 4];
+    type State = Tally;
     type Output = f32;
-    const IDENTITY: [f32; 4] = [0.0, 0.0, f32::NEG_INFINITY, f32::INFINITY];
+    const IDENTITY: Tally =
+        Tally { sum: 0.0, count: 0.0, range: [f32::INFINITY, f32::NEG_INFINITY] };
 
     #[inline(always)]
-    fn push(state: [f32; 4], value: f32) -> [f32; 4] {
-        Self::merge(state, [value, 1.0, value, value])
+    fn push(state: Tally, value: f32) -> Tally {
+        Self::merge(state, Tally { sum: value, count: 1.0, range: [value; 2] })
     }
     #[inline(always)]
-    fn merge(a: [f32; 4], b: [f32; 4]) -> [f32; 4] {
-        [a[0] + b[0], a[1] + b[1], math::max(a[2], b[2]), math::min(a[3], b[3])]
+    fn merge(a: Tally, b: Tally) -> Tally {
+        let range = [math::min(a.range[0], b.range[0]), math::max(a.range[1], b.range[1])];
+        Tally { sum: a.sum + b.sum, count: a.count + b.count, range }
     }
     #[inline(always)]
-    fn finish([sum, count, max, min]: [f32; 4]) -> f32 {
+    fn finish(Tally { sum, count, range: [min, max] }: Tally) -> f32 {
         sum + count * (max - min)
     }
 }
@@ -44,4 +54,17 @@ pub fn folds(
     let scalars = (acc + shift.or_zero()).reduce(sum).reduce(min).reduce(summary);
     let rows = scalars.reduce(row_sum).reduce(row_max).reduce(row_summary).reduce(row_log_sum_exp);
     rows.reduce(col_sum).reduce(col_amax).reduce(col_summary)
+}
+
+/// Where the extremes of `acc + x` lie.
+#[epilogue(Extremes)]
+pub fn extremes(
+    acc: AccFetch,
+    x: In,
+    greatest: ScalarOut<ArgMax>,
+    row_greatest: PerRowOut<ArgMax>,
+    row_least: PerRowOut<ArgMin>,
+    col_least: Option<PerColOut<ArgMin>>,
+) -> impl Epilogue {
+    (acc + x).reduce(greatest).reduce(row_greatest).reduce(row_least).reduce(col_least)
 }

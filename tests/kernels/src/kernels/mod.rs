@@ -1,12 +1,16 @@
+mod closures;
 mod elements;
 mod folds;
 mod gates;
 mod nodes;
+mod updates;
 
+pub use closures::*;
 pub use elements::*;
 pub use folds::*;
 pub use gates::*;
 pub use nodes::*;
+pub use updates::*;
 
 use evt::prelude::*;
 
@@ -71,5 +75,9 @@ evt::kernels! {
         AlongRows, inputs = (bf16, bf16), tiles = [(64, 128)];
         GateForward, inputs = (bf16, bf16), tiles = [(64, 64), (64, 128)];
         GateBackward, inputs = (bf16, bf16), tiles = [(64, 64)];
+        Adam, inputs = (bf16, bf16), tiles = [(64, 64)];
+        Extremes, inputs = (bf16, bf16), tiles = [(64, 64)];
+        Quotients, inputs = (i8, i8), tiles = [(64, 64)];
+        Methods, inputs = (bf16, bf16), tiles = [(64, 64)];
     }
 }

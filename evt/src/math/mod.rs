@@ -2,6 +2,18 @@
 //!
 //! Those marked *approximate* use the GPU's special-function unit there and the standard library
 //! on the CPU. The rest give the same bits on both.
+//!
+//! With the prelude in scope, the methods that `f32` has from `std` work on the GPU too.
+
+mod accurate;
+#[cfg(target_arch = "nvptx64")]
+mod methods;
+#[cfg(test)]
+mod tests;
+
+pub use accurate::*;
+#[cfg(target_arch = "nvptx64")]
+pub use methods::FloatMath;
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $vis:vis fn $name:ident($($x:ident),*) -> $result:ty = $ptx:literal, $host:expr;)*) => {$(
@@ -33,10 +45,14 @@ functions! {
     pub fn abs(x) -> f32 = "abs.f32 {}, {};", x.abs();
     /// The square root, correctly rounded.
     pub fn sqrt(x) -> f32 = "sqrt.rn.f32 {}, {};", x.sqrt();
-    /// The nearest whole number, with ties to even.
+    /// The nearest whole number, with ties to even. `f32::round` is [`round_ties_away`].
     pub fn round(x) -> f32 = "cvt.rni.f32.f32 {}, {};", x.round_ties_even();
     /// The greatest whole number that is not above `x`.
     pub fn floor(x) -> f32 = "cvt.rmi.f32.f32 {}, {};", x.floor();
+    /// The least whole number that is not below `x`.
+    pub fn ceil(x) -> f32 = "cvt.rpi.f32.f32 {}, {};", x.ceil();
+    /// The whole part.
+    pub fn trunc(x) -> f32 = "cvt.rzi.f32.f32 {}, {};", x.trunc();
     /// 2 to the power `x`. *Approximate*; results below 2⁻¹²⁶ may be 0.
     pub fn exp2(x) -> f32 = "ex2.approx.ftz.f32 {}, {};", x.exp2();
     /// The logarithm to base 2. *Approximate*.
@@ -60,6 +76,13 @@ fn extreme(a: f32, b: f32, a_wins: bool) -> f32 {
     }
 }
 
+/// The nearest whole number, with ties away from zero.
+#[inline(always)]
+pub fn round_ties_away(x: f32) -> f32 {
+    // A whole half would carry the number just below it up to 1.
+    trunc(x + 0.5f32.next_down().copysign(x))
+}
+
 /// e to the power `x`. *Approximate*; results below 2⁻¹²⁶ may be 0.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
@@ -77,33 +100,3 @@ pub fn ln(x: f32) -> f32 {
 pub fn sigmoid(x: f32) -> f32 {
     recip(1.0 + exp(-x))
 }
-
-macro_rules! methods {
-    ($($method:ident($($x:ident),*) = $function:ident;)*) => {
-        /// Gives `f32` on the GPU the methods that it has from `std` on the host, so that a
-        /// closure such as `|x| x.exp()` compiles for both.
-        #[cfg(target_arch = "nvptx64")]
-        #[doc(hidden)]
-        pub trait FloatMath: Into<f32> {$(
-            #[inline(always)]
-            fn $method(self $(, $x: f32)*) -> f32 {
-                $function(self.into() $(, $x)*)
-            }
-        )*}
-    };
-}
-
-methods! {
-    mul_add(b, c) = fma;
-    sqrt() = sqrt;
-    round_ties_even() = round;
-    floor() = floor;
-    exp() = exp;
-    exp2() = exp2;
-    ln() = ln;
-    log2() = log2;
-    tanh() = tanh;
-}
-
-#[cfg(target_arch = "nvptx64")]
-impl FloatMath for f32 {}
