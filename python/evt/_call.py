@@ -3,98 +3,114 @@
 from __future__ import annotations
 
 import importlib.util
-import numbers
+from collections.abc import Callable
+from operator import index
 from typing import Any
 
+from ._arrays import Framework, Product, as_number, element_of, is_array
 from ._catalogue import HOST_KINDS, NUMBER_KINDS, Fusion, Line, Operand, Options
 from ._dlpack import Dlpack
-from ._launch import Framework, Product, element_of, is_array, product_shape
+from ._shapes import extent_of, output_shape
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if HAS_TORCH:
     from torch import Tensor
 
-    from ._torch import Torch
+    from ._operators import has_proxy, record
+    from ._tensors import needs_operator
+    from ._torch import Torch, check_beside_foreign
 
-_HOST_TYPES: dict[str, type] = {"Parameter": object, "Gate": str}
-_HOST_TYPES |= dict.fromkeys((*NUMBER_KINDS, "DiagonalBlocks"), numbers.Real)
 _GROUPINGS = ("row_groups", "depth_groups", "group_shapes")
+_SIZES = ("valid_rows", *_GROUPINGS)
 
 
-def call(fusion: Fusion, given: dict[str, Any]) -> Any:
-    """`given` holds only keywords of the fusion's function, and none that is None."""
-    operands = fusion.lines[0].operands
-    framework = _framework(fusion, given)
-    product = _product(fusion, given, framework)
-    values = [_value(fusion, operand, given, framework) for operand in operands]
+def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) -> Any:
+    """`given` holds only keywords of the fusion's `function`, and none that is None."""
+    arrays = {name: value for name, value in given.items() if is_array(value)}
+    if not arrays:
+        raise TypeError(f"{fusion.name} needs arrays: tensors, or any that support DLPack")
+    is_direct = not (HAS_TORCH and needs_operator(arrays.values()))
+    if not is_direct and has_proxy(arrays.values()):
+        return record(function, (), given)
+    framework = _framework(fusion, arrays, is_direct, given.get("stream"))
+    product = _product(given, arrays, framework) if fusion.takes_product else Product()
 
-    traits = {}
-    for at, operand in enumerate(operands):
-        trait = _trait(operand, values[at], given.get(f"{operand.keyword}_dtype"))
-        if trait is not None and (at in fusion.varying or operand.kind in ("Out", "Parameter")):
-            traits[at] = trait
-    inputs = None
-    if fusion.takes_product:
-        inputs = element_of("a", product.a.dtype), element_of("b", product.b.dtype)
-    line = fusion.choose(inputs, product.a_scales is not None, traits)
+    values, traits = [], {}
+    for at, operand in enumerate(fusion.lines[0].operands):
+        name = operand.keyword
+        if name in arrays and operand.kind not in HOST_KINDS:
+            value = framework.adopt(name, arrays[name], operand.is_output)
+        else:
+            value = _host_value(fusion, operand, given)
+        values.append(value)
+        if value is not None and (at in fusion.varying or operand.kind in ("Out", "Parameter")):
+            trait = _trait(operand, value, given.get(f"{name}_dtype"))
+            if trait is not None:
+                traits[at] = trait
+    line, product = _choose(fusion, product, traits, framework, "out" in arrays)
 
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
             values[at] = _fields(operand, values[at])
-    for at, operand in enumerate(line.operands):
-        if operand.is_output and values[at] is True:
-            shape = _output_shape(line, operand, product, values)
-            # A block-scaled product reads a column of scales at a time.
-            transposed = operand.kind == "PerBlockOut"
-            values[at] = framework.empty(operand.keyword, shape, operand.element, transposed)
-    framework.launch(line, product, values, _options(given))
-
-    pairs = zip(operands, values, strict=True)
-    outputs = [
-        framework.give_back(v) for operand, v in pairs if operand.is_output and v is not None
-    ]
+    options = _options(given)
+    outputs = _outputs(line, product, values, framework)
+    framework.launch(line, product, values, options)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _framework(fusion: Fusion, given: dict[str, Any]) -> Framework:
-    for name, value in given.items():
-        if HAS_TORCH and isinstance(value, Tensor):
-            return Torch(fusion, value, given.get("stream"))
-        if is_array(value):
-            return Dlpack(name, value, given.get("stream"))
-    raise TypeError(f"{fusion.name} needs arrays: tensors, or any that support DLPack")
+def _framework(fusion: Fusion, arrays: dict[str, Any], is_direct: bool, stream: Any) -> Framework:
+    name, first = next(iter(arrays.items()))
+    if HAS_TORCH:
+        if isinstance(first, Tensor):
+            return Torch(fusion, arrays, is_direct, stream)
+        check_beside_foreign(arrays)
+    return Dlpack(name, first, stream)
 
 
-def _product(fusion: Fusion, given: dict[str, Any], framework: Framework) -> Product:
-    if not fusion.takes_product:
-        return Product()
-    arrays = []
+def _product(given: dict[str, Any], arrays: dict[str, Any], framework: Framework) -> Product:
+    parts = []
     for name in Product._fields:
-        value = given.get(name)
-        if (value is not None or name in ("a", "b")) and not is_array(value):
-            raise TypeError(f"`{name}`: expected an array, found {type(value).__name__}")
-        arrays.append(None if value is None else framework.adopt(name, value, False))
-    product = Product(*arrays)
-    for name, matrix in (("a", product.a), ("b", product.b)):
-        if len(matrix.shape) not in (2, 3):
-            raise ValueError(f"`{name}`: expected 2 or 3 axes, found {len(matrix.shape)}")
+        array = None
+        if name in arrays:
+            array = framework.adopt(name, arrays[name], False)
+            if name in _SIZES and element_of(array.dtype) == "i64":
+                array = framework.cast(name, array, "i32")
+        elif name in given or name in ("a", "b"):
+            raise TypeError(f"`{name}`: expected an array, found {type(given.get(name)).__name__}")
+        parts.append(array)
+    product = Product(*parts)
     if (product.a_scales is None) != (product.b_scales is None):
         raise ValueError("`a_scales` and `b_scales`: expected both or neither, found one")
-    groupings = [name for name in _GROUPINGS if name in given]
-    if len(groupings) > 1:
-        raise ValueError(f"`{groupings[1]}`: expected None, as `{groupings[0]}` is given")
-    for name in groupings:
-        if len(given[name].shape) == 0:
-            raise ValueError(f"`{name}`: expected an item for each group, found no axes")
+    _check_axes(product, [name for name in _GROUPINGS if name in given])
     return product
 
 
-def _value(fusion: Fusion, operand: Operand, given: dict[str, Any], framework: Framework) -> Any:
-    """An array, a host value, None, or True for an output that is yet to be allocated."""
+def _check_axes(product: Product, groupings: list[str]) -> None:
+    a_axes, b_axes = product.a.ndim, product.b.ndim
+    if b_axes not in (2, 3):
+        raise ValueError(f"`b`: expected 2 or 3 axes, found {b_axes}")
+    if a_axes == 0:
+        raise ValueError("`a`: expected 1 axis or more, found 0")
+    if a_axes not in (2, 3) and (b_axes == 3 or groupings):
+        cause = f"`{groupings[0]}` is given" if groupings else "`b` is a batch"
+        raise ValueError(f"`a`: expected 2 or 3 axes, as {cause}, found {a_axes}")
+    if len(groupings) > 1:
+        raise ValueError(f"`{groupings[1]}`: expected None, as `{groupings[0]}` is given")
+    for name in groupings:
+        shape, count = getattr(product, name).shape, product.b.shape[0]
+        if len(shape) == 0:
+            raise ValueError(f"`{name}`: expected an item for each group, found no axes")
+        is_list = len(shape) == (2 if name == "group_shapes" else 1)
+        if name != "depth_groups" and is_list and b_axes == 3 and count not in (1, shape[0]):
+            raise ValueError(
+                f"`{name}`: expected {count} items, one for each matrix of `b`, found {shape[0]}"
+            )
+
+
+def _host_value(fusion: Fusion, operand: Operand, given: dict[str, Any]) -> Any:
+    """A value that is no array, None, or True for an output that is yet to be allocated."""
     name, kind = operand.keyword, operand.kind
     value = given.get(name)
-    if is_array(value) and kind not in HOST_KINDS:
-        return framework.adopt(name, value, operand.is_output)
     if operand.is_output and kind != "InOut":
         wanted = not operand.optional or f"{name}_dtype" in given
         if value is None or value is True or (value is False and not wanted):
@@ -104,9 +120,12 @@ def _value(fusion: Fusion, operand: Operand, given: dict[str, Any], framework: F
         if not operand.optional:
             raise TypeError(f"{fusion.name} needs the keyword argument `{name}`")
         return "gate_first" if kind == "Gate" else None
-    elif isinstance(value, _HOST_TYPES.get(kind, ())):
+    elif kind == "Parameter" or (kind == "Gate" and isinstance(value, str)):
         return value
     else:
+        number = as_number(value) if kind in NUMBER_KINDS or kind == "DiagonalBlocks" else None
+        if number is not None:
+            return number
         expected = {"Gate": "a string", "DiagonalBlocks": "a count"}.get(kind, "an array")
         expected += " or a number" if kind in NUMBER_KINDS else ""
     raise TypeError(f"`{name}`: expected {expected}, found {type(value).__name__}")
@@ -118,25 +137,43 @@ def _trait(operand: Operand, value: Any, dtype: Any) -> str | None:
     if operand.kind == "Parameter":
         first = value[0] if isinstance(value, (tuple, list)) and value else value
         return first if isinstance(first, str) else None
-    asked = None if dtype is None else element_of(f"{name}_dtype", dtype)
+    asked = None if dtype is None else element_of(dtype)
     if not is_array(value):
         return asked
-    element = element_of(name, value.dtype)
+    element = element_of(value.dtype)
     if asked is not None and asked != element:
         raise ValueError(f"`{name}`: expected {asked}, as `{name}_dtype` says, found {element}")
-    return f"{element} x {value.shape[-1]}" if operand.kind == "Table" and value.shape else element
+    # The width picks the kernel, so `index` fixes a symbolic one.
+    is_table = operand.kind == "Table" and value.ndim > 0
+    return f"{element} x {index(value.shape[-1])}" if is_table else element
 
 
-def _fields(operand: Operand, value: Any) -> list[float]:
+def _choose(
+    fusion: Fusion, product: Product, traits: dict[int, str], framework: Framework, has_out: bool
+) -> tuple[Line, Product]:
+    """The line for a call, and the product in its types."""
+    if not fusion.takes_product:
+        return fusion.choose(None, False, traits), product
+    inputs = element_of(product.a.dtype), element_of(product.b.dtype)
+    # As in PyTorch, autocast leaves alone a call that is given its `out`.
+    low = None if has_out else framework.preferred_input()
+    if low is not None and fusion.under_autocast(inputs, low, traits) != inputs:
+        a, b = framework.cast("a", product.a, low), framework.cast("b", product.b, low)
+        product, inputs = Product(a, b, *product[2:]), (low, low)
+    return fusion.choose(inputs, product.a_scales is not None, traits), product
+
+
+def _fields(operand: Operand, value: Any) -> list[Any]:
     """A parameter's fields, from one value, a dictionary or a tuple that may begin with a name."""
     if isinstance(value, dict) and sorted(value) == sorted(operand.fields):
         items = [value[field] for field in operand.fields]
     else:
         items = list(value) if isinstance(value, (tuple, list)) else [value]
         items = items[1:] if items and isinstance(items[0], str) else items
-    if len(items) != len(operand.fields) or not all(isinstance(x, numbers.Real) for x in items):
+    fields = [as_number(item) for item in items]
+    if len(fields) != len(operand.fields) or any(field is None for field in fields):
         raise TypeError(f"`{operand.keyword}`: expected {parameter_form(operand)}, found {value!r}")
-    return [float(item) for item in items]
+    return fields
 
 
 def parameter_form(operand: Operand) -> str:
@@ -148,34 +185,30 @@ def parameter_form(operand: Operand) -> str:
     return f"({', '.join(operand.fields)})"
 
 
-def _output_shape(line: Line, operand: Operand, product: Product, values: list[Any]) -> list[int]:
-    a, b = product_shape(line, product, values)
-    groups = list(a[:-2] if len(a) == 3 and (a[0] != 1 or len(b) == 2) else b[:-2])
-    for sizes in (product.row_groups, product.depth_groups, product.group_shapes):
-        groups = groups if sizes is None else [sizes.shape[0]]
-    rows = [a[-2]] if product.row_groups is not None else [*groups, a[-2]]
-    cols = b[-2] // (2 if line.gated else 1) * operand.parts
-    if operand.kind == "ScalarOut":
-        return []
-    if operand.kind == "PerRowOut":
-        return rows
-    if operand.kind == "PerColOut":
-        return [*groups, cols]
-    # Sizes that make no sense are clamped, so that the launch gets to name their cause.
-    if operand.kind == "PerRowListOut":
-        lengths = None if operand.columns_from is None else values[operand.columns_from]
-        return [
-            *rows,
-            min(max(int(lengths[0]), 0), operand.columns) if lengths else operand.columns,
-        ]
-    for other, value in zip(line.operands, values, strict=True):
-        cols = cols // max(int(value), 1) if other.kind == "DiagonalBlocks" and value else cols
-    unit = operand.columns if operand.kind == "PerBlockOut" else 8 if operand.is_bits else 1
-    return [*rows, (cols + unit - 1) // unit]
+def _outputs(line: Line, product: Product, values: list[Any], framework: Framework) -> list[Any]:
+    """Allocates or resizes those of `values` that need it, and gives all that will be written."""
+    extent, outputs = extent_of(line, product, values), []
+    for at, operand in enumerate(line.operands):
+        value = values[at]
+        if not operand.is_output or value is None:
+            continue
+        if value is True:
+            shape = output_shape(line, operand, extent, values)
+            # A block-scaled product reads a column of scales at a time.
+            transposed = operand.kind == "PerBlockOut" and len(shape) > 1
+            values[at] = framework.empty(operand.keyword, shape, operand.element, transposed)
+        elif operand.kind != "InOut" and framework.needs_resize(value):
+            shape = output_shape(line, operand, extent, values)
+            if value.ndim == 1 or 0 not in shape:
+                value.resize_(shape)
+        outputs.append(framework.give_back(values[at]))
+    return outputs
 
 
 def _options(given: dict[str, Any]) -> Options:
-    max_sms = given.get("max_sms")
-    if max_sms is not None and not (isinstance(max_sms, int) and 0 < max_sms < 2**32):
-        raise ValueError(f"`max_sms`: expected a positive count, found {max_sms!r}")
+    max_sms = None
+    if "max_sms" in given:
+        max_sms = as_number(given["max_sms"])
+        if max_sms is None or isinstance(max_sms, float) or not 0 < max_sms < 2**32:
+            raise ValueError(f"`max_sms`: expected a positive count, found {given['max_sms']!r}")
     return bool(given.get("fast_accumulation")), bool(given.get("batch_invariant")), max_sms

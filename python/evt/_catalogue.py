@@ -15,6 +15,12 @@ NUMBER_KINDS = ("Scalar", "PerRow", "PerCol")
 HOST_KINDS = ("Parameter", "Gate", "DiagonalBlocks")
 #: The element types that frameworks hold for those of evt that they lack, or that may be several.
 _HELD_AS = {"tf32": "f32", "Bits": "u8", "u64": "i64", "floats": "f32", "integers": "i32"}
+#: What an operand takes, where that is more than one type.
+_TAKES = {
+    "floats": ("f32", "bf16", "f16", "e4m3", "e5m2"),
+    "integers": ("i32", "i64"),
+    "u64": ("i64", "u64"),
+}
 
 Place = tuple[int, int] | None
 """A GPU's ordinal and a stream's handle, or None for the CPU."""
@@ -37,9 +43,12 @@ class Operand:
     keyword: str
     doc: str
     kind: str
+    #: Whether it is written. An `InOut` is also read, and so is never allocated.
     is_output: bool
     optional: bool
     element: str
+    #: The types of array that it takes.
+    elements: tuple[str, ...]
     #: Whether each byte holds eight columns.
     is_bits: bool
     #: 2 if it has a column for each gate and each up.
@@ -83,18 +92,39 @@ class Fusion:
     #: The indices of the operands in which the lines differ.
     varying: tuple[int, ...]
 
-    def choose(
+    def find(
         self, inputs: tuple[str, str] | None, block_scaled: bool, traits: dict[int, str]
-    ) -> Line:
+    ) -> Line | None:
         """The first line with these input types, and these traits by operand index."""
         for line in self.lines:
             if line.block_scaled != block_scaled or (inputs is not None and inputs != line.inputs):
                 continue
             if all(line.operands[at].trait == trait for at, trait in traits.items()):
                 return line
+        return None
+
+    def choose(
+        self, inputs: tuple[str, str] | None, block_scaled: bool, traits: dict[int, str]
+    ) -> Line:
+        """The line that `find` gives, or an error that lists them all."""
+        found = self.find(inputs, block_scaled, traits)
+        if found is not None:
+            return found
         wanted = _summary(inputs, block_scaled, self.lines[0].operands, traits)
         lines = "".join(f"\n  {line.name}" for line in self.lines)
         raise TypeError(f"{self.name} has no kernel for {wanted}. It has:{lines}")
+
+    def under_autocast(
+        self, inputs: tuple[str, str], low: str, traits: dict[int, str]
+    ) -> tuple[str, str]:
+        """The types that A and B take when autocast's is `low`.
+
+        They keep their own where only those have a kernel, so that autocast breaks no call.
+        """
+        if any(element not in ("f32", "bf16", "f16") for element in inputs):
+            return inputs
+        lacks_low = self.find((low, low), False, traits) is None
+        return inputs if lacks_low and self.find(inputs, False, traits) is not None else (low, low)
 
 
 def read(namespace: str, kernels: Iterable[Kernel]) -> list[Fusion]:
@@ -128,15 +158,18 @@ def _fusion(namespace: str, described: list[tuple[Kernel, dict[str, Any]]]) -> F
 
 def _operand(facts: dict[str, Any]) -> Operand:
     name = facts["name"].removeprefix("r#")
-    spelled = "out" if name == "d" and facts["is_output"] else name
+    is_output = facts["is_output"] or facts["kind"] == "InOut"
+    spelled = "out" if name == "d" and is_output else name
+    element = _HELD_AS.get(facts["types"], facts["types"])
     return Operand(
         name=facts["name"],
         keyword=spelled + "_" if keyword.iskeyword(spelled) else spelled,
         doc=_from_rustdoc(facts["doc"]),
         kind=facts["kind"],
-        is_output=facts["is_output"],
+        is_output=is_output,
         optional=facts["optional"] or facts["kind"] == "Gate",
-        element=_HELD_AS.get(facts["types"], facts["types"]),
+        element=element,
+        elements=_TAKES.get(facts["types"], (element,)),
         is_bits=facts["types"] == "Bits",
         parts=facts["parts"],
         columns=facts["columns"],

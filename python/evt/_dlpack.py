@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from . import _launch
+from ._arrays import SIZE_RANGE, TYPE_NAMES, Product, as_number
 from ._catalogue import Line, Options
-from ._launch import TYPE_NAMES, Product
 
 _CPU, _CUDA = 1, 2
 _LEGACY_STREAM = 1
@@ -84,14 +85,24 @@ class Borrowed:
     def __dlpack__(self, **options: Any) -> Any:
         return self.source.__dlpack__(**options)
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def data_ptr(self) -> int:
         return self._address
 
     def stride(self) -> tuple[int, ...]:
         return self._strides
 
+    def as_strided(self, shape: Sequence[int], strides: Sequence[int]) -> Borrowed:
+        other = copy.copy(self)
+        other.shape, other._strides = tuple(shape), tuple(strides)
+        return other
+
 
 def _export(name: str, source: Any, stream: int | None) -> Any:
+    """The exporter makes `stream` wait for the work that it has queued on the array."""
     try:
         try:
             return source.__dlpack__(stream=stream, max_version=(1, 1))
@@ -113,11 +124,19 @@ def _open(name: str, capsule: Any) -> tuple[_Tensor, int]:
     raise ValueError(f"`{name}`: expected an unused capsule of DLPack 0.x or 1.x")
 
 
+def _library(array: Any) -> Any:
+    return array.__array_namespace__() if hasattr(array, "__array_namespace__") else None
+
+
 class Dlpack:
     """The framework of a call whose first array is not PyTorch's."""
 
-    def __init__(self, name: str, first: Any, stream: int | None) -> None:
-        self._stream = stream or _LEGACY_STREAM
+    def __init__(self, name: str, first: Any, stream: Any) -> None:
+        handle = 0 if stream is None else as_number(stream)
+        # To DLPack, -1 means that the exporter is to order nothing.
+        if type(handle) is not int or not 0 <= handle < 2**64:
+            raise ValueError(f"`stream`: expected a CUDA stream's handle, found {stream!r}")
+        self._stream = handle or _LEGACY_STREAM
         self._first = self.adopt(name, first, False)
         if stream is not None and self._first.place is None:
             raise ValueError("`stream`: expected None, as the arrays are on the CPU")
@@ -125,15 +144,29 @@ class Dlpack:
     def adopt(self, name: str, array: Any, writes: bool) -> Borrowed:
         return Borrowed(name, array, writes, self._stream)
 
+    def preferred_input(self) -> None:
+        return None
+
+    def cast(self, name: str, array: Borrowed, element: str) -> Borrowed:
+        library = _library(array.source)
+        # On a GPU, the library might reuse a copy's memory before our stream has read it.
+        if library is None or array.place is not None:
+            raise TypeError(f"`{name}`: expected {TYPE_NAMES[element]}, found {array.dtype}")
+        clamped = library.clip(array.source, *SIZE_RANGE)
+        return self.adopt(name, library.asarray(clamped, dtype=library.int32), False)
+
     def empty(self, name: str, shape: Sequence[int], element: str, transposed: bool) -> Borrowed:
         like, dtype = self._first.source, TYPE_NAMES[element]
-        library = like.__array_namespace__() if hasattr(like, "__array_namespace__") else None
+        library = _library(like)
         if library is None or not hasattr(library, dtype):
             owner = type(like).__name__
             raise TypeError(f"`{name}`: expected an array, as a {owner} cannot make one of {dtype}")
         # Not every library has views, so the result is row-major even if `transposed`.
         array = library.empty(tuple(shape), dtype=getattr(library, dtype), device=like.device)
         return self.adopt(name, array, True)
+
+    def needs_resize(self, array: Borrowed) -> bool:
+        return False
 
     def launch(self, line: Line, product: Product, values: list[Any], options: Options) -> None:
         _launch.run(line, self._first.device, self._first.place, product, values, options)

@@ -19,6 +19,7 @@ _SHAPES = {
     "Scalar": "One value, or one for each group.",
     "PerRow": "M values.",
     "PerCol": "N values.",
+    "InOut": "It is updated in place.",
     "Gate": "'gate_first', 'up_first' or 'alternating'.",
 }
 
@@ -31,7 +32,7 @@ class _Keyword(NamedTuple):
 
 
 _INPUTS = (
-    _Keyword("a", "Array", _REQUIRED, "M x K, or a batch of such, with any strides."),
+    _Keyword("a", "Array", _REQUIRED, "M x K, with any batch axes and strides, or one row."),
     _Keyword("b", "Array", _REQUIRED, "N x K, like a linear layer's weight, or a batch of such."),
 )
 _BLOCK_SCALES = (
@@ -39,10 +40,10 @@ _BLOCK_SCALES = (
     _Keyword("b_scales", "Array | None", None, "B's: ceil(N/128) or N rows of ceil(K/128)."),
 )
 _PRODUCT_OPTIONS = (
-    _Keyword("valid_rows", "Array | None", None, "How many rows of each group to compute; int32."),
-    _Keyword("row_groups", "Array | None", None, "Where each group of A's rows ends; int32."),
-    _Keyword("depth_groups", "Array | None", None, "Where each group ends along K; int32."),
-    _Keyword("group_shapes", "Array | None", None, "Each batch's own M, N and K; int32."),
+    _Keyword("valid_rows", "Array | None", None, "How many rows of each group to compute."),
+    _Keyword("row_groups", "Array | None", None, "Where each group of A's rows ends."),
+    _Keyword("depth_groups", "Array | None", None, "Where each group ends along K."),
+    _Keyword("group_shapes", "Array | None", None, "Each batch's own M, N and K."),
     _Keyword("fast_accumulation", "bool", False, "Sum fp8 products in the tensor cores alone."),
     _Keyword("batch_invariant", "bool", False, "Give a row the same bits whatever M is."),
 )
@@ -64,7 +65,8 @@ def export(module: ModuleType, kernels: Sequence[Kernel], version: str) -> None:
     if HAS_TORCH:
         from . import _torch
 
-        _torch.register(fusions)
+        for fusion in fusions:
+            _torch.register(fusion)
 
 
 def _function(fusion: Fusion) -> Callable[..., Any]:
@@ -82,7 +84,7 @@ def _function(fusion: Fusion) -> Callable[..., Any]:
                 raise TypeError(f"{fusion.name} got {problem} argument `{name}`")
             if value is not None:
                 given[name] = value
-        return call(fusion, given)
+        return call(function, fusion, given)
 
     parameters = [
         inspect.Parameter(

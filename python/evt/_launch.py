@@ -3,29 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
+from ._arrays import ELEMENTS, Array, Product, is_array, wrong_type
 from ._catalogue import Line, Options, Place
+from ._shapes import VECTOR_AXES, fit, product_shape
 
-Array = Any
-"""A `torch.Tensor`, or a `_dlpack.Borrowed`, which has the same few attributes."""
 View = tuple[int, str, tuple[int, ...], tuple[int, ...]]
-
-#: evt's element types, as PyTorch, NumPy and JAX all name them.
-TYPE_NAMES = {
-    "f32": "float32",
-    "bf16": "bfloat16",
-    "f16": "float16",
-    "e4m3": "float8_e4m3fn",
-    "e5m2": "float8_e5m2",
-    "i8": "int8",
-    "u8": "uint8",
-    "i32": "int32",
-    "i64": "int64",
-    "u64": "uint64",
-}
-#: The other way. PyTorch's own `dtype` objects join the names if it is installed.
-ELEMENTS: dict[Any, str] = {name: element for element, name in TYPE_NAMES.items()}
 
 #: The keywords of what accompanies A and B, by the names that Rust's errors give them.
 COMPANIONS = {
@@ -36,78 +20,42 @@ COMPANIONS = {
     "a.depth_groups": "depth_groups",
     "a.group_shapes": "group_shapes",
 }
+#: The types of each of `Product`'s fields. Those of A and B have already chosen the line.
+_PRODUCT_ELEMENTS = ((), (), ("f32",), ("f32",), *[("i32", "i64")] * 4)
 
 
-class Product(NamedTuple):
-    """A and B, with what accompanies them."""
-
-    a: Array = None
-    b: Array = None
-    a_scales: Array = None
-    b_scales: Array = None
-    valid_rows: Array = None
-    row_groups: Array = None
-    depth_groups: Array = None
-    group_shapes: Array = None
-
-
-class Framework(Protocol):
-    """Whose arrays a call works on."""
-
-    def adopt(self, name: str, array: Any, writes: bool) -> Array:
-        """The caller's array, as this framework's."""
-
-    def empty(self, name: str, shape: Sequence[int], element: str, transposed: bool) -> Array:
-        """A new output, which is column-major if `transposed`."""
-
-    def launch(self, line: Line, product: Product, values: list[Any], options: Options) -> None:
-        """Runs the line, or records that it is to run."""
-
-    def give_back(self, array: Array) -> Any:
-        """An output, as the caller gets it."""
-
-
-def is_array(value: object) -> bool:
-    return hasattr(value, "__dlpack__")
-
-
-def element_of(name: str, dtype: Any) -> str:
-    if dtype not in ELEMENTS:
-        raise TypeError(f"`{name}`: expected {', '.join(TYPE_NAMES.values())}, found {dtype}")
-    return ELEMENTS[dtype]
-
-
-def view(name: str, array: Array, device: Any) -> View:
+def view(name: str, array: Array, device: Any, elements: Sequence[str]) -> View:
+    """`elements` is for the message, should evt lack the array's type. The kernel checks others."""
     if array.device != device:
-        raise ValueError(f"`{name}`: expected an array on {device}, found one on {array.device}")
-    element = ELEMENTS.get(array.dtype) or element_of(name, array.dtype)
+        raise wrong_device(name, device, array.device)
+    element = ELEMENTS.get(array.dtype)
+    if element is None:
+        raise wrong_type(name, elements, array.dtype)
     return array.data_ptr(), element, array.shape, array.stride()
 
 
-def product_shape(line: Line, product: Product, values: list[Any]) -> tuple[Any, Any]:
-    """The shapes of A and B. Without them K is 0, and the first matrix to read gives M and N."""
-    if product.a is not None:
-        return product.a.shape, product.b.shape
-    for operand, value in zip(line.operands, values, strict=True):
-        if operand.kind in ("In", "Src", "InOut") and is_array(value) and len(value.shape) >= 2:
-            cols = value.shape[-1] * (8 if operand.is_bits else 1) // operand.parts
-            return (*value.shape[:-1], 0), (cols * (2 if line.gated else 1), 0)
-    return (1, 0), (1, 0)
+def wrong_device(name: str, expected: Any, found: Any) -> ValueError:
+    return ValueError(f"`{name}`: expected an array on {expected}, found one on {found}")
 
 
 def run(
     line: Line, device: Any, place: Place, product: Product, values: list[Any], options: Options
 ) -> None:
     """Launches on arrays that are all of `device`. Values that are not arrays pass as they are."""
+    if _has_extra_axes(line, product, values):
+        # These names keep any copies alive until the launch is queued.
+        product, values = fit(line, product, values)
     a, b, a_scales, b_scales, *groups = [
-        None if array is None else view(name, array, device)
-        for name, array in zip(Product._fields, product, strict=True)
+        None if array is None else view(name, array, device, elements)
+        for name, array, elements in zip(Product._fields, product, _PRODUCT_ELEMENTS, strict=True)
     ]
     if a is None:
         shapes = zip(line.inputs, product_shape(line, product, values), strict=True)
         a, b = [(0, element, shape, (0,) * len(shape)) for element, shape in shapes]
     arguments = [
-        view(operand.keyword, value, device) if is_array(value) else value
+        view(operand.keyword, value, device, operand.elements)
+        if value is not None and is_array(value)
+        else value
         for operand, value in zip(line.operands, values, strict=True)
     ]
     try:
@@ -117,6 +65,15 @@ def run(
     except ValueError as error:
         keywords = {operand.name: operand.keyword for operand in line.operands}
         raise renamed(error, COMPANIONS | keywords) from None
+
+
+def _has_extra_axes(line: Line, product: Product, values: list[Any]) -> bool:
+    for operand, value in zip(line.operands, values, strict=True):
+        if value is not None and is_array(value):
+            axes = value.ndim
+            if axes > 3 or (axes > 1 and operand.kind in VECTOR_AXES):
+                return True
+    return product.a is not None and product.a.ndim > 3
 
 
 def renamed(error: ValueError, keywords: dict[str, str]) -> ValueError:

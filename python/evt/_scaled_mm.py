@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _native
+from . import _native, _operators
 from ._catalogue import Kernel
 from ._launch import View, renamed, view
-from ._torch import needs_operator, place_of
+from ._tensors import holds, needs_operator, place_of
+from ._twins import check_tensors, with_pytorchs_keywords
 
 _BLOCK = 128
 _FUSIONS = {fusion.name: fusion for fusion in _native._fusions}
+_TENSORS = ("a", "b", "scale_a", "scale_b", "bias", "scale_result", "out")
+#: The types that each of those may have.
+_BYTES, _SCALE = ("e4m3", "e5m2", "i8"), ("f32",)
+_FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
 _KEYWORDS = {
     "d": "out",
     "scale_d": "scale_result",
@@ -23,6 +29,7 @@ _KEYWORDS = {
 }
 
 
+@with_pytorchs_keywords
 def scaled_mm(
     a: Tensor,
     b: Tensor,
@@ -46,19 +53,32 @@ def scaled_mm(
         scale_result: Multiplies an fp8 result before it is rounded.
         out_dtype: The result's type; that of `out`, or else of `a`, unless given.
         use_fast_accum: Sum in the tensor cores alone. Block scales rule it out.
-        out: Where to put the result.
+        out: Where to put the result. It is resized if it has no elements.
     """
     tensors = a, b, scale_a, scale_b, bias, scale_result, out
-    if out is not None and out_dtype not in (None, out.dtype):
-        raise ValueError(f"`out`: expected {out_dtype}, as `out_dtype` says, found {out.dtype}")
-    if scale_a is not None and scale_b is not None and not needs_operator(tensors):
+    is_direct = not (a is None or b is None or scale_a is None or scale_b is None)
+    is_direct = is_direct and not needs_operator(tensors)
+    if not is_direct:
+        if _operators.has_proxy(tensors):
+            arguments = (*tensors[:6], out_dtype, use_fast_accum)
+            return _operators.record(scaled_mm, arguments, {"out": out})  # type: ignore[no-any-return]
+        check_tensors(_TENSORS, tensors, 4)
+    if out is not None:
+        if out_dtype not in (None, out.dtype):
+            raise ValueError(f"`out`: expected {out_dtype}, as `out_dtype` says, found {out.dtype}")
+        out_dtype = out.dtype
+        _fit(out, *_sizes(a.shape, b.shape)[:2])
+    if is_direct:
         return _run(a, b, scale_a, scale_b, bias, scale_result, out_dtype, use_fast_accum, out)
-    for name, value in zip(("a", "b", "scale_a", "scale_b"), tensors, strict=False):
-        if not isinstance(value, Tensor):
-            raise TypeError(f"`{name}`: expected a tensor, found {type(value).__name__}")
-    dtype = out_dtype if out is None else out.dtype
-    result: Tensor = _operator(a, b, scale_a, scale_b, bias, scale_result, dtype, use_fast_accum)
+    result: Tensor = _operator(*tensors[:6], out_dtype, bool(use_fast_accum))
     return result if out is None else out.copy_(result)
+
+
+def _fit(out: Tensor, m: int, n: int) -> None:
+    if out.shape != (m, n):
+        if not holds(out.numel() == 0):
+            raise ValueError(f"`out`: expected {m} x {n}, found the shape {list(out.shape)}")
+        out.resize_(m, n)
 
 
 def _run(
@@ -73,30 +93,36 @@ def _run(
     out: Tensor | None = None,
 ) -> Tensor:
     device, place = a.device, place_of("a", a)
-    left, right = view("a", a, device), view("b", b, device)
+    left, right = view("a", a, device, _BYTES), view("b", b, device, _BYTES)
     m, n, k = _sizes(left[2], right[2])
-    rows, cols = view("scale_a", scale_a, device), view("scale_b", scale_b, device)
+    if k == 0:
+        # The product is 0 whatever the scales are, and those of no elements are often NaN.
+        scale_a, scale_b = torch.ones_like(scale_a), torch.ones_like(scale_b)
+        if bias is None and scale_result is not None:
+            scale_result = torch.ones_like(scale_result)
+    rows, cols = view("scale_a", scale_a, device, _SCALE), view("scale_b", scale_b, device, _SCALE)
     row_scales, col_scales = _vector(rows, (m, 1)), _vector(cols, (1, n))
     a_blocks = b_blocks = None
     if row_scales is None or col_scales is None:
         row_scales = col_scales = None
         by_rows = _one_row_each(scale_a, scale_b, m, n, k)
-        a_blocks = rows if by_rows is scale_a else view("scale_a", by_rows, device)
+        a_blocks = rows if by_rows is scale_a else view("scale_a", by_rows, device, _SCALE)
         b_blocks = _transposed(cols)
     if out is None:
-        out = torch.empty((m, n), dtype=out_dtype or a.dtype, device=device)
+        out = a.new_empty((m, n), dtype=out_dtype)
     else:
         torch.autograd.graph.increment_version(out)
-    result = view("out", out, device)
+    result = view("out", out, device, _FLOATS[:4])
     is_bare = a_blocks is not None and bias is None and scale_result is None and result[1] == "bf16"
     arguments: list[View | None] = [result, None]
     if not is_bare:
+        added = None if bias is None else view("bias", bias, device, _FLOATS)
         arguments = [
             result,
             row_scales,
             col_scales,
-            None if bias is None else view("bias", bias, device),
-            None if scale_result is None else view("scale_result", scale_result, device),
+            None if added is None else _vector(added, (n, 1)) or added,
+            None if scale_result is None else view("scale_result", scale_result, device, _SCALE),
         ]
     try:
         _kernel(is_bare, left[1], right[1], result[1], a_blocks is not None).run(
@@ -154,17 +180,7 @@ def _one_row_each(scale_a: Tensor, scale_b: Tensor, m: int, n: int, k: int) -> T
     return scale_a if scale_a.shape[0] == m else scale_a.repeat_interleave(_BLOCK, 0)[:m]
 
 
-_operator = torch.library.custom_op(
-    "evt::scaled_mm",
-    _run,
-    mutates_args=(),
-    schema="(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
-    "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
-)
-
-
-@_operator.register_fake
-def _(
+def _fake(
     a: Tensor,
     b: Tensor,
     scale_a: Tensor,
@@ -175,3 +191,26 @@ def _(
     use_fast_accum: bool = False,
 ) -> Tensor:
     return a.new_empty(_sizes(a.shape, b.shape)[:2], dtype=out_dtype)
+
+
+class _NoDerivative(torch.autograd.Function):
+    """As with PyTorch's call, only a backward pass that reaches it fails."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        return _operator(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> None:
+        raise NotImplementedError("scaled_mm has no derivative")
+
+
+_operator = _operators.define(
+    "evt",
+    "scaled_mm",
+    "(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
+    "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
+    _run,
+    _fake,
+    _NoDerivative.apply,
+)

@@ -1,97 +1,125 @@
-"""PyTorch's tensors and streams, and an operator for each fusion."""
+"""A fusion's call on PyTorch's tensors, and its operator."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _launch
-from ._catalogue import NUMBER_KINDS, Fusion, Line, Operand, Options, Place
-from ._launch import ELEMENTS, TYPE_NAMES, Product
+from . import _launch, _operators
+from ._arrays import ELEMENTS, SIZE_RANGE, Product
+from ._catalogue import NUMBER_KINDS, Fusion, Line, Operand, Options
+from ._tensors import DTYPES, PLAIN, autocast_dtype, check, holds, needs_operator, place_of
 
-DTYPES = {element: getattr(torch, name) for element, name in TYPE_NAMES.items()}
-ELEMENTS.update({dtype: element for element, dtype in DTYPES.items()})
-
-_HOST_SCHEMAS = {"Parameter": "float[]?", "Gate": "str?", "DiagonalBlocks": "int?"}
-_PLAIN = (Tensor, torch.nn.Parameter)
-#: An operator lasts only as long as its library.
-_LIBRARIES: list[torch.library.Library] = []
-
-
-def place_of(name: str, tensor: Tensor) -> Place:
-    """Where work on `tensor` goes now."""
-    if tensor.is_cuda:
-        ordinal = tensor.get_device()
-        # `torch.cuda.current_stream` gives the same handle, in several microseconds.
-        return ordinal, torch._C._cuda_getCurrentRawStream(ordinal)
-    if tensor.is_cpu:
-        return None
-    raise ValueError(f"`{name}`: expected a CPU or CUDA tensor, found one on {tensor.device}")
-
-
-def needs_operator(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether the dispatcher has work to do. If not, going round it saves most of a call's time."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        return True
-    for tensor in tensors:
-        if tensor is not None and (
-            type(tensor) not in _PLAIN
-            or tensor.is_meta
-            or tensor.is_neg()
-            or (tensor.requires_grad and torch.is_grad_enabled())
-        ):
-            return True
-    return False
+_HOST_SCHEMAS = {"Gate": "str?", "DiagonalBlocks": "SymInt?"}
 
 
 class Torch:
     """The framework of a call whose first array is a `torch.Tensor`."""
 
-    def __init__(self, fusion: Fusion, first: Tensor, stream: int | None) -> None:
+    def __init__(
+        self, fusion: Fusion, arrays: dict[str, Any], is_direct: bool, stream: int | None
+    ) -> None:
+        """`is_direct` is the opposite of what `needs_operator` says of the arrays."""
         if stream is not None:
             raise ValueError("`stream`: expected None, as tensors use PyTorch's current stream")
-        self._fusion = fusion
-        self._first = first
+        self._fusion, self._is_direct = fusion, is_direct
+        #: New outputs are made by this tensor, so that they are of its kind.
+        self._model: Tensor = next(iter(arrays.values()))
+        if not is_direct:
+            check(arrays.items())
+            _refuse_gradients(fusion, arrays.items())
+            tensors = [each for each in arrays.values() if isinstance(each, Tensor)]
+            self._model = next((each for each in tensors if type(each) not in PLAIN), self._model)
 
-    def adopt(self, name: str, array: Any, writes: bool) -> Tensor:
+    def adopt(self, name: str, array: Any, writes: bool) -> Any:
+        if self._is_direct:
+            return array
         if not isinstance(array, Tensor):
             if writes:
                 raise TypeError(f"`{name}`: expected a tensor, like the first array")
+            # This has the exporter make PyTorch's current stream wait for the array.
             return torch.utils.dlpack.from_dlpack(array)
-        if array.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                f"`{name}` requires a gradient, but {self._fusion.name} has no derivative: "
-                "detach it or use torch.no_grad()"
-            )
+        if writes and not torch.compiler.is_compiling() and array.is_neg():
+            raise ValueError(f"`{name}`: expected a tensor to write, found a negated view")
         return array
+
+    def preferred_input(self) -> str | None:
+        return ELEMENTS.get(autocast_dtype(self._model))
+
+    def cast(self, name: str, array: Tensor, element: str) -> Tensor:
+        return (array.clamp(*SIZE_RANGE) if element == "i32" else array).to(DTYPES[element])
 
     def empty(self, name: str, shape: Sequence[int], element: str, transposed: bool) -> Tensor:
         if transposed:
             return self.empty(name, (*shape[:-2], shape[-1], shape[-2]), element, False).mT
-        return torch.empty(shape, dtype=DTYPES[element], device=self._first.device)
+        return self._model.new_empty(shape, dtype=DTYPES[element])
+
+    def needs_resize(self, array: Tensor) -> bool:
+        return array.numel() == 0 if self._is_direct else holds(array.numel() == 0)
 
     def launch(self, line: Line, product: Product, values: list[Any], options: Options) -> None:
-        if not needs_operator([each for each in (*product, *values) if isinstance(each, Tensor)]):
-            _run(line, product, values, options)
+        if self._is_direct:
+            _run(line, self._model, product, values, options)
             return
         slots: list[Any] = []
-        for operand, value in zip(line.operands, values, strict=True):
-            if operand.kind not in NUMBER_KINDS:
-                slots.append(value)
-            else:
+        for at, (operand, value) in enumerate(zip(line.operands, values, strict=True)):
+            if operand.kind == "Parameter":
+                fields = value or []
+                padding = [None] * (_most_fields(self._fusion, at) - len(fields))
+                slots += [value is not None, *fields, *padding]
+            elif operand.kind in NUMBER_KINDS:
+                value = self._for_graph(operand, value)
                 slots += [value, None] if isinstance(value, Tensor) else [None, value]
+            else:
+                slots.append(value)
         operator = getattr(getattr(torch.ops, self._fusion.namespace), self._fusion.name)
         operator.default(*product, *slots, line.name, *options)
+
+    def _for_graph(self, operand: Operand, value: Any) -> Any:
+        """A scalar or a vector, in the form that an operator can carry."""
+        if isinstance(value, (int, torch.SymInt)):
+            # An operator's integers are signed, and a seed's bits are all that matter.
+            wraps = "u64" in operand.elements and holds(value >= 2**63) and holds(value < 2**64)
+            return value - 2**64 if wraps else value
+        if isinstance(value, float) and operand.element == "f32" and torch.compiler.is_compiling():
+            from torch.fx.experimental.symbolic_shapes import has_static_value
+
+            # A factor of 0 stays on the host, where it excuses a missing `c`.
+            if holds(value == 0):
+                return 0.0
+            # Each value of a float that an operator takes is compiled anew, but not a factor's.
+            if not has_static_value(value):
+                return torch.ones((), dtype=torch.float32, device=self._model.device) * value
+        return value
 
     def give_back(self, array: Tensor) -> Tensor:
         return array
 
 
-def _run(line: Line, product: Product, values: list[Any], options: Options) -> None:
-    first = next(each for each in (*product, *values) if isinstance(each, Tensor))
+def check_beside_foreign(arrays: dict[str, Any]) -> None:
+    """Refuses a tensor that cannot be read through DLPack, of which PyTorch would see nothing."""
+    for name, array in arrays.items():
+        if isinstance(array, Tensor) and needs_operator([array]):
+            check([(name, array)])
+            raise ValueError(
+                f"`{name}`: expected an ordinary tensor that nothing traces or differentiates, "
+                "as the first array is not PyTorch's"
+            )
+
+
+def _refuse_gradients(fusion: Fusion, named: Iterable[tuple[str, Any]]) -> None:
+    for name, value in named:
+        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"`{name}` requires a gradient, but {fusion.name} has no derivative: "
+                "detach it or use torch.no_grad()"
+            )
+
+
+def _run(line: Line, first: Tensor, product: Product, values: list[Any], options: Options) -> None:
     _launch.run(line, first.device, place_of("a", first), product, values, options)
     # Autograd must learn that what it may have saved has changed.
     pairs = zip(line.operands, values, strict=True)
@@ -99,43 +127,56 @@ def _run(line: Line, product: Product, values: list[Any], options: Options) -> N
     torch.autograd.graph.increment_version(written)
 
 
-def register(fusions: Sequence[Fusion]) -> None:
+def register(fusion: Fusion) -> None:
     """Defines `torch.ops.<namespace>.<fusion>`, which writes the outputs that it is given."""
-    for fusion in fusions:
-        library = torch.library.Library(fusion.namespace, "FRAGMENT")
-        _LIBRARIES.append(library)
-        _define(library, fusion)
-
-
-def _define(library: Any, fusion: Fusion) -> None:
     operands, lines = fusion.lines[0].operands, {line.name: line for line in fusion.lines}
+    widths = [_most_fields(fusion, at) for at in range(len(operands))]
 
-    def implementation(*arguments: Any) -> None:
+    def run(*arguments: Any) -> None:
         *arrays, kernel, fast, invariant, max_sms = arguments
         count = len(Product._fields)
         slots, values = iter(arrays[count:]), []
-        for operand in operands:
+        for operand, width in zip(operands, widths, strict=True):
             value = next(slots)
-            number = next(slots) if operand.kind in NUMBER_KINDS else None
-            values.append(number if value is None else value)
+            if operand.kind == "Parameter":
+                fields = [next(slots) for _ in range(width)]
+                value = [field for field in fields if field is not None] if value else None
+            elif operand.kind in NUMBER_KINDS:
+                number = next(slots)
+                value = number if value is None else value
+            values.append(value)
         if kernel not in lines:
             raise ValueError(f"`kernel`: expected one of {list(lines)}, found {kernel!r}")
-        _run(lines[kernel], Product(*arrays[:count]), values, (fast, invariant, max_sms))
+        first = next(each for each in arrays if isinstance(each, Tensor))
+        _run(lines[kernel], first, Product(*arrays[:count]), values, (fast, invariant, max_sms))
+
+    def differentiate(*arguments: Any) -> None:
+        names = [parameter.split()[-1] for parameter in parameters]
+        _refuse_gradients(fusion, zip(names, arguments, strict=True))
 
     parameters = [f"Tensor? {name}" for name in Product._fields]
-    parameters += [_schema(at, operand) for at, operand in enumerate(operands)]
-    parameters += ["str kernel", "bool fast_accumulation", "bool batch_invariant", "int? max_sms"]
-    library.define(
-        f"{fusion.name}({', '.join(parameters)}) -> ()", tags=[torch.Tag.pt2_compliant_tag]
-    )
-    library.impl(fusion.name, implementation, "CompositeExplicitAutograd")
+    for at, operand in enumerate(operands):
+        parameters += _parameters(at, operand, widths[at])
+    parameters += ["str kernel", "bool fast_accumulation", "bool batch_invariant"]
+    parameters += ["SymInt? max_sms"]
+    schema = f"({', '.join(parameters)}) -> ()"
     # It allocates nothing, so on fake tensors there is nothing to do.
-    torch.library.register_fake(f"{fusion.namespace}::{fusion.name}", lambda *_: None, lib=library)
+    _operators.define(fusion.namespace, fusion.name, schema, run, lambda *_: None, differentiate)
 
 
-def _schema(index: int, operand: Operand) -> str:
+def _most_fields(fusion: Fusion, at: int) -> int:
+    return max([len(line.operands[at].fields) for line in fusion.lines])
+
+
+def _parameters(index: int, operand: Operand, fields: int) -> Iterator[str]:
+    name = operand.keyword
     if operand.is_output:
-        return f"Tensor(w{index}!)? {operand.name}"
-    if operand.kind in NUMBER_KINDS:
-        return f"Tensor? {operand.keyword}, Scalar? {operand.keyword}_number"
-    return f"{_HOST_SCHEMAS.get(operand.kind, 'Tensor?')} {operand.keyword}"
+        yield f"Tensor(w{index}!)? {name}"
+    elif operand.kind == "Parameter":
+        # A list of floats could hold no symbolic number.
+        yield f"bool {name}"
+        yield from (f"Scalar? {name}_field{at}" for at in range(fields))
+    else:
+        yield f"{_HOST_SCHEMAS.get(operand.kind, 'Tensor?')} {name}"
+        if operand.kind in NUMBER_KINDS:
+            yield f"Scalar? {name}_number"

@@ -1,16 +1,19 @@
 """The generated functions: each kind of operand, each way of grouping, and what they refuse."""
 
+import ast
 import inspect
+import re
 from typing import Any
 
+import numpy as np
 import pytest
 import torch
 
 import evt
 from evt import _native
 from evt._catalogue import Fusion, Line
-from evt._torch import DTYPES
-from oracle import BF16, E4M3, F32, assert_rounded, exact, f64, gelu, normal, scales
+from evt._tensors import DTYPES
+from oracle import BF16, E4M3, F32, ROOT, assert_rounded, exact, f64, gelu, normal, scales
 
 M, N, K = 37, 72, 48
 
@@ -112,6 +115,66 @@ def test_batches_and_valid_rows(device: str) -> None:
     assert_rounded(out, expected)
 
 
+def test_numpy_numbers_are_numbers(device: str) -> None:
+    def results(real: Any, whole: Any, flag: Any) -> list[Any]:
+        return [
+            evt.elt_act_dropout(
+                a, b, activation="identity", dropout=real(0.5), seed=whole(3), alpha=real(2)
+            ),
+            evt.linear_combination_grouped_wgrad(a[:36], b, groups=whole(2), max_sms=whole(4)),
+            *evt.top_k_router(a, b, top=whole(2)),
+            *evt.quantize_blocks(a, power_of_two=flag(True)),
+        ]
+
+    a, b = exact(device, BF16, M, K), exact(device, BF16, N, K)
+    expected = results(float, int, bool)
+    for types in ((np.float32, np.int64, np.bool_), (np.float16, np.uint8, np.bool_)):
+        # A default device is a mode, under which calls go through their operators.
+        with torch.device(device):
+            observed = results(*types)
+        for found in (results(*types), observed):
+            assert all(map(torch.equal, map(f64, found), map(f64, expected)))
+
+
+def test_every_activation_in_the_manual_works(device: str) -> None:
+    formulas = {
+        '"silu"': torch.nn.functional.silu,
+        '"gelu_tanh"': gelu,
+        '"gelu_erf"': torch.nn.functional.gelu,
+        '"relu"': torch.relu,
+        '("leaky_relu", 0.1)': lambda z: torch.nn.functional.leaky_relu(z, 0.1),
+    }
+    manual = (ROOT / "docs/python.md").read_text()
+    (row,) = re.findall(r"^\| `activation` \|(.*)", manual, re.MULTILINE)
+    spelled = {*re.findall(r"`(.*?)`", row), *re.findall(r'activation=("\w+")', manual)}
+    assert spelled == formulas.keys()
+    a, b = exact(device, BF16, M, K), exact(device, BF16, N, K)
+    for text, formula in formulas.items():
+        found = evt.lin_comb_per_col_bias_elt_act(a, b, activation=ast.literal_eval(text))
+        assert_rounded(found, formula(f64(a) @ f64(b).T), 3e-3)
+
+
+@pytest.mark.parametrize("adjacent", [False, True])
+@pytest.mark.parametrize("head_size", [None, 128])
+def test_rope_turns_the_start_of_each_head(device: str, adjacent: bool, head_size: Any) -> None:
+    a, b = exact(device, BF16, M, K), exact(device, BF16, 384, K)
+    angles, positions = 6 * torch.rand(9, 32), torch.randint(9, (M,))
+    found = evt.rotary_embedding(
+        a,
+        b,
+        rotary=(0, 256, adjacent),
+        cos_sin=torch.cat([angles.cos(), angles.sin()], 1).to(device),
+        positions=positions.to(device),
+        **({} if head_size is None else {"head_size": head_size}),
+    )
+    expected = f64(a) @ f64(b).T
+    turned = expected[:, :256].unflatten(1, (-1, head_size or 64))[..., :64]
+    x, y = (turned[..., ::2], turned[..., 1::2]) if adjacent else turned.chunk(2, -1)
+    cos, sin = f64(angles)[positions, None].cos(), f64(angles)[positions, None].sin()
+    x[:], y[:] = x * cos - y * sin, y * cos + x * sin
+    assert_rounded(found, expected)
+
+
 def _plausible(line: Line, device: str) -> dict[str, Any]:
     """Arguments for `line` at M = 8 and N = 128, which pin all its types."""
     fields = {"k": 2, "width": 32, "epsilon": 1e-5, "probability": 0.5, "end": 128}
@@ -163,7 +226,11 @@ _ENDS = torch.tensor([M], dtype=torch.int32)
         ({"activation": "mish"}, TypeError, "(?s)activation=mish.*activation=silu"),
         ({"activation": ("relu", 1.0)}, TypeError, "`activation`: expected 'relu'"),
         ({"a": torch.ones(M, K)}, TypeError, "no kernel for a=f32"),
-        ({"a": torch.ones(K, dtype=BF16)}, ValueError, "`a`: expected 2 or 3 axes"),
+        ({"a": torch.ones((), dtype=BF16)}, ValueError, "`a`: expected 1 axis or more"),
+        ({"a": torch.ones(K, dtype=BF16), "row_groups": _ENDS}, ValueError, "`a`.*`row_groups`"),
+        ({"a": torch.ones(M, K).double()}, TypeError, "no kernel for a=torch.float64"),
+        ({"alpha": torch.ones(()).double()}, TypeError, "`alpha`: expected float32, found"),
+        ({"alpha": 1j}, TypeError, "`alpha`: expected an array or a number"),
         ({"b": None}, TypeError, "`b`: expected an array"),
         ({"b": torch.ones(N, K + 1, dtype=BF16)}, ValueError, "`b`: expected N x K"),
         ({"bias": torch.ones(N + 1)}, ValueError, f"`bias`: expected {N} elements"),
@@ -175,7 +242,13 @@ _ENDS = torch.tensor([M], dtype=torch.int32)
         ({"out": torch.ones(M, 1, dtype=BF16)}, ValueError, f"`out`: expected {M} x {N}"),
         ({"out": torch.ones(N, dtype=BF16).expand(M, N)}, ValueError, "`out`"),
         ({"out_dtype": F32}, ValueError, "`out`: expected f32"),
-        ({"row_groups": _ENDS.long()}, ValueError, "`row_groups`: expected elements of i32"),
+        ({"row_groups": _ENDS.float()}, ValueError, "`row_groups`: expected elements of i32"),
+        ({"row_groups": _ENDS.long() + 2**32}, ValueError, "`row_groups`"),
+        (
+            {"row_groups": _ENDS, "b": torch.ones(2, N, K, dtype=BF16)},
+            ValueError,
+            "`row_groups`: expected 2 items",
+        ),
         ({"row_groups": _ENDS, "depth_groups": _ENDS}, ValueError, "`depth_groups`"),
         ({"fast_accumulation": True}, ValueError, "`fast_accumulation`: expected fp8"),
         ({"max_sms": -1}, ValueError, "`max_sms`"),

@@ -69,6 +69,7 @@ def test_the_smallest_sizes(device: str, m: int, n: int, k: int) -> None:
         ({"scale_b": torch.ones(3, 3)}, ValueError, "`scale_b`: expected one value"),
         ({"scale_a": torch.ones(M, 2)}, ValueError, "block scales for both"),
         ({"scale_result": torch.ones(())}, ValueError, "`scale_result`.*`out` is fp8"),
+        ({"scale_a": torch.ones(()).double()}, TypeError, "`scale_a`: expected float32, found"),
         ({"bias": torch.ones(3)}, ValueError, "`bias`"),
         ({"out_dtype": torch.int32}, TypeError, "no kernel for .*out=i32"),
     ],
@@ -137,6 +138,79 @@ def test_a_bias_for_each_group_and_bad_offsets(device: str) -> None:
     offs = torch.tensor([1, 4], dtype=torch.int32, device=device)
     expected = _by_groups("rows", f64(a), f64(b), [1, 4]) + f64(bias)[[0, 1, 1, 1]]
     assert_rounded(evt.grouped_mm(a, b, offs=offs, bias=bias), expected)
-    for bad in (None, offs.long()):
-        with pytest.raises(ValueError, match="`offs`"):
+    assert_rounded(evt.grouped_mm(a, b, offs.long(), bias), expected)
+    for bad in (None, offs.float(), offs[:1], offs.repeat(2)):
+        with pytest.raises(ValueError, match=r"^`offs`"):
             evt.grouped_mm(a, b, bad)
+    with pytest.raises(ValueError, match="`offs`: expected 2 items, one for each matrix of `a`"):
+        evt.grouped_mm(b.mT, a.T, offs[:1])
+
+
+@pytest.mark.parametrize("layout", ["rows", "nothing", "depth"])
+@pytest.mark.parametrize("shape", [(24,), (3, 24), (1, 24), (3, 1, 24), (24, 1), (3, 1), ()])
+def test_the_bias_has_a_gradient(device: str, layout: str, shape: Any) -> None:
+    shapes, ends = LAYOUTS[layout], [13, 13, 35]
+    a, b = exact(device, BF16, *shapes[0]), exact(device, BF16, *shapes[1]).mT
+    bias = scales(device, *shape).requires_grad_()
+    wide = f64(bias).requires_grad_()
+    each = wide.reshape(3 if shape[:1] == (3,) else 1, -1).expand(3, 24)
+    added = each[[0] * 13 + [2] * 22] if layout == "rows" else each[:, None]
+    expected = _by_groups(layout, f64(a), f64(b), ends) + added
+    result = evt.grouped_mm(a, b, _offs(layout, ends, device), bias)
+    assert_rounded(result[: len(expected)], expected.detach())
+    # What lies after the last group has a gradient too, which must not count.
+    seed = normal(device, BF16, *result.shape)
+    result.backward(seed)
+    expected.backward(f64(seed)[: len(expected)])
+    assert_rounded(bias.grad, wide.grad)
+
+
+@pytest.mark.parametrize("scale", [torch.nan, -torch.inf])
+def test_a_product_of_no_terms_ignores_its_scales(device: str, scale: float) -> None:
+    def bad(*shape: int) -> Tensor:
+        return torch.full(shape, scale, device=device)
+
+    a, b, bias = exact(device, E4M3, 8, 0), exact(device, E4M3, 0, 16), scales(device, 16)
+    zeros = torch.zeros(8, 16, dtype=torch.float64)
+    for both in ((bad(), bad()), (bad(8, 1), bad(1, 16))):
+        assert_rounded(evt.scaled_mm(a, b, *both, None, bad()), zeros)
+        assert_rounded(evt.scaled_mm(a, b, *both, bias, out_dtype=F32), zeros + f64(bias))
+    rows = evt.grouped_mm(a, b.expand(2, 0, 16), bad(8), bad(2, 16), _offs("rows", [3, 8], device))
+    assert_rounded(rows, zeros)
+
+
+@pytest.mark.parametrize("scale", [torch.nan, -torch.inf])
+def test_an_empty_group_along_k_ignores_its_scales(device: str, scale: float) -> None:
+    a, b, ends = exact(device, E4M3, 4, 40), exact(device, E4M3, 8, 40).T, [0, 16, 16, 40]
+    scale_a, scale_b = scales(device, 4, 4, 1), scales(device, 4, 1, 8)
+    expected = _by_groups("depth", f64(a), f64(b), ends) * f64(scale_a) * f64(scale_b)
+    scale_a[::2], scale_b[::2] = scale, scale
+    offs = _offs("depth", ends, device)
+    assert_rounded(evt.grouped_mm(a, b, scale_a, scale_b, offs), expected)
+    assert_rounded(evt.grouped_mm(a, b, scale_a.flatten(), scale_b.flatten(), offs), expected)
+    scale_a[1] = torch.nan
+    assert evt.grouped_mm(a, b, scale_a, scale_b, offs)[1].isnan().all()
+
+
+def test_pytorchs_keywords(device: str) -> None:
+    a, b, one = exact(device, E4M3, 8, 16), exact(device, E4M3, 16, 8), torch.ones(1, device=device)
+    rest, expected = {"scale_a": one, "scale_b": one, "out_dtype": BF16}, f64(a) @ f64(b)
+    assert_rounded(evt.scaled_mm(a, mat2=b, **rest), expected)
+    assert_rounded(evt.scaled_mm(input=a, mat2=b, **rest), expected)
+    assert_rounded(evt.grouped_mm(a[None], mat2=b[None], **rest)[0], expected)
+    assert_rounded(evt.grouped_mm(mat_a=a[None].to(BF16), mat_b=b[None].to(BF16))[0], expected)
+    with pytest.raises(TypeError, match="scaled_mm got both `b` and `mat2`"):
+        evt.scaled_mm(a, b, mat2=b, **rest)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keywords", "message"),
+    [
+        (E4M3, {}, "^grouped_mm needs both `scale_a` and `scale_b`"),
+        (BF16, {"scale_a": torch.ones(1)}, "^grouped_mm got the unexpected argument `scale_a`"),
+        (BF16, {"offs": [4]}, "`offs`: expected a tensor, found list"),
+    ],
+)
+def test_a_wrong_grouped_call_is_named(dtype: torch.dtype, keywords: Any, message: str) -> None:
+    with pytest.raises(TypeError, match=message):
+        evt.grouped_mm(exact("cpu", dtype, 4, 16), exact("cpu", dtype, 1, 16, 8), **keywords)

@@ -1,0 +1,124 @@
+"""Which of PyTorch's tensors a kernel may be given, and when PyTorch must see the call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from operator import mul
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ._arrays import ELEMENTS, NUMBER_TYPES, TYPE_NAMES
+from ._catalogue import Place
+from ._launch import wrong_device
+
+DTYPES = {element: getattr(torch, name) for element, name in TYPE_NAMES.items()}
+ELEMENTS.update({dtype: element for element, dtype in DTYPES.items()})
+NUMBER_TYPES += [torch.SymInt, torch.SymFloat, torch.SymBool]
+
+PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def place_of(name: str, tensor: Tensor) -> Place:
+    """Where work on `tensor` goes now."""
+    if tensor.is_cuda:
+        ordinal = tensor.get_device()
+        # `torch.cuda.current_stream` gives the same handle, in several microseconds.
+        return ordinal, torch._C._cuda_getCurrentRawStream(ordinal)
+    if tensor.is_cpu:
+        return None
+    raise ValueError(f"`{name}`: expected a CPU or CUDA tensor, found one on {tensor.device}")
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """The type to which autocast would now cast the inputs of `torch.mm` on this device."""
+    if not torch._C._is_any_autocast_enabled():
+        return None
+    kind = tensor.device.type
+    is_enabled = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_enabled else None
+
+
+def needs_operator(values: Iterable[Any]) -> bool:
+    """False if nothing watches the call, and each value is None or a tensor that is only memory.
+
+    Going round the dispatcher then saves most of a call's time. Otherwise `check` comes next.
+    """
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    ):
+        return True
+    try:
+        for tensor in values:
+            if tensor is not None and (
+                type(tensor) not in PLAIN
+                or not (tensor.is_cuda or tensor.is_cpu)
+                or tensor.is_nested
+                or tensor.is_neg()
+                or (tensor.requires_grad and torch.is_grad_enabled())
+                or _lacks_storage(tensor)
+            ):
+                return True
+    except RuntimeError:
+        # It has no storage to ask about, as a sparse tensor has none.
+        return True
+    return False
+
+
+def _lacks_storage(tensor: Tensor) -> bool:
+    """Whether it reaches past its storage, as after FSDP has resized that to 0."""
+    if tensor.is_contiguous():
+        count = tensor.numel()
+    else:
+        strides = tensor.stride()
+        count = sum(map(mul, tensor.shape, strides)) - sum(strides) + 1
+    end = (tensor.storage_offset() + count) * tensor.itemsize
+    return end > tensor.untyped_storage().nbytes() and tensor.numel() != 0
+
+
+def check(named: Iterable[tuple[str, Any]]) -> None:
+    """Refuses the tensors among these that no operator can take, or not together."""
+    device = None
+    for name, tensor in named:
+        if not isinstance(tensor, Tensor):
+            continue
+        if tensor.is_nested or tensor.layout != torch.strided:
+            found = "nested" if tensor.is_nested else tensor.layout
+            raise TypeError(f"`{name}`: expected a dense tensor, found a {found} one")
+        device = device or tensor.device
+        if tensor.device != device:
+            raise wrong_device(name, device, tensor.device)
+        if _is_in_memory(tensor) and _lacks_storage(tensor):
+            raise ValueError(
+                f"`{name}`: expected storage that holds all its elements, found one of "
+                f"{tensor.untyped_storage().nbytes()} bytes: it has been freed or resized"
+            )
+
+
+def _is_in_memory(tensor: Tensor) -> bool:
+    """False of what stands for a tensor. The operator checks again when it gets the real one."""
+    return (
+        not torch.compiler.is_compiling()
+        and not torch._C._is_tracing()
+        and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and not tensor.is_meta
+        and torch._C._has_storage(tensor)
+        and not torch._is_functional_tensor(tensor)
+    )
+
+
+def holds(condition: Any) -> bool:
+    """A condition on numbers that may be symbolic. It is false if it depends on a tensor's data."""
+    if isinstance(condition, torch.SymBool) or torch.compiler.is_compiling():
+        # This import takes a second, which a program that traces has already spent.
+        from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+        return guard_or_false(condition)
+    return bool(condition)
