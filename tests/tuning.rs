@@ -109,6 +109,48 @@ support::gpu_test! {
 }
 
 #[test]
+fn a_key_has_its_documented_form() {
+    let (folder, on) = (tempfile::tempdir().unwrap(), &Simulator::new(0).sms(1));
+    let (path, options) = (folder.path().join("tuning.json"), Options::default().max_sms(1));
+    Layer::new(on, [9, 40, 64]).tune(&mut Tuner::open(&path).unwrap(), on, &options).unwrap();
+    let file: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let calls = &file["choices"]["host"]["Prebuilt_ResidualSumSquares_bf16_in_bf16_bf16"];
+    let key = "KEY";
+    assert!(calls[key]["config"].is_string(), "{file:#}");
+}
+
+#[test]
+fn a_choice_that_cannot_be_saved_is_kept_until_it_can() {
+    let (folder, on) = (tempfile::tempdir().unwrap(), &Simulator::new(0).sms(1));
+    let (path, options) = (folder.path().join("tuning.json"), &Options::default());
+    // Permissions would not stop the superuser.
+    let obstacle = path.with_added_extension("lock");
+    fs::create_dir(&obstacle).unwrap();
+    let (mut layer, mut tuner) = (Layer::new(on, [9, 40, 64]), Tuner::open(&path).unwrap());
+    let chosen = layer.tune(&mut tuner, on, options).unwrap().config().unwrap();
+    assert!(layer.planned(&tuner, on, options) == chosen && !path.exists());
+
+    fs::remove_dir(&obstacle).unwrap();
+    Layer::new(on, [8, 40, 64]).tune(&mut tuner, on, options).unwrap();
+    let saved = fs::read_to_string(&path).unwrap();
+    assert!(saved.contains("1x9x40x64") && saved.contains("1x8x40x64"), "{saved}");
+}
+
+#[test]
+fn a_cluster_fits_however_the_allowed_sms_are_spread() {
+    let (folder, on) = (tempfile::tempdir().unwrap(), &Simulator::new(0).sms(132));
+    let tuner = Tuner::open(folder.path().join("tuning.json")).unwrap();
+    let ways = |options: Options| {
+        let name = Layer::new(on, [8, 64, 8192]).planned(&tuner, on, &options).to_string();
+        name.split_once("K split ").map_or(1, |(_, rest)| rest[..1].parse().unwrap())
+    };
+    assert!(ways(Options::default()) > 3);
+    for (sms, most) in [(8, 1), (16, 2), (17, 3)] {
+        assert!(ways(Options::default().max_sms(sms)) <= most);
+    }
+}
+
+#[test]
 fn outputs_behind_pointers_are_left_alone() {
     let (folder, on) = (tempfile::tempdir().unwrap(), &Simulator::new(0).sms(1));
     let path = folder.path().join("tuning.json");

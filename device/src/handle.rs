@@ -36,6 +36,11 @@ impl Handle {
         }
     }
 
+    /// `I`, with just the code that `On` runs.
+    pub fn on<On: Backend, I: Instance>() -> Self {
+        On::handle::<I>()
+    }
+
     /// The instance's operands and input types.
     pub fn description(&self) -> &'static Description {
         self.description

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from mlps import PAIRS
@@ -25,8 +26,12 @@ def main() -> None:
     options = parser.parse_args()
     passed = True
     for path in options.files:
-        weights = load_file(path, device=options.device)
-        x = weights.pop("x")
+        try:
+            weights = load_file(path, device=options.device)
+        except (OSError, SafetensorError) as error:
+            parser.error(f"cannot read {path}: {error}")
+        if (x := weights.pop("x", None)) is None:
+            parser.error(f"{path} has no input `x`: make it with perplexity.py --save-layer")
         for precision, makers in PAIRS.items():
             plain, fused = (make(weights)(x).double() for make in makers)
             errors = (fused - plain).norm(dim=1) / plain.norm(dim=1)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -36,9 +37,22 @@ def main() -> None:
     )
     options = parser.parse_args()
 
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
+    try:
+        text = options.text.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        parser.error(f"--text: cannot read {options.text} as UTF-8: {error}")
+    if options.save_layer and not options.save_layer.parent.is_dir():
+        parser.error(f"--save-layer: there is no folder {options.save_layer.parent}")
+    try:
+        torch.empty(0, device=options.device)
+    except (AssertionError, RuntimeError) as error:
+        parser.error(f"--device: {error}")
+    try:
+        model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
+        ids = AutoTokenizer.from_pretrained(options.model)(text).input_ids
+    except (OSError, ValueError, SafetensorError) as error:
+        parser.error(f"cannot load the model {options.model}: {error}")
     model.to(options.device).eval()
-    ids = AutoTokenizer.from_pretrained(options.model)(options.text.read_text()).input_ids
     ids = ids[: max(0, min(options.tokens, model.config.max_position_embeddings))]
     if len(ids) < 3:
         parser.error("this needs at least three tokens")

@@ -3,7 +3,8 @@
 //! Depend on `evt-gemm`. When the builder compiles a file of kernels for the GPU, this crate stands
 //! in for it under the name `evt`.
 #![cfg_attr(not(feature = "simulator"), no_std)]
-#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
+#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, link_llvm_intrinsics))]
+#![cfg_attr(target_arch = "nvptx64", allow(internal_features))]
 #![allow(missing_docs, reason = "what is not re-exported is public only for the host crate")]
 
 pub mod abi;

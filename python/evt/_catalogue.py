@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,7 +32,15 @@ class Kernel(Protocol):
     """One line of `kernels!`, as `binding/src/kernel.rs` defines it."""
 
     def describe(self) -> dict[str, Any]: ...
-    def run(self, place: Place, options: Options, a: Any, b: Any, values: list[Any]) -> None: ...
+    def run(
+        self,
+        place: Place,
+        options: Options,
+        a: Any,
+        b: Any,
+        values: list[Any],
+        allocate: Callable[[int], tuple[object, int]] | None = None,
+    ) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._arrays import ELEMENTS, Array, Product, is_array, wrong_type
-from ._catalogue import Line, Options, Place
+from ._catalogue import Kernel, Line, Options, Place
 from ._shapes import VECTOR_AXES, fit, product_shape
 
 View = tuple[int, str, tuple[int, ...], tuple[int, ...]]
@@ -38,10 +38,23 @@ def wrong_device(name: str, expected: Any, found: Any) -> ValueError:
     return ValueError(f"`{name}`: expected an array on {expected}, found one on {found}")
 
 
+def _submit(kernel: Kernel, *arguments: Any) -> None:
+    kernel.run(*arguments)
+
+
 def run(
-    line: Line, device: Any, place: Place, product: Product, values: list[Any], options: Options
+    line: Line,
+    device: Any,
+    place: Place,
+    product: Product,
+    values: list[Any],
+    options: Options,
+    submit: Callable[..., None] = _submit,
 ) -> None:
-    """Launches on arrays that are all of `device`. Values that are not arrays pass as they are."""
+    """Launches on arrays that are all of `device`. Values that are not arrays pass as they are.
+
+    `submit` gets the kernel and the arguments of its `run`.
+    """
     if _has_extra_axes(line, product, values):
         # These names keep any copies alive until the launch is queued.
         product, values = fit(line, product, values)
@@ -59,9 +72,8 @@ def run(
         for operand, value in zip(line.operands, values, strict=True)
     ]
     try:
-        line.kernel.run(
-            place, options, (a, a_scales, *groups), (b, b_scales, None, None, None, None), arguments
-        )
+        left, right = (a, a_scales, *groups), (b, b_scales, None, None, None, None)
+        submit(line.kernel, place, options, left, right, arguments)
     except ValueError as error:
         keywords = {operand.name: operand.keyword for operand in line.operands}
         raise renamed(error, COMPANIONS | keywords) from None

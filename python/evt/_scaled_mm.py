@@ -13,6 +13,7 @@ from ._catalogue import Kernel
 from ._launch import View, renamed, view
 from ._tensors import holds, needs_operator, place_of
 from ._twins import check_tensors, with_pytorchs_keywords
+from ._workspace import submit
 
 _BLOCK = 128
 _FUSIONS = {fusion.name: fusion for fusion in _native._fusions}
@@ -125,7 +126,8 @@ def _run(
             None if scale_result is None else view("scale_result", scale_result, device, _SCALE),
         ]
     try:
-        _kernel(is_bare, left[1], right[1], result[1], a_blocks is not None).run(
+        submit(
+            _kernel(is_bare, left[1], right[1], result[1], a_blocks is not None),
             place,
             (bool(use_fast_accum), False, None),
             (left, a_blocks, None, None, None, None),

@@ -12,6 +12,7 @@ from . import _launch, _operators
 from ._arrays import ELEMENTS, SIZE_RANGE, Product
 from ._catalogue import NUMBER_KINDS, Fusion, Line, Operand, Options
 from ._tensors import DTYPES, PLAIN, autocast_dtype, check, holds, needs_operator, place_of
+from ._workspace import submit
 
 _HOST_SCHEMAS = {"Gate": "str?", "DiagonalBlocks": "SymInt?"}
 
@@ -120,7 +121,7 @@ def _refuse_gradients(fusion: Fusion, named: Iterable[tuple[str, Any]]) -> None:
 
 
 def _run(line: Line, first: Tensor, product: Product, values: list[Any], options: Options) -> None:
-    _launch.run(line, first.device, place_of("a", first), product, values, options)
+    _launch.run(line, first.device, place_of("a", first), product, values, options, submit)
     # Autograd must learn that what it may have saved has changed.
     pairs = zip(line.operands, values, strict=True)
     written = [value for operand, value in pairs if operand.is_output and value is not None]

@@ -1,9 +1,12 @@
 """The examples, and the code in the manual, run as a user would run them."""
 
 import importlib.util
+import io
 import re
+import runpy
 import subprocess
 import sys
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import pytest
@@ -37,6 +40,33 @@ def test_a_real_model_keeps_its_perplexity(model: str, tmp_path: Path) -> None:
     assert _python(EXAMPLES / "one_layer.py", layer).count("worst") == 2
 
 
+def _refusal(script: str, *arguments: str | Path) -> str:
+    """Runs an example in this process, which has imported what it needs."""
+    with pytest.MonkeyPatch.context() as patch, redirect_stderr(io.StringIO()) as errors:
+        patch.syspath_prepend(EXAMPLES)
+        patch.setattr(sys, "argv", [script, *map(str, arguments)])
+        with pytest.raises(SystemExit, match="2"):
+            runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    return errors.getvalue()
+
+
+def test_a_file_that_cannot_be_read_is_named(tmp_path: Path) -> None:
+    missing, binary = tmp_path / "missing", tmp_path / "binary"
+    binary.write_bytes(b"\xff\x00")
+    for file in (missing, binary, tmp_path):
+        assert f"cannot read {file}" in _refusal("perplexity.py", tmp_path, "--text", file)
+        assert f"cannot read {file}" in _refusal("one_layer.py", file)
+    assert "cannot load the model" in _refusal("perplexity.py", tmp_path)
+    assert "no folder" in _refusal("perplexity.py", tmp_path, "--save-layer", missing / "layer")
+
+
+@pytest.mark.downloads
+def test_a_byte_order_mark_is_not_text(tmp_path: Path) -> None:
+    (tmp_path / "text").write_text("Hello world", encoding="utf-8-sig")
+    refusal = _refusal("perplexity.py", "openai-community/gpt2", "--text", tmp_path / "text")
+    assert "at least three tokens" in refusal
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("softcap"), reason="softcap is not installed")
 def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
     import softcap
@@ -49,7 +79,7 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
     assert "cap: No logit's magnitude exceeds it." in softcap.capped_logits.__doc__
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/layers.md"])
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:
     text = (ROOT / page).read_text() if (ROOT / page).exists() else ""
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

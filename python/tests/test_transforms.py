@@ -15,7 +15,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import evt
-from oracle import BF16, E4M3, assert_rounded, exact, f64
+from layers import FEATURES, LAYERS
+from oracle import BF16, E4M3, assert_rounded, assert_same_bits, exact, f64, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 
@@ -225,3 +226,32 @@ def test_a_tensor_beside_foreign_arrays_cannot_be_traced() -> None:
     array = a.numpy()
     with pytest.raises(ValueError, match="`b`: expected an ordinary tensor"):
         make_fx(lambda b: evt.scaled_acc(array, b))(a)
+
+
+@pytest.mark.parametrize("tracer", ["jit.trace", "jit.save", "make_fx", "export"])
+@pytest.mark.parametrize("name", LAYERS)
+@torch.no_grad()
+def test_a_traced_layer_replays_on_other_inputs(device: str, name: str, tracer: str) -> None:
+    layer = LAYERS[name]().to(device).eval()
+    first, second = (normal(device, BF16, 2, 3, FEATURES) for _ in range(2))
+    if tracer == "export":
+        traced = torch.export.export(layer, (first,)).module()
+    elif tracer == "jit.save":
+        file = io.BytesIO()
+        torch.jit.save(torch.jit.trace(layer, first), file)
+        traced = torch.jit.load(io.BytesIO(file.getvalue()))
+    else:
+        traced = TRACERS[tracer](layer, (first,))
+    assert_same_bits(traced(second), layer(second))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_drops_no_tangent(device: str, name: str) -> None:
+    layer, x = LAYERS[name]().to(device), normal(device, BF16, 3, FEATURES)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x)
+        if name == "mlp":
+            assert forward_ad.unpack_dual(layer(dual)).tangent is not None
+        else:
+            with pytest.raises(RuntimeError, match="tangent"):
+                layer(dual)

@@ -13,12 +13,15 @@ macro_rules! trials {
     };
 }
 
+mod configurations;
+mod erased;
 mod gated;
 mod layers;
 mod linear;
 mod quantize;
 mod scaled;
 mod softmax;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 mod trial;

@@ -151,7 +151,7 @@ fn relu_stops_an_infinite_gradient(t: &Trial<impl Backend>) {
 fn diagonal_blocks(t: &Trial<impl Backend>) {
     for groups in [1, 2, 8] {
         let (rows, cols) = (t.m / groups, t.n / groups);
-        let (a, b) = (t.random::<bf16>(groups * rows, 48), t.random::<bf16>(groups * cols, 48));
+        let (a, b) = (t.random::<bf16>(groups * rows, t.k), t.random::<bf16>(groups * cols, t.k));
         let (c, mut d) =
             (t.random::<f32>(groups * rows, cols), t.output::<bf16>(groups * rows, cols));
         let arguments = LinearCombinationGroupedWgrad::new(d.matrix_mut(), groups);

@@ -151,12 +151,12 @@ fn rowwise_scales(t: &Trial<impl Backend>) {
 
 fn zero_points_are_subtracted_exactly(t: &Trial<impl Backend>) {
     let ([a, b], zeros) = (t.inputs::<i8>(t.n), t.random::<i32>(1, t.m));
-    let sums = t.data::<i64>(1, t.n, |_, n| (0..48).map(|k| b.at(n, k)).sum());
+    let sums = t.data::<i64>(1, t.n, |_, n| (0..t.k).map(|k| b.at(n, k)).sum());
     let (tokens, mut d) = (t.scales(1, t.m), t.output::<bf16>(t.m, t.n));
     let arguments = RowwiseScaledZeroPoint::new(d.matrix_mut(), zeros.vector(), sums.vector());
     let arguments = arguments.scale_a(tokens.vector()).scale_b(0.125).bias(2.0);
     Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments).unwrap();
-    let centred = |m, n| (0..48).map(|k| (a.at(m, k) - zeros[m]) * b.at(n, k)).sum::<f64>();
+    let centred = |m, n| (0..t.k).map(|k| (a.at(m, k) - zeros[m]) * b.at(n, k)).sum::<f64>();
     d.check(|m, n| tokens[m] * 0.125 * centred(m, n) + 2.0);
 
     // The product is too large for an f32 to hold its last bits.

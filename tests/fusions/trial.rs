@@ -8,11 +8,12 @@ use std::ops::{Deref, DerefMut, Index};
 /// For the approximate functions and the order of sums, relative to `1 + |result|`.
 const ERROR: f64 = 3e-4;
 
-/// One run of a test: a back end and the result's shape.
+/// One run of a test: a back end and the product's shape.
 pub struct Trial<'a, On> {
     pub on: &'a On,
     pub m: usize,
     pub n: usize,
+    pub k: usize,
     random: RefCell<Random>,
 }
 
@@ -76,14 +77,14 @@ pub fn dot<A, B, On: Backend>(a: &Data<A, On>, b: &Data<B, On>, m: usize, n: usi
 
 impl<'a, On: Backend> Trial<'a, On> {
     pub fn new(on: &'a On, m: usize, n: usize) -> Self {
-        Self { on, m, n, random: RefCell::new(Random::new(crate::support::seed())) }
+        Self { on, m, n, k: 48, random: RefCell::new(Random::new(crate::support::seed())) }
     }
 
     /// Runs `body` on rows that are aligned to 16 bytes and on rows that are not, and on fewer
-    /// than a slab. No shape is whole tiles.
+    /// than a slab with several steps of K. No shape is whole tiles.
     pub fn each(on: &'a On, body: impl Fn(&Self)) {
-        for (m, n) in [(136, 144), (67, 141), (12, 144)] {
-            body(&Self::new(on, m, n));
+        for (m, n, k) in [(136, 144, 48), (67, 141, 48), (12, 144, 304)] {
+            body(&Self { k, ..Self::new(on, m, n) });
         }
     }
 
@@ -113,7 +114,7 @@ impl<'a, On: Backend> Trial<'a, On> {
 
     /// A and B for a result of `n` columns.
     pub fn inputs<T: Element>(&self, n: usize) -> [Data<'a, T, On>; 2] {
-        [self.random(self.m, 48), self.random(n, 48)]
+        [self.random(self.m, self.k), self.random(n, self.k)]
     }
 
     pub fn output<T: Element>(&self, rows: usize, cols: usize) -> Data<'a, T, On> {

@@ -134,7 +134,7 @@ impl IndexMut<[usize; 2]> for Matrix {
 }
 
 /// `value` as a `T`. For `Bits` it is the whole byte.
-pub(super) fn encode<T: Element>(value: f64) -> T {
+pub fn encode<T: Element>(value: f64) -> T {
     match T::DTYPE {
         DType::Bits | DType::I32 | DType::I64 | DType::U64 => {
             let whole = value.round_ties_even();
@@ -145,7 +145,7 @@ pub(super) fn encode<T: Element>(value: f64) -> T {
     }
 }
 
-pub(super) fn decode<T: Element>(element: T) -> f64 {
+pub fn decode<T: Element>(element: T) -> f64 {
     let bytes = bytemuck::bytes_of(&element);
     match T::DTYPE {
         DType::Bits => bytes[0].into(),

@@ -9,7 +9,7 @@ mod placed;
 pub use case::{Case, Groups, Line, SourceAt};
 pub use gpu::gpu;
 pub(crate) use gpu::gpu_test;
-pub use matrix::{Matrix, Random, round};
+pub use matrix::{Matrix, Random, decode, encode, round};
 pub use placed::{Layout, Place, Placed};
 
 use evt::{Error, simulator::Simulator};

@@ -15,7 +15,7 @@ use crate::plan::{Blueprint, Step};
 use crate::{Config, Error, Options};
 use cudarc::driver::sys::{self, CUlaunchAttributeID as AttributeId};
 use evt_core::__private::Location;
-use evt_kernels::layout::MAX_MAPS;
+use evt_kernels::layout::{MAX_MAPS, SOLO_SHARED_BYTES};
 use evt_kernels::variant::MAX_VARIANTS;
 use lru::LruCache;
 use std::ffi::c_void;
@@ -259,8 +259,18 @@ unsafe fn launch_step(function: Function, step: &Step, stream: &Stream) -> Resul
     // Every kernel waits for the one before it before touching memory, so it may start early.
     let mut overlap = attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
     overlap.value.programmaticStreamSerializationAllowed = 1;
-    let mut attributes = [overlap, geometry.cluster_attribute()];
-    let used = if cluster > 1 { 2 } else { 1 };
+    // By default, a cluster of blocks that could share a multiprocessor may not start while another
+    // kernel holds half of them.
+    let mut policy =
+        attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+    policy.value.clusterSchedulingPolicyPreference =
+        sys::CUclusterSchedulingPolicy::CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
+    let mut attributes = [overlap, geometry.cluster_attribute(), policy];
+    let used = match cluster {
+        1 => 1,
+        _ if shared_bytes > SOLO_SHARED_BYTES || std::env::var_os("EVT_TMP_SPREAD").is_some() => 2,
+        _ => 3,
+    };
     let config = geometry.config(stream.raw(), &mut attributes[..used]);
     let mut parameters: [*mut c_void; 2] =
         [maps.as_mut_ptr().cast(), ptr::from_ref(&step.params).cast_mut().cast()];

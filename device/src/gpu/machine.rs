@@ -4,7 +4,7 @@ use super::driver::During;
 use super::launch::Geometry;
 use super::modules::{self, Function};
 use crate::Error;
-use crate::plan::Machine;
+use crate::plan::{MOST_GPCS, Machine};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
 use evt_kernels::layout::{SHARED_BYTES, THREADS};
@@ -20,9 +20,6 @@ const EMPTY_KERNEL: &str = "\
     ret;
 }
 ";
-
-/// The most graphics processing clusters (GPCs) that a Hopper has. A cluster lies within one.
-const MOST_GPCS: u32 = 8;
 
 /// The name of GPU `ordinal`, if it is a Hopper. This creates no context.
 pub(super) fn identify(ordinal: usize) -> Result<String, Error> {

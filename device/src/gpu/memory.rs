@@ -15,7 +15,6 @@ use std::sync::Mutex;
 pub(super) struct Allocation {
     pub gpu: Gpu,
     pub address: u64,
-    pub bytes: usize,
     pub users: Users,
 }
 
@@ -39,7 +38,7 @@ impl Allocation {
             return Err(Error::OutOfMemory { bytes });
         }
         let address = address.during("allocating memory")?;
-        Ok(Self { gpu: gpu.clone(), address, bytes, users: Users::default() })
+        Ok(Self { gpu: gpu.clone(), address, users: Users::default() })
     }
 }
 

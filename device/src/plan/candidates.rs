@@ -2,7 +2,7 @@
 
 use super::routes::{Routes, rows_per_group};
 use super::shared_memory::SharedMemory;
-use super::{Machine, cost};
+use super::{MOST_GPCS, Machine, cost};
 use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
@@ -71,6 +71,16 @@ impl<'a> Planner<'a> {
         schedules.into_iter().filter_map(|(is_worth, config)| is_worth.then_some(config))
     }
 
+    /// The cost model's cycles, or infinity if it might wait for the work that `max_sms` leaves
+    /// room for: the free multiprocessors may be spread evenly, and a cluster lies within a GPC.
+    pub fn estimate(&self, candidate: &Candidate) -> f64 {
+        let is_shared = self.sms < self.machine.sms;
+        if is_shared && candidate.config.cluster_size() > self.sms.div_ceil(MOST_GPCS) {
+            return f64::INFINITY;
+        }
+        cost::cycles(self, candidate)
+    }
+
     /// Never empty; the cheapest is first.
     pub fn ranked(&self) -> Result<Vec<Candidate>, Error> {
         // The order of a row's partial results follows the tile's width, so M must not choose it.
@@ -88,7 +98,7 @@ impl<'a> Planner<'a> {
                     match self.fit(config) {
                         // Split tiles cannot take turns in a block, so they pay only in one wave.
                         Ok(candidate) if candidate.blocks > candidate.resident => {}
-                        Ok(candidate) => fitting.push((cost::cycles(self, &candidate), candidate)),
+                        Ok(candidate) => fitting.push((self.estimate(&candidate), candidate)),
                         Err(reason) if config == plainest => refusal = reason,
                         Err(_) => {}
                     }

@@ -24,6 +24,9 @@ use routes::Routes;
 use std::fmt;
 use workspace::Workspace;
 
+/// The most graphics processing clusters (GPCs) that a Hopper has. A cluster lies within one.
+pub(crate) const MOST_GPCS: u32 = 8;
+
 /// What the planner knows of a GPU.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Machine {
@@ -79,8 +82,7 @@ impl Blueprint {
         machine: &Machine,
     ) -> Result<Vec<(Config, f64)>, Error> {
         let planner = Planner::new(description, call, options, machine);
-        let estimate =
-            |candidate: &Candidate| (candidate.config, cost::cycles(&planner, candidate));
+        let estimate = |candidate: &Candidate| (candidate.config, planner.estimate(candidate));
         Ok(planner.ranked()?.iter().map(estimate).collect())
     }
 

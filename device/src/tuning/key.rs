@@ -51,7 +51,7 @@ fn product(problem: &Problem) -> impl Iterator<Item = String> {
         Grouping::Depth => Some("depth_groups"),
         Grouping::Shapes => Some("group_shapes"),
     };
-    let gate = problem.gated.then(|| match problem.gate {
+    let gate = problem.gated.then_some(match problem.gate {
         GateOrder::UpFirst => "up_first",
         GateOrder::Alternating => "alternating",
         _ => "gate_first",

@@ -102,7 +102,7 @@ impl Tuner {
         let kernel = On::handle::<Line<Args::Signature, K, A, B, BLOCK_SCALED>>();
         Request::with(a, b, arguments, |request| {
             let task = Task::new(kernel, backend, request, options)?;
-            if task.candidates.len() > 1 && task.saved(&self.choices).is_none() {
+            if task.contenders > 1 && task.saved(&self.choices).is_none() {
                 self.keep(task.key.clone(), race::run(&task)?);
             }
             task.plan(request, task.saved(&self.choices))
@@ -131,6 +131,8 @@ struct Task<'a, On> {
     key: Key,
     /// The cost model's favourite is first.
     candidates: Vec<Config>,
+    /// How many of the first are sure to start within `max_sms`, and so are timed.
+    contenders: usize,
 }
 
 impl<'a, On: Backend> Task<'a, On> {
@@ -142,11 +144,12 @@ impl<'a, On: Backend> Task<'a, On> {
     ) -> Result<Self, Error> {
         let description = kernel.description;
         let ranking = kernel.candidates(backend, request, options)?;
+        let contenders = ranking.iter().filter(|(_, cycles)| cycles.is_finite()).count();
         let candidates = ranking.into_iter().map(|(config, _)| config).collect();
         let mut checker = Checker::new(description, backend.location());
         let shape = checker.check(request, None)?.call.shape_key();
         let key = Key::new(backend.card(), description, &shape, options);
-        Ok(Self { kernel, backend, request, options, key, candidates })
+        Ok(Self { kernel, backend, request, options, key, candidates, contenders })
     }
 
     /// Only a candidate is sure to fit, and to respect the options.

@@ -34,7 +34,7 @@ impl<On: Backend> Runner<On> {
     }
 }
 
-/// The task must have two candidates or more.
+/// The task must have two contenders or more.
 pub(super) fn run<On: Backend>(task: &Task<'_, On>) -> Result<Choice, Error> {
     let backend = task.backend;
     let mut rehearsal = Rehearsal::new(backend, task.request)?;
@@ -53,11 +53,11 @@ pub(super) fn run<On: Backend>(task: &Task<'_, On>) -> Result<Choice, Error> {
         Ok::<_, Error>(start.elapsed().as_secs_f32() / launches as f32)
     };
 
-    let count = task.candidates.len();
+    let count = task.contenders;
     let finalists = count.min(1 + FINALISTS);
     let bar = progress_bar(task, count * (1 + HEAT_ROUNDS) + finalists * FINAL_ROUNDS);
     let mut runners = Vec::new();
-    for &config in &task.candidates {
+    for &config in &task.candidates[..count] {
         // Planning loads the kernel, and its first launch may be slow too.
         let plan = task.plan(requests[0], Some(config))?;
         time(&plan, 1)?;

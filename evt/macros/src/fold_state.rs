@@ -8,7 +8,10 @@ pub fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let fields = match &input.data {
         Data::Struct(data) if input.generics.params.is_empty() => &data.fields,
         _ => {
-            return Err(Error::new_spanned(input, "a fold's state is a struct that is not generic"));
+            return Err(Error::new_spanned(
+                input,
+                "a fold's state is a struct that is not generic",
+            ));
         }
     };
     let (name, types) = (&input.ident, fields.iter().map(|field| &field.ty));

@@ -44,7 +44,8 @@ pub fn tune_each(tuner: &mut Tuner, on: &impl Backend) -> Result<Vec<Config>, Er
     tune!(a.row_groups(ends.vector()), each_b, ScaledAcc::new(out.matrix_mut(40, 256)));
     let (pointers, leading) = (on.upload(&[halves.address()])?, on.upload(&[K as i64])?);
     // SAFETY: the buffer holds that many rows of that length, and nothing writes it.
-    let pointed = unsafe { MatRef::from_pointers(pointers.vector(), Some(leading.vector()), 40, K) };
+    let pointed =
+        unsafe { MatRef::from_pointers(pointers.vector(), Some(leading.vector()), 40, K) };
     let pointed: MatRef<'_, bf16, _> = pointed;
     tune!(pointed, b, ScaledAcc::new(out.matrix_mut(40, 256)));
 

@@ -1,33 +1,40 @@
 //! Named barriers, the cluster barrier, mbarriers and fences.
 
+use super::converge;
+
 /// `bar.sync`: waits until `threads` threads have reached barrier `id`. All that wait must do so at
 /// the same instruction.
 #[inline(always)]
 pub unsafe fn named_barrier_sync(id: u32, threads: u32) {
+    converge();
     ptx!("bar.sync {}, {};", reg32 id, reg32 threads);
 }
 
 /// `barrier.sync`: [`named_barrier_sync`] for warps that wait at different instructions.
 #[inline(always)]
 pub unsafe fn named_barrier_meet(id: u32, threads: u32) {
+    converge();
     ptx!("barrier.sync {}, {};", reg32 id, reg32 threads);
 }
 
 /// `bar.arrive`: counts towards barrier `id` and goes on.
 #[inline(always)]
 pub unsafe fn named_barrier_arrive(id: u32, threads: u32) {
+    converge();
     ptx!("bar.arrive {}, {};", reg32 id, reg32 threads);
 }
 
 /// `barrier.cluster.arrive` and `.wait`, by every thread of the cluster that has not exited.
 #[inline(always)]
 pub unsafe fn sync_cluster() {
+    converge();
     ptx!("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;");
 }
 
 /// [`sync_cluster`] without the costly fence that releases the thread's earlier writes.
 #[inline(always)]
 pub unsafe fn meet_cluster() {
+    converge();
     ptx!("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
 }
 

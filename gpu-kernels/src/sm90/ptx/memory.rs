@@ -1,5 +1,6 @@
 //! Loads, stores and atomics.
 
+use super::converge;
 use crate::sm90::Word;
 use core::arch::asm;
 
@@ -74,6 +75,7 @@ pub unsafe fn shared_address_in(address: u32, rank: u32) -> u32 {
 /// `r` of matrix `i`; lane `4 r + q` holds that row's elements `2 q` and `2 q + 1` in `pairs[i]`.
 #[inline(always)]
 pub unsafe fn store_matrices(row: u32, pairs: [u32; 4]) {
+    converge();
     ptx!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
          reg32 row, reg32 pairs[0], reg32 pairs[1], reg32 pairs[2], reg32 pairs[3]);
 }
@@ -81,6 +83,7 @@ pub unsafe fn store_matrices(row: u32, pairs: [u32; 4]) {
 /// `ldmatrix.x4`: the inverse of [`store_matrices`].
 #[inline(always)]
 pub unsafe fn load_matrices(row: u32) -> [u32; 4] {
+    converge();
     let mut pairs = [0; 4];
     asm!("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{{}, {}, {}, {}}}, [{}];",
          out(reg32) pairs[0], out(reg32) pairs[1], out(reg32) pairs[2], out(reg32) pairs[3],
@@ -106,10 +109,11 @@ pub unsafe fn flip_flag(address: u64) {
     ptx!("red.release.gpu.global.xor.b32 [{}], 1;", reg64 address);
 }
 
-/// Spins on `ld.acquire.gpu` until a block that is known to have started has called [`flip_flag`]. All lanes
-/// must name the same flag.
+/// Spins on `ld.acquire.gpu` until a block that is known to have started has called
+/// [`flip_flag`]. All lanes must name the same flag.
 #[inline(always)]
 pub unsafe fn await_flag(address: u64) {
+    converge();
     ptx!("{{ .reg .pred down; .reg .u32 flag; retry: ld.acquire.gpu.global.u32 flag, [{}]; \
           setp.eq.u32 down, flag, 0; vote.sync.any.pred down, down, -1; @down bra.uni retry; }}",
          reg64 address);

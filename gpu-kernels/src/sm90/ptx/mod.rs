@@ -17,6 +17,20 @@ macro_rules! ptx_u32 {
     }};
 }
 
+/// Goes before each instruction that a warp's lanes must reach together.
+///
+/// rustc does not mark assembly as convergent, so LLVM would copy it into the arms of a branch. It
+/// copies no block that calls a convergent intrinsic, and ptxas drops this one, whose result is
+/// unused. The instruction itself must not be `pure`, or it could be moved away from here.
+#[inline(always)]
+fn converge() {
+    unsafe extern "C" {
+        #[link_name = "llvm.nvvm.activemask"]
+        safe fn active_mask() -> u32;
+    }
+    active_mask();
+}
+
 mod barriers;
 mod copies;
 mod memory;

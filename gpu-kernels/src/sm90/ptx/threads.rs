@@ -1,5 +1,6 @@
 //! Who a thread is, what a warp does together, and the life of a grid.
 
+use super::converge;
 use core::arch::asm;
 
 macro_rules! special_registers {
@@ -33,51 +34,55 @@ special_registers! {
 /// `elect.sync`: true in one lane of the warp, the same lane every time.
 #[inline(always)]
 pub unsafe fn elect_one() -> bool {
+    converge();
     ptx_u32!("{{ .reg .pred p; elect.sync _|p, -1; selp.u32 {}, 1, 0, p; }}") != 0
 }
 
 /// `bar.warp.sync`, which also orders memory among the lanes.
 #[inline(always)]
 pub unsafe fn sync_warp() {
+    converge();
     ptx!("bar.warp.sync -1;");
 }
 
 /// `shfl.sync.bfly`: the value of lane `own ^ mask`.
 #[inline(always)]
 pub unsafe fn shuffle_xor(value: u32, mask: u32) -> u32 {
+    converge();
     ptx_u32!("shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", reg32 value, reg32 mask)
 }
 
 /// `shfl.sync.idx`: the value of `lane`.
 #[inline(always)]
 pub unsafe fn shuffle_from(value: u32, lane: u32) -> u32 {
+    converge();
     ptx_u32!("shfl.sync.idx.b32 {}, {}, {}, 31, -1;", reg32 value, reg32 lane)
 }
 
 /// `redux.sync.add`: the wrapping sum over the warp.
 #[inline(always)]
 pub unsafe fn warp_sum(value: u32) -> u32 {
+    converge();
     ptx_u32!("redux.sync.add.u32 {}, {}, -1;", reg32 value)
 }
 
 /// `value`, which must be the same in every lane, in a form that shows ptxas as much.
 #[inline(always)]
 pub unsafe fn uniform(value: u32) -> u32 {
-    let same;
-    // `pure` lets the optimiser drop it where the result goes unused.
-    asm!("shfl.sync.idx.b32 {}, {}, 0, 31, -1;", out(reg32) same, in(reg32) value, options(pure, nomem, nostack));
-    same
+    shuffle_from(value, 0)
 }
 
 /// `setmaxnreg.dec`, by a whole warpgroup.
 #[inline(always)]
 pub unsafe fn release_registers<const KEEP: u32>() {
+    converge();
     ptx!("setmaxnreg.dec.sync.aligned.u32 {};"; const KEEP);
 }
 
 /// `setmaxnreg.inc`, by a whole warpgroup.
 #[inline(always)]
 pub unsafe fn acquire_registers<const TOTAL: u32>() {
+    converge();
     ptx!("setmaxnreg.inc.sync.aligned.u32 {};"; const TOTAL);
 }
 

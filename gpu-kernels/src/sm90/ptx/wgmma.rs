@@ -1,23 +1,27 @@
 //! Warpgroup matrix instructions. All 128 threads of a warpgroup execute each together.
 
+use super::converge;
 use crate::sm90::{MmaShape, MmaType::*};
 use core::arch::asm;
 
 /// `wgmma.fence`: needed before the first wgmma, and after any other use of its registers.
 #[inline(always)]
 pub unsafe fn wgmma_fence() {
+    converge();
     ptx!("wgmma.fence.sync.aligned;");
 }
 
 /// `wgmma.commit_group`.
 #[inline(always)]
 pub unsafe fn wgmma_commit() {
+    converge();
     ptx!("wgmma.commit_group.sync.aligned;");
 }
 
 /// `wgmma.wait_group`: all but the newest `PENDING` groups have finished.
 #[inline(always)]
 pub unsafe fn wgmma_wait<const PENDING: u32>() {
+    converge();
     ptx!("wgmma.wait_group.sync.aligned {};"; const PENDING);
 }
 
@@ -36,6 +40,7 @@ pub unsafe fn wgmma_collect(results: &mut [f32]) {
 /// and columns `8 j + 2 q + e` at `d[4 j + 2 h + e]`.
 #[inline(always)]
 pub unsafe fn wgmma<S: MmaShape>(d: &mut [f32], a: u64, b: u64, accumulate: bool) {
+    converge();
     match const { S::N } {
         16 => n16::<S>(d, a, b, accumulate),
         64 => n64::<S>(d, a, b, accumulate),

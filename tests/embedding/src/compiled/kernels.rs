@@ -17,7 +17,7 @@ nested! {
         println!();
         println!("{x} {:?}", [x; 2],);
         eprint!("{}", { factor += 1.0; factor });
-        eprintln!("{name}", name = "text");
+        eprintln!("{name}", name = x);
         dbg!();
         let (x, _) = dbg!(x, "text");
         dbg!(x * factor)

@@ -4,6 +4,7 @@ use evt::prelude::*;
 
 /// More fields than a slot has words of its own.
 #[derive(Clone, Copy, Parameter)]
+#[allow(missing_docs, reason = "the fields are AdamW's")]
 pub struct AdamStep {
     pub rate: f32,
     pub beta1: f32,

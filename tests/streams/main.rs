@@ -1,7 +1,8 @@
 //! Streams, buffers and graphs on a GPU, alone and mixed with cudarc's.
 
-#[path = "support/gpu.rs"]
+#[path = "../support/gpu.rs"]
 mod gpu;
+mod sharing;
 
 use evt::cudarc::driver::sys::{CUgraphInstantiate_flags, CUgraphNodeType, CUstreamCaptureMode};
 use evt::functor::GeluTanh;
@@ -29,6 +30,7 @@ macro_rules! on_gpu {
         }
     )*};
 }
+use on_gpu;
 
 /// A square product whose every element is `K` times A's. It needs the counter, for its amax, and
 /// workspace, since the rows of its inputs are not aligned.
@@ -198,8 +200,8 @@ on_gpu! {
             }
             gpu.free_memory()
         };
-        // The arenas of borrowed streams are kept until there are many. Each is some 2 MiB.
-        let (before, after) = (churn(100)?, churn(100)?);
+        // The arenas of borrowed streams are kept until they hold 256 MiB. Each is some 2 MiB.
+        let (before, after) = (churn(150)?, churn(100)?);
         assert!(before.saturating_sub(after) < 32 << 20, "{before} bytes were free, then {after}");
     }
 }
