@@ -115,7 +115,8 @@ fn a_key_has_its_documented_form() {
     Layer::new(on, [9, 40, 64]).tune(&mut Tuner::open(&path).unwrap(), on, &options).unwrap();
     let file: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     let calls = &file["choices"]["host"]["Prebuilt_ResidualSumSquares_bf16_in_bf16_bf16"];
-    let key = "KEY";
+    let key = "v2 1x9x40x64 a=bf16[0,128,2] b=bf16[0,128,2] y=bf16[0,80,2] residual=bf16[0,80,2] \
+               gamma=bf16[0,0,2] weighted=bf16[0,80,2] sum_squares=f32[0,0,4] max_sms=1";
     assert!(calls[key]["config"].is_string(), "{file:#}");
 }
 

@@ -13,7 +13,7 @@ use crate::cache::{Entry, Input, digest, file_lengths, make_empty};
 use crate::libraries::{BUILDER_DIR, Libraries, read_dep_info};
 use crate::origin::Origins;
 use crate::toolchain::{Toolchain, output_of};
-use crate::{ptx, remainder, root};
+use crate::{ptx, remainder, root, shuffles};
 
 const CODEGEN_FLAGS: &[&str] = &[
     "-Ccodegen-units=1",
@@ -30,6 +30,9 @@ const CODEGEN_FLAGS: &[&str] = &[
     // that they then hold. ptxas hoists what fits.
     "-Cllvm-args=-opt-disable=licm",
     "-Cllvm-args=-disable-machine-licm",
+    // Until a function is inlined, only this stops LLVM from copying a call of it, and with that any
+    // shuffle in it, into the arms of a branch.
+    "-Cllvm-args=-force-attribute=convergent",
     "-Cno-vectorize-loops",
     "-Cno-vectorize-slp",
     // The host's build of the same source reports its lints.
@@ -141,7 +144,7 @@ fn compile(mut rustc: Command, scratch: &Path, shard: usize, modules: &Path) -> 
     output_of(&mut rustc)?;
     let assembly = fs::read_to_string(out_dir.join("kernels.s"))?;
     let origins = Origins::read(&assembly);
-    for mut module in ptx::split(&remainder::make_exact(&assembly)?)? {
+    for mut module in ptx::split(&remainder::make_exact(&shuffles::drop_unused(&assembly))?)? {
         let file = origins.place(&mut module, modules)?.join(format!("{}.ptx", module.entry));
         ensure!(
             !file.exists(),

@@ -20,6 +20,7 @@ mod origin;
 mod ptx;
 mod remainder;
 mod root;
+mod shuffles;
 mod toolchain;
 
 use std::env;

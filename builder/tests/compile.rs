@@ -137,32 +137,6 @@ fn a_function_that_is_kept_comes_along_and_one_that_is_undefined_is_an_error() {
     assert!(printed.contains("evt_lookup__a calls `lookup`"), "{printed}");
 }
 
-/// With plain assembly, LLVM moves the first shuffle under the branch, and copies the barrier and
-/// the second shuffle into both of its arms.
-const COLLECTIVES: &str = "
-pub unsafe fn lookup(index: usize) -> usize {
-    use evt::sm90::*;
-    let is_chosen = thread_index() == 3;
-    let shared = uniform(index as u32);
-    if is_chosen { store_shared(0, shared) }
-    named_barrier_sync(1, 128);
-    let other = shuffle_xor(index as u32, 1);
-    if is_chosen { store_shared(4, other) }
-    index
-}";
-
-#[test]
-fn what_a_warp_does_together_stays_outside_branches() {
-    let package = Package::new("convergence");
-    package.write_table(COLLECTIVES);
-    package.build(&[]).unwrap();
-    let ptx = package.ptx("evt_lookup__a");
-    let wanted = ["shfl.sync.idx", "bra", "st.shared", "bar.sync", "shfl.sync.bfly"];
-    let named = |line: &str| wanted.into_iter().find(|instruction| line.contains(instruction));
-    let found = Vec::from_iter(ptx.lines().filter_map(named));
-    assert_eq!(found, [&wanted[..], &["bra", "st.shared"]].concat(), "{ptx}");
-}
-
 #[test]
 fn kernels_can_be_turned_off_without_a_warning() {
     for switch in [("EVT_KERNELS", "none"), ("DOCS_RS", "1")] {

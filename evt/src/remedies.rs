@@ -5,9 +5,8 @@ use crate::node::Node;
 use core::ops;
 
 #[diagnostic::on_unimplemented(
-    message = "this node is used a second time, but it writes an output or cannot be copied",
-    label = "used again here",
-    note = "`.share` computes a node once for several uses: `z.share(|z| (z.store(a), (z * 2.0).store(b)))`"
+    message = "this node is used twice, but cannot be copied; `.share` computes it once for several uses: `z.share(|z| (z.store(a), (z * 2.0).store(b)))`",
+    label = "used again here"
 )]
 pub trait Reusable {}
 

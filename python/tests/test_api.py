@@ -108,7 +108,7 @@ evt.f -> Tensor
 def test_growth_is_told_from_a_break(old: str, new: str, reason: str | None) -> None:
     assert old in EXAMPLE
     found = breaks(EXAMPLE, EXAMPLE.replace(old, new))
-    assert len(found) == bool(reason) and (reason or '') in ''.join(found)
+    assert len(found) == bool(reason) and (reason or "") in "".join(found)
 
 
 def test_all_of_the_api_is_documented() -> None:

@@ -36,7 +36,9 @@ def _in_short_storage(tensor: Tensor, is_freed: bool) -> Tensor:
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("is_freed", [True, False])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_short_storage_is_refused(device: str, function: str, is_freed: bool, autocast: bool) -> None:
+def test_short_storage_is_refused(
+    device: str, function: str, is_freed: bool, autocast: bool
+) -> None:
     given = _arguments(function, device)
     for name, tensor in given.items():
         changed = {**given, name: _in_short_storage(tensor, is_freed)}

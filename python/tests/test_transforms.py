@@ -18,7 +18,9 @@ import evt
 from layers import FEATURES, LAYERS
 from oracle import BF16, E4M3, assert_rounded, assert_same_bits, exact, f64, normal
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning"
+)
 
 
 def _fusion(x: Tensor, w: Tensor) -> Tensor:

@@ -56,8 +56,6 @@ fn unwrapped(expr: &Expr) -> &Expr {
 fn call(function: &str, span: Span, arguments: &[&Expr]) -> Expr {
     let (function, arguments) =
         (Ident::new(function, span), arguments.iter().map(|x| unwrapped(x)));
-    // Lints pass over code that a macro made, and errors still point at the user's.
-    let span = Span::call_site().located_at(span);
     Expr::Verbatim(quote_spanned!(span=> ::evt::__private::#function(#(#arguments),*)))
 }
 

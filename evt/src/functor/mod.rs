@@ -37,6 +37,7 @@ pub trait Functor<Args> {
 
 macro_rules! closures {
     ($(($($arg:ident $value:ident),*))*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($arg,)* R: Copy, F: Fn($($arg),*) -> R> Functor<($($arg,)*)> for F {
             type Output = R;
 

@@ -97,24 +97,22 @@ pub unsafe fn announce(cx: &Context) {
 unsafe fn declines(cx: &Context) -> bool {
     let size = cx.multicast_size();
     let giver = sm90::block_index() - size;
-    let mut declined = 0;
-    if lane() == 0 {
-        let pact = word_of(cx, giver - sm90::cluster_rank(), PACT);
-        let (mut expected, mut patience) = (STARTED, sm90::opaque(PATIENCE));
-        loop {
-            declined = if expected == 0 { DECLINED } else { expected & DECLINED };
-            let is_last = expected / VISIT + 1 == size;
-            let new = if is_last { !expected & STARTED } else { (expected | declined) + VISIT };
-            let found = sm90::atomic_compare_exchange(pact, expected, new);
-            if found == expected {
-                break;
-            }
-            patience = patience.saturating_sub(1);
-            expected = if found == 0 && patience > 0 { STARTED } else { found };
+    let pact = word_of(cx, giver - sm90::cluster_rank(), PACT);
+    let (mut expected, mut patience) = (STARTED, sm90::opaque(PATIENCE));
+    // The whole warp goes round, so that ptxas keeps the scheduler in uniform registers.
+    let declined = loop {
+        let declined = if expected == 0 { DECLINED } else { expected & DECLINED };
+        let is_last = expected / VISIT + 1 == size;
+        let new = if is_last { !expected & STARTED } else { (expected | declined) + VISIT };
+        let found =
+            if lane() == 0 { sm90::atomic_compare_exchange(pact, expected, new) } else { 0 };
+        let found = sm90::uniform(found);
+        if found == expected {
+            break declined != 0;
         }
-    }
-    sm90::sync_warp();
-    let declined = sm90::shuffle_from(declined, 0) != 0;
+        patience = patience.saturating_sub(1);
+        expected = if (found == 0) & (patience > 0) { STARTED } else { found };
+    };
     // The giver still hands on and flips its flags, which nobody would otherwise flip back.
     if declined & (lane() < cx.schedule.team.warps_per_tile()) {
         sm90::flip_flag(word_of(cx, giver, lane()));

@@ -1,7 +1,7 @@
-"""A weight's scales: the types and shapes that checkpoints give them, and the two that kernels read.
+"""A weight's scales: the forms that checkpoints give them, and the two that kernels read.
 
-`weight_scale` is one factor, or one for each row. `weight_scale_inv` has one for each 128 columns of
-each row or of each 128 rows.
+`weight_scale` is one factor, or one for each row. `weight_scale_inv` has one for each 128 columns
+of each row or of each 128 rows.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-//! Families of one name, in several modules and files, each of which multiplies by its own factor.
+//! The PTX that a user's crate embeds. The families called `SCALE` each multiply by their own factor.
 #![cfg(test)]
 
 mod compiled {
+    pub mod divergent;
     pub mod kernels;
 }
 // The host knows this one by another path than the GPU does.
@@ -19,7 +20,7 @@ fn ptx<F: Family>(_: F) -> Result<String, &'static str> {
     struct Found(Option<&'static Code>);
     impl InstanceVisitor for Found {
         fn visit<I: Instance>(&mut self) {
-            assert_eq!(I::NAME, "SCALE_Scale_in_bf16_bf16", "tuning files hold this name");
+            assert!(I::NAME.ends_with("_in_bf16_bf16"), "tuning files hold {}", I::NAME);
             self.0 = Some(I::code());
         }
     }
@@ -63,4 +64,20 @@ fn printing_leaves_only_its_arguments_effects_on_the_gpu() {
     assert_eq!(factors(not_quiet::SCALE), [1003]);
     let lines = |ptx: Result<String, _>| ptx.unwrap().lines().count();
     assert_eq!(lines(ptx(not_quiet::SCALE)), lines(ptx(quiet::SCALE)));
+}
+
+#[test]
+#[cfg_attr(some_kernels, ignore = "EVT_KERNELS is set")]
+fn a_nodes_branches_get_no_copy_of_what_a_warp_does_together() {
+    use compiled::divergent::{BRANCHING, STRAIGHT};
+    let collectives = |ptx: Result<String, _>| {
+        let lines = ptx.unwrap();
+        let words = lines.split_whitespace().filter(|word| word.contains(".sync"));
+        Vec::from_iter(words.map(String::from))
+    };
+    let (mut branching, mut straight) = (collectives(ptx(BRANCHING)), collectives(ptx(STRAIGHT)));
+    assert!(straight.iter().any(|word| word.starts_with("shfl.sync.bfly")));
+    branching.sort();
+    straight.sort();
+    assert_eq!(branching, straight);
 }

@@ -69,7 +69,9 @@ pub unsafe fn warp_sum(value: u32) -> u32 {
 /// `value`, which must be the same in every lane, in a form that shows ptxas as much.
 #[inline(always)]
 pub unsafe fn uniform(value: u32) -> u32 {
-    shuffle_from(value, 0)
+    converge();
+    // The comment lets the builder drop it where the result goes unused.
+    ptx_u32!("shfl.sync.idx.b32 {}, {}, 0, 31, -1; // evt-if-used", reg32 value)
 }
 
 /// `setmaxnreg.dec`, by a whole warpgroup.

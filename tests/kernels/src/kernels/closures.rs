@@ -51,7 +51,7 @@ macro_rules! methods {
 methods! {
     |x, y| x % y, x % 3.0, x % 1.0, x % 0.5, x.rem_euclid(y), x.round(), x.ceil(), x.trunc(),
     x.fract(), x.powi(-3), x.powf(y), x.sin(), x.cos(), x.tan(), x.ln_1p(), x.exp_m1(), x.log10(),
-    x.cbrt(), x.hypot(y), x.atan2(y), x.asin(), x.sinh(), x.acosh(),
+    x.cbrt(), x.hypot(y), x.atan2(y), x.asin(), x.sinh(), x.atan(),
 }
 
 /// One of those in each batch. Of scalars, it is compiled once and not for each element.
