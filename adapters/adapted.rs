@@ -6,21 +6,25 @@ pub struct CudaDevice;
 pub struct CudaStorage;
 pub struct Device;
 pub struct Error;
-pub struct F8E4M3;
 pub struct Layout;
 pub struct Shape;
 pub struct Storage;
 pub struct Tensor;
 pub trait WithDType {}
+impl<T> WithDType for T {}
+pub type F8E4M3 = u8;
 pub type Result<T> = core::result::Result<T, Error>;
 
 #[macro_export]
 macro_rules! bail {
-    ($($message:tt)*) => {};
+    ($($message:tt)*) => {
+        ()
+    };
 }
 
 pub mod cuda {
     pub trait CudaDType {}
+    impl<T> CudaDType for T {}
 }
 
 pub mod op {

@@ -49,7 +49,7 @@ const LISTINGS: [Listing; 2] = [
     Listing {
         file: "adapters/api.txt",
         roots: &["evt_candle", "evt_cust"],
-        releases: &[Released { file: "tests/released/0.1.0/adapters.txt", hash: "PENDING" }],
+        releases: &[Released { file: "tests/released/0.1.0/adapters.txt", hash: "e8c34e5569367c4105a6127366dc333597c3e010" }],
     },
 ];
 
@@ -69,7 +69,8 @@ pub fn check(workspace: &Workspace) -> Result<()> {
 
 fn on_packages(arguments: &str) -> Command {
     let mut command = cargo(arguments);
-    command.arg("--features=evt-gemm/simulator,evt-gemm/tuning");
+    // candle turns the last on, and its adapter's bounds need it.
+    command.arg("--features=evt-gemm/simulator,evt-gemm/tuning,cudarc/f16");
     command.args(PACKAGES.map(|(package, _)| format!("--package={package}")));
     command
 }

@@ -36,7 +36,7 @@ impl Share {
     /// Whether the tiles from this number on are streamed.
     #[inline(always)]
     pub fn covers(cx: &Context, tile: u32) -> bool {
-        is_streaming(cx) && tile >= cx.schedule.streamed.first_tile
+        schedules_streams(cx) && tile >= cx.schedule.streamed.first_tile
     }
 
     /// The number of the last tile that is left, with the first and the count of its steps here.
@@ -82,7 +82,7 @@ const PATIENCE: u32 = 64;
 /// first tile, which is never one to take over.
 #[inline(always)]
 pub unsafe fn announce(cx: &Context) {
-    if is_streaming(cx) {
+    if schedules_streams(cx) {
         sm90::wait_for_previous_kernel();
         let hands_on = !Share::of(cx, sm90::cluster_index()).end.is_multiple_of(steps_per_tile(cx));
         if hands_on & (sm90::cluster_rank() == 0) & (lane() == 0) {
@@ -119,6 +119,13 @@ unsafe fn declines(cx: &Context) -> bool {
     }
     sm90::sync_warp();
     declined
+}
+
+/// [`is_streaming`] for the scheduling warp. LLVM would test it once for all warps, and the result
+/// would hold a register throughout.
+#[inline(always)]
+fn schedules_streams(cx: &Context) -> bool {
+    sm90::opaque(cx.schedule.streamed.share) != 0
 }
 
 #[inline(always)]
