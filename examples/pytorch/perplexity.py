@@ -39,19 +39,19 @@ def main() -> None:
 
     try:
         text = options.text.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        parser.error(f"--text: cannot read {options.text} as UTF-8: {error}")
+    except (OSError, UnicodeError) as reason:
+        parser.error(f"--text: cannot read {options.text} as UTF-8: {reason}")
     if options.save_layer and not options.save_layer.parent.is_dir():
         parser.error(f"--save-layer: there is no folder {options.save_layer.parent}")
     try:
         torch.empty(0, device=options.device)
-    except (AssertionError, RuntimeError) as error:
-        parser.error(f"--device: {error}")
+    except (AssertionError, RuntimeError) as reason:
+        parser.error(f"--device: {reason}")
     try:
         model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
         ids = AutoTokenizer.from_pretrained(options.model)(text).input_ids
-    except (OSError, ValueError, SafetensorError) as error:
-        parser.error(f"cannot load the model {options.model}: {error}")
+    except (OSError, ValueError, SafetensorError) as reason:
+        parser.error(f"cannot load the model {options.model}: {reason}")
     model.to(options.device).eval()
     ids = ids[: max(0, min(options.tokens, model.config.max_position_embeddings))]
     if len(ids) < 3:

@@ -17,7 +17,7 @@ if HAS_TORCH:
     from torch import Tensor
 
     from ._operators import has_proxy, record
-    from ._tensors import needs_operator
+    from ._tensors import is_traced_number, needs_operator
     from ._torch import Torch, check_beside_foreign
 
 _GROUPINGS = ("row_groups", "depth_groups", "group_shapes")
@@ -30,8 +30,10 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
     if not arrays:
         raise TypeError(f"{fusion.name} needs arrays: tensors, or any that support DLPack")
     is_direct = not (HAS_TORCH and needs_operator(arrays.values()))
-    if not is_direct and has_proxy(arrays.values()):
-        return record(function, (), given)
+    if not is_direct:
+        if has_proxy(arrays.values()):
+            return record(function, (), given)
+        arrays = {name: value for name, value in arrays.items() if not is_traced_number(value)}
     framework = _framework(fusion, arrays, is_direct, given.get("stream"))
     product = _product(given, arrays, framework) if fusion.takes_product else Product()
 

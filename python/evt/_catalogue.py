@@ -64,6 +64,8 @@ class Operand:
     columns: int
     #: The operand whose first field is the length of this list.
     columns_from: int | None
+    #: The operand that must be given too, unless this one is the number 0.
+    factor_of: int | None
     parameter: str
     fields: tuple[str, ...]
 
@@ -182,6 +184,7 @@ def _operand(facts: dict[str, Any]) -> Operand:
         parts=facts["parts"],
         columns=facts["columns"],
         columns_from=facts["columns_from"],
+        factor_of=facts["factor_of"],
         parameter=_snake_case(facts["parameter"]),
         fields=tuple(facts["fields"]),
     )

@@ -137,8 +137,9 @@ def _input(operand: Operand, in_each_line: list[Operand]) -> _Keyword:
         annotation = _PRIMITIVES[operand.parameter]
     elif operand.kind == "Parameter":
         forms = dict.fromkeys(map(parameter_form, in_each_line))
-        types = ["float | tuple | dict" if each.fields else "str" for each in in_each_line]
-        annotation, doc = " | ".join(dict.fromkeys(types)), f"{doc}Pass {' or '.join(forms)}."
+        # The first kernel's form stands for all, so that a new kernel changes no signature.
+        annotation = "float | tuple | dict" if operand.fields else "str"
+        doc = f"{doc}Pass {' or '.join(forms)}."
     elif operand.kind == "DiagonalBlocks":
         annotation = "int"
     elif operand.kind in NUMBER_KINDS:

@@ -74,7 +74,8 @@ def grouped_mm(a: Tensor, b: Tensor, *arguments: Any, **keywords: Any) -> Tensor
         traits = {} if out_dtype is None else {0: element_of(out_dtype)}
         if fusion.under_autocast(inputs, element_of(low), traits) != inputs:
             a, b = a.to(low), b.to(low)
-    result: Tensor = (_run if is_direct else _observed)(a, b, *rest, out_dtype, bool(fast))
+    run: Any = _run if is_direct else _observed
+    result: Tensor = run(a, b, *rest, out_dtype, bool(fast))
     return result
 
 
@@ -99,7 +100,9 @@ def _bind(is_scaled: bool, arguments: tuple[Any, ...], keywords: dict[str, Any])
 def _observed(*arguments: Any) -> Any:
     # `torch.func` differentiates a `Function` only if it is applied above the dispatcher.
     is_transformed = torch._C._are_functorch_transforms_active()
-    return (_Differentiable.apply if is_transformed else _operator)(*arguments)
+    if is_transformed and any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
+        return _Differentiable.apply(*arguments)  # type: ignore[no-untyped-call]
+    return _operator(*arguments)
 
 
 def _empty_result(a: Tensor, b: Tensor, offs: Tensor | None, dtype: torch.dtype | None) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 
 from ._tensors import check
@@ -58,8 +59,8 @@ def define(
         with torch._C._AutoDispatchBelowAutograd():
             return operator.redispatch(below, *arguments)
 
-    library.impl(name, torch._disable_dynamo(on_backend), "CompositeExplicitAutograd")
-    library.impl(name, torch._disable_dynamo(on_autograd), "Autograd", with_keyset=True)
+    library.impl(name, _disable_dynamo(on_backend), "CompositeExplicitAutograd")
+    library.impl(name, _disable_dynamo(on_autograd), "Autograd", with_keyset=True)
     torch.library.register_fake(operator, checked(fake), lib=library)
     return operator
 

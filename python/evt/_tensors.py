@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from ._arrays import ELEMENTS, NUMBER_TYPES, TYPE_NAMES
 from ._catalogue import Place
@@ -89,7 +90,8 @@ def check(named: Iterable[tuple[str, Any]]) -> None:
     for name, tensor in named:
         if not isinstance(tensor, Tensor):
             continue
-        if tensor.is_nested or tensor.layout != torch.strided:
+        # Dynamo cannot read a layout in a backward pass. The operator checks again.
+        if not is_dynamo_compiling() and (tensor.is_nested or tensor.layout != torch.strided):
             found = "nested" if tensor.is_nested else tensor.layout
             raise TypeError(f"`{name}`: expected a dense tensor, found a {found} one")
         device = device or tensor.device
@@ -112,6 +114,11 @@ def _is_in_memory(tensor: Tensor) -> bool:
         and torch._C._has_storage(tensor)
         and not torch._is_functional_tensor(tensor)
     )
+
+
+def is_traced_number(array: Any) -> bool:
+    """Whether it is a NumPy number, which `torch.compile` shows as an array."""
+    return is_dynamo_compiling() and type(array).__module__ == "numpy" and array.ndim == 0
 
 
 def holds(condition: Any) -> bool:

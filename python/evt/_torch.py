@@ -65,6 +65,9 @@ class Torch:
         if self._is_direct:
             _run(line, self._model, product, values, options)
             return
+        # That exporter would take an operator that returns nothing for dead code.
+        if not torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
+            raise RuntimeError(f"{self._fusion.name} cannot be exported to ONNX")
         slots: list[Any] = []
         for at, (operand, value) in enumerate(zip(line.operands, values, strict=True)):
             if operand.kind == "Parameter":
@@ -72,14 +75,15 @@ class Torch:
                 padding = [None] * (_most_fields(self._fusion, at) - len(fields))
                 slots += [value is not None, *fields, *padding]
             elif operand.kind in NUMBER_KINDS:
-                value = self._for_graph(operand, value)
+                must_be_zero = operand.factor_of is not None and values[operand.factor_of] is None
+                value = self._for_graph(operand, value, must_be_zero)
                 slots += [value, None] if isinstance(value, Tensor) else [None, value]
             else:
                 slots.append(value)
         operator = getattr(getattr(torch.ops, self._fusion.namespace), self._fusion.name)
         operator.default(*product, *slots, line.name, *options)
 
-    def _for_graph(self, operand: Operand, value: Any) -> Any:
+    def _for_graph(self, operand: Operand, value: Any, must_be_zero: bool) -> Any:
         """A scalar or a vector, in the form that an operator can carry."""
         if isinstance(value, (int, torch.SymInt)):
             # An operator's integers are signed, and a seed's bits are all that matter.
@@ -89,7 +93,7 @@ class Torch:
             from torch.fx.experimental.symbolic_shapes import has_static_value
 
             # A factor of 0 stays on the host, where it excuses a missing `c`.
-            if holds(value == 0):
+            if must_be_zero and holds(value == 0):
                 return 0.0
             # Each value of a float that an operator takes is compiled anew, but not a factor's.
             if not has_static_value(value):

@@ -20,7 +20,6 @@ _ALIASES = frozenset(_MATRICES)
 def with_pytorchs_keywords(function: _Function) -> _Function:
     """Lets `function` take `a` and `b` by the names that PyTorch gives them."""
 
-    @functools.wraps(function)
     def twin(*arguments: Any, **keywords: Any) -> Any:
         if keywords and not _ALIASES.isdisjoint(keywords):
             for alias, name in _MATRICES.items():
@@ -32,7 +31,7 @@ def with_pytorchs_keywords(function: _Function) -> _Function:
 
     # Compilers limit how often one code object is specialised, so each function gets its own.
     twin.__code__ = twin.__code__.replace(co_name=function.__name__)
-    return cast(_Function, twin)
+    return cast(_Function, functools.wraps(function)(twin))
 
 
 def check_tensors(names: Iterable[str], values: Iterable[Any], required: int) -> None:

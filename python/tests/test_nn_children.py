@@ -139,8 +139,9 @@ def test_lora_has_its_effect_and_its_gradient(device: str, child: str) -> None:
 
 def test_peft_refuses_the_merged_projections() -> None:
     peft = pytest.importorskip("peft")
+    model = nn.Sequential(nn.LayerNorm(FEATURES), LAYERS["gated-bf16"]())
     with pytest.raises(ValueError, match="not supported"):
-        peft.get_peft_model(LAYERS["gated-bf16"](), peft.LoraConfig(target_modules=["down_proj"]))
+        peft.get_peft_model(model, peft.LoraConfig(target_modules=["down_proj"]))
 
 
 @pytest.mark.parametrize("child", ["gate_up_proj", "down_proj"])
@@ -195,7 +196,7 @@ def test_the_mlp_is_fused_again_once_a_hook_is_gone(device: str) -> None:
     layer, x = mlp().to(device), normal(device, BF16, 3, FEATURES)
 
     def is_fused() -> bool:
-        return "_TrainedMLP" in layer(x).grad_fn.next_functions[0][0].name()
+        return "_TrainedMLP" in type(layer(x).grad_fn.next_functions[0][0]).__name__
 
     with ATTACHMENTS["pre-hook"](layer.fc1):
         assert not is_fused()

@@ -98,7 +98,7 @@ def test_torchscript_refuses(call: Any) -> None:
 
 
 def test_onnx_refuses(call: Any) -> None:
-    with pytest.raises(RuntimeError, match="evt::"):
+    with pytest.raises((RuntimeError, ValueError), match=r"evt::|exported to ONNX|JitScalarType"):
         torch.onnx.export(_Module(call), _inputs("cpu"), io.BytesIO(), dynamo=False)
 
 

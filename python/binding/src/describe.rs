@@ -34,6 +34,10 @@ fn operand<'py>(
         Rule::Columns(other) => Some(*other),
         _ => None,
     });
+    let factor_of = info.rules.iter().find_map(|rule| match rule {
+        Rule::NeedsUnlessZero(other) => Some(*other),
+        _ => None,
+    });
     let fields = info.parameter.iter().flat_map(|parameter| parameter.fields);
     let dict = PyDict::new(py);
     dict.set_item("name", info.name)?;
@@ -45,6 +49,7 @@ fn operand<'py>(
     dict.set_item("parts", pairing.parts(info.ty.width))?;
     dict.set_item("columns", info.ty.columns)?;
     dict.set_item("columns_from", columns_from)?;
+    dict.set_item("factor_of", factor_of)?;
     dict.set_item("parameter", info.parameter.map_or("", |parameter| parameter.name))?;
     dict.set_item("fields", fields.map(|field| field.0).collect::<Vec<_>>())?;
     Ok(dict)

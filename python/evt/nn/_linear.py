@@ -32,7 +32,7 @@ class _Projection(torch.nn.Module):
             self.register_buffer(name, entries.get(name))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         # The pickles of version 0.1.0 lack it.
         if not hasattr(self, "pre_quant_scale"):
             self.register_buffer("pre_quant_scale", None)
