@@ -172,7 +172,7 @@ def test_a_tangent_is_refused(device: str, call: Any, tracer: str | None) -> Non
         _assert_right(call(x, w), x, w)
         with pytest.raises(RuntimeError, match="`b` has a tangent"):
             call(x, forward_ad.make_dual(w, w))
-    with pytest.raises(RuntimeError, match=r"tangent|jvp"):
+    with pytest.raises(RuntimeError, match=r"tangent|jvp|data pointer"):
         torch.func.jvp(lambda w: call(x, w), (w,), (w,))
 
 

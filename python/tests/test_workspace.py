@@ -1,11 +1,11 @@
 """Under PyTorch, a call's scratch memory is PyTorch's."""
 
+import contextlib
+
 import torch
 
 import evt
 from oracle import BF16, assert_rounded, exact, f64
-
-MIB = 1 << 20
 
 
 def _unaligned(rows: int) -> torch.Tensor:
@@ -27,10 +27,11 @@ def test_pytorch_counts_it_and_gets_it_back(gpu: str) -> None:
 def test_a_call_runs_when_pytorch_has_cached_all_memory(gpu: str) -> None:
     a, b = _unaligned(64), _unaligned(32768)
     filler = []
-    for size in (1 << shift for shift in range(36, 20, -1)):
-        while torch.cuda.mem_get_info()[0] > size + 4 * MIB:
-            filler.append(torch.empty(size, dtype=torch.uint8, device=gpu))
-    del filler
+    for size in (1 << shift for shift in range(36, 18, -1)):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                filler.append(torch.empty(size, dtype=torch.uint8, device=gpu))
+    filler.clear()
     try:
         found, amax = evt.scaled_lin_comb_per_col_bias_elt_act_amax_aux(
             a.half(), b.half(), activation="silu", amax_d=True

@@ -106,7 +106,7 @@ unsafe fn declines(cx: &Context) -> bool {
         let new = if is_last { !expected & STARTED } else { (expected | declined) + VISIT };
         let found =
             if lane() == 0 { sm90::atomic_compare_exchange(pact, expected, new) } else { 0 };
-        let found = sm90::uniform(found);
+        let found = sm90::shuffle_from(found, 0);
         if found == expected {
             break declined != 0;
         }
