@@ -100,8 +100,11 @@ impl<'a> Problem<'a> {
         let memory_bound = 2.0 * problem.reading_seconds() > problem.multiplying_seconds();
         let copies = if memory_bound { 2 * gpu.l2_bytes / problem.input_bytes() + 1 } else { 1 };
         let mut allocator = memory.allocator();
-        for _ in 0..copies.min(MAX_COPIES) {
-            problem.copies.push(problem.operands(&mut allocator)?);
+        problem.copies.push(problem.operands(&mut allocator)?);
+        for _ in 1..copies.min(MAX_COPIES) {
+            // Copies that fill a pool, as RoPE's tables can, flush the cache too.
+            let Ok(copy) = problem.operands(&mut allocator) else { break };
+            problem.copies.push(copy);
         }
         Ok(problem)
     }

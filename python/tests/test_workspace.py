@@ -25,7 +25,7 @@ def test_pytorch_counts_it_and_gets_it_back(gpu: str) -> None:
 
 
 def test_a_call_runs_when_pytorch_has_cached_all_memory(gpu: str) -> None:
-    a, b = _unaligned(64), _unaligned(32768)
+    a, b = _unaligned(64).half(), _unaligned(32768).half()
     filler = []
     for size in (1 << shift for shift in range(36, 18, -1)):
         with contextlib.suppress(torch.OutOfMemoryError):
@@ -34,7 +34,7 @@ def test_a_call_runs_when_pytorch_has_cached_all_memory(gpu: str) -> None:
     filler.clear()
     try:
         found, amax = evt.scaled_lin_comb_per_col_bias_elt_act_amax_aux(
-            a.half(), b.half(), activation="silu", amax_d=True
+            a, b, activation="silu", amax_d=True
         )
     finally:
         torch.cuda.empty_cache()

@@ -49,7 +49,10 @@ const LISTINGS: [Listing; 2] = [
     Listing {
         file: "adapters/api.txt",
         roots: &["evt_candle", "evt_cust"],
-        releases: &[Released { file: "tests/released/0.1.0/adapters.txt", hash: "e8c34e5569367c4105a6127366dc333597c3e010" }],
+        releases: &[Released {
+            file: "tests/released/0.1.0/adapters.txt",
+            hash: "e8c34e5569367c4105a6127366dc333597c3e010",
+        }],
     },
 ];
 

@@ -268,7 +268,7 @@ unsafe fn launch_step(function: Function, step: &Step, stream: &Stream) -> Resul
     let mut attributes = [overlap, geometry.cluster_attribute(), policy];
     let used = match cluster {
         1 => 1,
-        _ if shared_bytes > SOLO_SHARED_BYTES || std::env::var_os("EVT_TMP_SPREAD").is_some() => 2,
+        _ if shared_bytes > SOLO_SHARED_BYTES => 2,
         _ => 3,
     };
     let config = geometry.config(stream.raw(), &mut attributes[..used]);
