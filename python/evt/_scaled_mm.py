@@ -21,6 +21,7 @@ _TENSORS = ("a", "b", "scale_a", "scale_b", "bias", "scale_result", "out")
 #: The types that each of those may have.
 _BYTES, _SCALE = ("e4m3", "e5m2", "i8"), ("f32",)
 _FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
+_RESULTS = _FLOATS[:4]
 _KEYWORDS = {
     "d": "out",
     "scale_d": "scale_result",
@@ -110,10 +111,10 @@ def _run(
         a_blocks = rows if by_rows is scale_a else view("scale_a", by_rows, device, _SCALE)
         b_blocks = _transposed(cols)
     if out is None:
-        out = a.new_empty((m, n), dtype=out_dtype)
+        out = a.new_empty(m, n, dtype=out_dtype)
     else:
         torch.autograd.graph.increment_version(out)
-    result = view("out", out, device, _FLOATS[:4])
+    result = view("out", out, device, _RESULTS)
     is_bare = a_blocks is not None and bias is None and scale_result is None and result[1] == "bf16"
     arguments: list[View | None] = [result, None]
     if not is_bare:

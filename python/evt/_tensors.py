@@ -8,8 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from ._arrays import ELEMENTS, NUMBER_TYPES, TYPE_NAMES
 from ._catalogue import Place
@@ -48,11 +54,11 @@ def needs_operator(values: Iterable[Any]) -> bool:
     Going round the dispatcher then saves most of a call's time. Otherwise `check` comes next.
     """
     if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _is_tracing()
+        or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     ):
         return True
@@ -75,12 +81,16 @@ def needs_operator(values: Iterable[Any]) -> bool:
 
 def _lacks_storage(tensor: Tensor) -> bool:
     """Whether it reaches past its storage, as after FSDP has resized that to 0."""
+    # Every eager call pays for this, so the usual tensors take the shortest ways.
     if tensor.is_contiguous():
-        count = tensor.numel()
+        end = tensor.nbytes
+    elif len(strides := tensor.stride()) == 2:
+        rows, cols = tensor.shape
+        end = ((rows - 1) * strides[0] + (cols - 1) * strides[1] + 1) * tensor.itemsize
     else:
-        strides = tensor.stride()
-        count = sum(map(mul, tensor.shape, strides)) - sum(strides) + 1
-    end = (tensor.storage_offset() + count) * tensor.itemsize
+        end = (sum(map(mul, tensor.shape, strides)) - sum(strides) + 1) * tensor.itemsize
+    if offset := tensor.storage_offset():
+        end += offset * tensor.itemsize
     return end > tensor.untyped_storage().nbytes() and tensor.numel() != 0
 
 
@@ -107,8 +117,8 @@ def check(named: Iterable[tuple[str, Any]]) -> None:
 def _is_in_memory(tensor: Tensor) -> bool:
     """False of what stands for a tensor. The operator checks again when it gets the real one."""
     return (
-        not torch.compiler.is_compiling()
-        and not torch._C._is_tracing()
+        not is_compiling()
+        and not _is_tracing()
         and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
         and not tensor.is_meta
         and torch._C._has_storage(tensor)
@@ -123,7 +133,7 @@ def is_traced_number(array: Any) -> bool:
 
 def holds(condition: Any) -> bool:
     """A condition on numbers that may be symbolic. It is false if it depends on a tensor's data."""
-    if isinstance(condition, torch.SymBool) or torch.compiler.is_compiling():
+    if isinstance(condition, torch.SymBool) or is_compiling():
         # This import takes a second, which a program that traces has already spent.
         from torch.fx.experimental.symbolic_shapes import guard_or_false
 

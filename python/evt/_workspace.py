@@ -9,23 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._catalogue import Kernel, Place
+from ._catalogue import Kernel, Options, Place
 
 
-def submit(kernel: Kernel, place: Place, *arguments: Any) -> None:
+def submit(
+    kernel: Kernel, place: Place, options: Options, a: Any, b: Any, values: list[Any]
+) -> None:
     """As `kernel.run`, where `place` is PyTorch's current stream."""
-    if place is None:
-        kernel.run(place, *arguments)
-        return
-    arguments = (*arguments, _allocator(place[0]))
+    allocate = None if place is None else _allocator(place[0])
     try:
-        kernel.run(place, *arguments)
+        kernel.run(place, options, a, b, values, allocate)
     except MemoryError:
         # A kernel's code and counters need a little of what PyTorch has cached. Nothing has run.
-        if torch.cuda.is_current_stream_capturing():
+        if place is None or torch.cuda.is_current_stream_capturing():
             raise
         torch.cuda.empty_cache()
-        kernel.run(place, *arguments)
+        kernel.run(place, options, a, b, values, allocate)
 
 
 @functools.cache
