@@ -90,7 +90,7 @@ def _lacks_storage(tensor: Tensor) -> bool:
     else:
         end = (sum(map(mul, tensor.shape, strides)) - sum(strides) + 1) * tensor.itemsize
     if offset := tensor.storage_offset():
-        end += offset * tensor.itemsize
+        end += int(offset) * tensor.itemsize
     return end > tensor.untyped_storage().nbytes() and tensor.numel() != 0
 
 
