@@ -15,9 +15,10 @@ NUMBER_KINDS = ("Scalar", "PerRow", "PerCol")
 HOST_KINDS = ("Parameter", "Gate", "DiagonalBlocks")
 #: The element types that frameworks hold for those of evt that they lack, or that may be several.
 _HELD_AS = {"tf32": "f32", "Bits": "u8", "u64": "i64", "floats": "f32", "integers": "i32"}
+FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
 #: What an operand takes, where that is more than one type.
 _TAKES = {
-    "floats": ("f32", "bf16", "f16", "e4m3", "e5m2"),
+    "floats": FLOATS,
     "integers": ("i32", "i64"),
     "u64": ("i64", "u64"),
 }
@@ -168,15 +169,14 @@ def _fusion(namespace: str, described: list[tuple[Kernel, dict[str, Any]]]) -> F
 
 def _operand(facts: dict[str, Any]) -> Operand:
     name = facts["name"].removeprefix("r#")
-    is_output = facts["is_output"] or facts["kind"] == "InOut"
-    spelled = "out" if name == "d" and is_output else name
+    spelled = "out" if name == "d" and facts["is_output"] else name
     element = _HELD_AS.get(facts["types"], facts["types"])
     return Operand(
         name=facts["name"],
         keyword=spelled + "_" if keyword.iskeyword(spelled) else spelled,
         doc=_from_rustdoc(facts["doc"]),
         kind=facts["kind"],
-        is_output=is_output,
+        is_output=facts["is_output"],
         optional=facts["optional"] or facts["kind"] == "Gate",
         element=element,
         elements=_TAKES.get(facts["types"], (element,)),

@@ -11,12 +11,11 @@ from . import _native, _operators
 from ._arrays import element_of
 from ._launch import renamed
 from ._tensors import autocast_dtype, needs_operator
-from ._twins import check_tensors, with_pytorchs_keywords
+from ._twins import FUSIONS, check_tensors, with_pytorchs_keywords
 
 #: What follows `a` and `b` in each of the two calls.
 _PLAIN = ("offs", "bias", "out_dtype")
 _SCALED = ("scale_a", "scale_b", "offs", "bias", "scale_result", "out_dtype", "use_fast_accum")
-_FUSIONS = {fusion.name: fusion for fusion in _native._fusions}
 
 
 @overload
@@ -69,7 +68,7 @@ def grouped_mm(a: Tensor, b: Tensor, *arguments: Any, **keywords: Any) -> Tensor
         check_tensors(("a", "b", *_SCALED), (a, b, *rest), 2)
     low = autocast_dtype(a)
     if low is not None:
-        fusion = _FUSIONS["scaled_acc" if given.get("bias") is None else "lin_comb_per_col_bias"]
+        fusion = FUSIONS["scaled_acc" if given.get("bias") is None else "lin_comb_per_col_bias"]
         inputs = element_of(a.dtype), element_of(b.dtype)
         traits = {} if out_dtype is None else {0: element_of(out_dtype)}
         if fusion.under_autocast(inputs, element_of(low), traits) != inputs:

@@ -8,20 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native, _operators
-from ._catalogue import Kernel
+from . import _operators
+from ._catalogue import FLOATS, Kernel
 from ._launch import View, renamed, view
 from ._tensors import holds, needs_operator, place_of
-from ._twins import check_tensors, with_pytorchs_keywords
+from ._twins import FUSIONS, check_tensors, with_pytorchs_keywords
 from ._workspace import submit
 
 _BLOCK = 128
-_FUSIONS = {fusion.name: fusion for fusion in _native._fusions}
 _TENSORS = ("a", "b", "scale_a", "scale_b", "bias", "scale_result", "out")
 #: The types that each of those may have.
 _BYTES, _SCALE = ("e4m3", "e5m2", "i8"), ("f32",)
-_FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
-_RESULTS = _FLOATS[:4]
+_RESULTS = FLOATS[:4]
 _KEYWORDS = {
     "d": "out",
     "scale_d": "scale_result",
@@ -118,7 +116,7 @@ def _run(
     is_bare = a_blocks is not None and bias is None and scale_result is None and result[1] == "bf16"
     arguments: list[View | None] = [result, None]
     if not is_bare:
-        added = None if bias is None else view("bias", bias, device, _FLOATS)
+        added = None if bias is None else view("bias", bias, device, FLOATS)
         arguments = [
             result,
             row_scales,
@@ -142,7 +140,7 @@ def _run(
 
 @functools.cache
 def _kernel(is_bare: bool, a: str, b: str, out: str, block_scaled: bool) -> Kernel:
-    fusion = _FUSIONS["scaled_acc" if is_bare else "rowwise_scaled"]
+    fusion = FUSIONS["scaled_acc" if is_bare else "rowwise_scaled"]
     return fusion.choose((a, b), block_scaled, {0: out}).kernel
 
 

@@ -8,9 +8,12 @@ from typing import Any, TypeVar, cast
 
 from torch import Tensor
 
+from . import _native
 from ._tensors import check
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUSIONS = {fusion.name: fusion for fusion in _native._fusions}
 
 #: The names of A and B in `torch`, `torch.ops.aten` and `torch.nn.functional`.
 _MATRICES = {"input": "a", "self": "a", "mat_a": "a", "mat2": "b", "mat_b": "b"}

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .. import _tensors
+
 _UNFUSED: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "gelu_erf": functional.gelu,
@@ -29,10 +31,7 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
         traced = isinstance(x, torch.fx.Proxy)
         remedy = ": make the layer a leaf of torch.fx's tracer, or use torch.export" * traced
         raise TypeError(f"`x`: expected a tensor, found {type(x).__name__}{remedy}")
-    device = "cuda" if x.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device) and x.device.type == device and _is_cast(x):
-        return torch.get_autocast_dtype(device)
-    return None
+    return _tensors.autocast_dtype(x) if _is_cast(x) else None
 
 
 def autocast(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
