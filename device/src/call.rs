@@ -2,8 +2,8 @@
 
 use crate::Error;
 use evt_core::__private::MAX_OPERANDS;
-use evt_kernels::abi::{Origin, Problem, Slot, View};
 use evt_kernels::instance::Description;
+use evt_kernels::spec::{Origin, Problem, Slot, View};
 use std::hash::{Hash, Hasher};
 
 /// What to compute, as plain addresses that are known to be in bounds and not to overlap.

@@ -1,8 +1,8 @@
 //! A way to divide a problem on the GPU, and its name.
 
 use crate::Error;
-use evt_kernels::abi::Team;
-use evt_kernels::layout::SLAB_ROWS;
+use evt_kernels::spec::sm90::Team;
+use evt_kernels::spec::sm90::layout::SLAB_ROWS;
 use std::fmt;
 use std::str::FromStr;
 
@@ -71,7 +71,7 @@ impl Config {
         Self { split_k, ..self }
     }
 
-    /// Shares out the last two waves of tiles by steps of K, so that no block idles. The product
+    /// Shares out the last two waves of tiles by blocks of K, so that no block idles. The product
     /// keeps its bits. The host must know the sizes, and the last wave must be partly empty.
     pub const fn stream_k(self, stream_k: bool) -> Self {
         Self { stream_k, ..self }

@@ -2,7 +2,7 @@
 
 use evt_core::__private::RawView;
 use evt_core::view::{MatRef, VecRef};
-use evt_kernels::abi::Grouping;
+use evt_kernels::spec::Grouping;
 use std::marker::PhantomData;
 
 /// A or B of a product `A Bᵀ`: a [`MatRef`], perhaps refined by the methods of [`InputExt`].

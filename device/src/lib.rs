@@ -49,5 +49,5 @@ pub mod __private {
     pub use crate::check::Request;
     pub use crate::handle::Handle;
     pub use crate::input::RawInput;
-    pub use evt_kernels::abi::Grouping;
+    pub use evt_kernels::spec::Grouping;
 }

@@ -9,11 +9,12 @@ use crate::plan::{Blueprint, Machine};
 use crate::{Buffer, Config, Error, Options};
 use evt_core::__private::{Kind, Location};
 use evt_core::element::DType;
-use evt_kernels::abi::{self, Group, Params, SCALE_DEPTH, View};
 use evt_kernels::instance::{Description, Instance};
-use evt_kernels::layout::{COUNTER_BYTES, MAX_MAPS};
-use evt_kernels::sm90::TensorMap;
-use evt_kernels::sm90::simulator::{self, Launch, Region};
+use evt_kernels::isa::sm90::TensorMap;
+use evt_kernels::isa::sm90::simulator::{self, Launch, Region};
+use evt_kernels::spec::sm90::Params;
+use evt_kernels::spec::sm90::layout::{COUNTER_BYTES, MAX_MAPS};
+use evt_kernels::spec::{self, Group, SCALE_DEPTH, View};
 use std::fmt;
 
 pub use simulator::{Fault, Problem, Report};
@@ -170,7 +171,7 @@ impl Engine for Simulator {
 /// Adds what the call's arrays of pointers lead to: as much as each group's shape reaches.
 fn add_pointees(description: &Description, call: &Call, regions: &mut Vec<Region>) {
     // Rows past the valid ones still exist, and may be read.
-    let problem = abi::Problem { valid_rows: 0, ..call.problem };
+    let problem = spec::Problem { valid_rows: 0, ..call.problem };
     for index in 0..problem.groups {
         let mut add = |name, view: &View, (rows, cols): (u32, u32), writable| {
             if view.indirect && rows > 0 && cols > 0 {

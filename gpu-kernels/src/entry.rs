@@ -41,12 +41,11 @@ macro_rules! ptx_entry_point {
 
 #[cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 mod running {
-    use crate::abi::Params;
+    use crate::block::{Compiled, Config, Context};
     use crate::instance::Instance;
-    use crate::kernel::{self, Compiled, Config, Context};
-    use crate::layout;
-    use crate::sm90::TensorMap;
-    use crate::variant::MAX_VARIANTS;
+    use crate::isa::sm90::TensorMap;
+    use crate::spec::sm90::{MAX_VARIANTS, Params, layout};
+    use crate::{arch, helper};
     use evt_core::__private::Signature;
 
     /// A kernel's first parameter.
@@ -92,13 +91,11 @@ mod running {
         if const { INDEX == MAX_VARIANTS } {
             mark::<I, INDEX>();
             // SAFETY: the caller's contract.
-            unsafe {
-                kernel::service::run::<Compiled<I, INDEX>>(&cx, params.task, params.warpgroup_tile)
-            };
+            unsafe { helper::run::<Compiled<I, INDEX>>(&cx, params.task, params.warpgroup_tile) };
         } else if const { Compiled::<I, INDEX>::EXISTS } {
             mark::<I, INDEX>();
             // SAFETY: the caller's contract.
-            unsafe { kernel::gemm::<Compiled<I, INDEX>>(&cx) };
+            unsafe { arch::sm90::gemm::<Compiled<I, INDEX>>(&cx) };
         }
     }
 

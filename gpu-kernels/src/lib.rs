@@ -1,21 +1,36 @@
 //! The Hopper GEMM kernel of evt, generic over its epilogue.
 //!
 //! Depend on `evt-gemm`. When the builder compiles a file of kernels for the GPU, this crate stands
-//! in for it under the name `evt`.
+//! in for it under the name `evt`. `arch/sm90.rs` is the whole kernel, and
+//! `docs/architecture.md` has a map of the folders.
+//!
+//! # Safety
+//!
+//! The kernel's `unsafe` functions have one contract: they run in a launch whose parameters the
+//! planner made from a checked call, in the warps that `arch` gives them, and all lanes of a warp
+//! call them together unless they say otherwise.
 #![cfg_attr(not(feature = "simulator"), no_std)]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, link_llvm_intrinsics))]
 #![cfg_attr(target_arch = "nvptx64", allow(internal_features))]
 #![allow(missing_docs, reason = "what is not re-exported is public only for the host crate")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "an array stays in registers only if its loops unroll early, as those over indices do"
+)]
+#![allow(unsafe_op_in_unsafe_fn, reason = "one contract, stated above, covers every operation")]
 
-pub mod abi;
+mod arch;
+mod block;
 pub mod entry;
+mod epilogue;
+mod helper;
 pub mod instance;
-#[cfg(any(target_arch = "nvptx64", feature = "simulator"))]
-mod kernel;
-pub mod layout;
-mod origin;
-pub mod sm90;
-pub mod variant;
+pub mod isa;
+mod load;
+mod mainloop;
+mod schedule;
+mod source;
+pub mod spec;
 
 pub use evt_core::{
     Parameter, element, epilogue, fold, functor, fusions, math, node, operand, prelude, view,
@@ -26,7 +41,6 @@ pub use evt_macros::kernels;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::instance::*;
-    pub use crate::origin::code_from;
     pub use crate::{entry_point, origin_here};
     pub use evt_core::__private::*;
 }

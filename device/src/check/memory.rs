@@ -5,7 +5,7 @@ use crate::Error;
 use crate::backend::Access;
 use crate::error::ensure;
 use evt_core::__private::{Indirect, Location, Memory, RawView, TypeSet};
-use evt_kernels::abi::View;
+use evt_kernels::spec::View;
 
 impl<'a> Checker<'a> {
     /// Checks all of a view that does not depend on the problem, and notes what it touches.

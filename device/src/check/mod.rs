@@ -20,8 +20,8 @@ use arrayvec::ArrayVec;
 use evt_core::__private::{Argument, Arguments, Location, MAX_OPERANDS, RawView, TypeSet};
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_kernels::abi::{Grouping, Problem, Slot, View};
 use evt_kernels::instance::Description;
+use evt_kernels::spec::{Grouping, Problem, Slot, View};
 
 /// M, N and K are below this, so that a tile past the edge still has `i32` coordinates.
 const SIZE_LIMIT: usize = (1 << 31) - 1024;

@@ -8,7 +8,7 @@ use evt_core::__private::{
     Argument, Kind, MAX_FIELDS, OperandInfo, RawView, ReduceMode, TypeSet, WidthKind,
 };
 use evt_core::element::DType;
-use evt_kernels::abi::{Grouping, Origin, Slot, View};
+use evt_kernels::spec::{Grouping, Origin, Slot, View};
 
 /// Raw partial results need a row for this many of the rows or columns that are folded.
 const PARTIAL_SPAN: usize = 64;

@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::input::RawInput;
 use evt_core::__private::{Argument, Kind, Pairing, RawView, TypeSet};
 use evt_core::element::DType;
-use evt_kernels::abi::{Grouping, SCALE_DEPTH, View};
+use evt_kernels::spec::{Grouping, SCALE_DEPTH, View};
 
 const SIZES: TypeSet = TypeSet::One(DType::I32);
 const SCALES: TypeSet = TypeSet::One(DType::F32);

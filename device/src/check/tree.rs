@@ -3,8 +3,8 @@
 use crate::Error;
 use crate::error::ensure;
 use evt_core::__private::{Argument, Audit, Pairing, Refusal};
-use evt_kernels::abi::Problem;
 use evt_kernels::instance::Description;
+use evt_kernels::spec::Problem;
 
 /// Refuses an output that the tree does not hold, and whatever one of its nodes cannot serve.
 pub(super) fn check(

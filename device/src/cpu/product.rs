@@ -3,7 +3,7 @@
 use super::elements::{Line, read};
 use super::{Place, Run};
 use evt_core::element::DType;
-use evt_kernels::abi::{Matrix, SCALE_DEPTH, View};
+use evt_kernels::spec::{Matrix, SCALE_DEPTH, View};
 
 /// K goes in steps of one scale block. That many products of bytes sum to less than 2^24, so f32
 /// holds them exactly.

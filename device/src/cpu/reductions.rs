@@ -6,7 +6,7 @@ use crate::Error;
 use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
 use evt_core::element::{Number, Value};
 use evt_core::fold::Fold;
-use evt_kernels::abi::{Origin, Slot};
+use evt_kernels::spec::{Origin, Slot};
 
 /// Any fold's state, in the first words.
 pub(super) type State = [u32; 4];

@@ -11,7 +11,7 @@ use crate::check::is_zero;
 use evt_core::__private::{Kind, MAX_FIELDS, MAX_OPERANDS, OperandType, Rule};
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_kernels::abi::{Matrix, Origin, Slot};
+use evt_kernels::spec::{Matrix, Origin, Slot};
 use std::ops::Range;
 
 /// An operand that is in memory, in the tile's group.

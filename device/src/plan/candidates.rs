@@ -6,10 +6,9 @@ use super::{MOST_GPCS, Machine, cost};
 use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
-use evt_kernels::abi::Streamed;
 use evt_kernels::instance::Description;
-use evt_kernels::layout::SLAB_ROWS;
-use evt_kernels::variant::Variant;
+use evt_kernels::spec::sm90::layout::SLAB_ROWS;
+use evt_kernels::spec::sm90::{Streamed, Variant};
 
 const CLUSTERS: [[u32; 2]; 3] = [[1, 1], [2, 1], [1, 2]];
 const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];
@@ -64,7 +63,7 @@ impl<'a> Planner<'a> {
         let (rows, cols) = (variant.rows as u32, variant.cols as u32);
         let swaps = variant.can_swap() && rows_per_group(&self.call.problem) <= 2 * SLAB_ROWS;
         let schedules = [
-            (!variant.is_crowded(), Config::cooperative(2 * rows, cols)),
+            (!variant.is_wide(), Config::cooperative(2 * rows, cols)),
             (swaps, Config::ping_pong(SLAB_ROWS, cols)),
             (swaps, Config::solo(SLAB_ROWS, cols)),
         ];
@@ -85,7 +84,7 @@ impl<'a> Planner<'a> {
     pub fn ranked(&self) -> Result<Vec<Candidate>, Error> {
         // The order of a row's partial results follows the tile's width, so M must not choose it.
         let is_pinned = self.options.batch_invariant && self.has(Kind::PerRowOut);
-        let variants = self.variants().filter(|(_, variant)| !(is_pinned && variant.is_crowded()));
+        let variants = self.variants().filter(|(_, variant)| !(is_pinned && variant.is_wide()));
 
         let (mut fitting, mut refusal) = (vec![], "the kernel has no tile");
         for (_, variant) in variants.take(if is_pinned { 1 } else { usize::MAX }) {

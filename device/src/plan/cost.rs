@@ -6,8 +6,9 @@
 
 use super::candidates::{Candidate, Planner};
 use evt_core::__private::Kind;
-use evt_kernels::abi::{Grouping, Origin, Team};
-use evt_kernels::layout::STEP_BYTES;
+use evt_kernels::spec::sm90::Team;
+use evt_kernels::spec::sm90::layout::K_BLOCK_BYTES;
+use evt_kernels::spec::{Grouping, Origin};
 
 /// What a call comes to in one configuration. Sizes are those of the mean group.
 struct Work<'a> {
@@ -99,8 +100,8 @@ impl<'a> Work<'a> {
         const UNEVEN_CLUSTERS: f64 = 1.068;
 
         let ways = f64::from(self.candidate.config.split_k);
-        let steps = (self.depth_bytes / f64::from(STEP_BYTES) / ways).ceil();
-        let (mainloop, epilogue) = (steps * self.step() + MAINLOOP_START, self.epilogue());
+        let k_blocks = (self.depth_bytes / f64::from(K_BLOCK_BYTES) / ways).ceil();
+        let (mainloop, epilogue) = (k_blocks * self.k_block() + MAINLOOP_START, self.epilogue());
         let cycles = match self.is(Team::Cooperative) {
             true => self.waves() * (mainloop + epilogue) - epilogue,
             false => self.waves() * mainloop.max(f64::midpoint(mainloop, ALONE * epilogue)),
@@ -123,7 +124,7 @@ impl<'a> Work<'a> {
     }
 
     /// One stage of one tile.
-    fn step(&self) -> f64 {
+    fn k_block(&self) -> f64 {
         /// Results in a cycle.
         const MULTIPLY_RATE: f64 = 34.1;
         /// With one warpgroup in the mainloop, the tensor cores idle while it promotes 64 x 128 results.
@@ -137,8 +138,8 @@ impl<'a> Work<'a> {
         /// At the power limit, even traffic that is hidden slows the card.
         const L2_SHOWS: f64 = 0.127;
         const FILL_SHOWS: f64 = 0.168;
-        const SHORTEST_STEP: f64 = 230.0;
-        const SHORTEST_LAP: f64 = 2170.0;
+        const SHORTEST_K_BLOCK: f64 = 230.0;
+        const SHORTEST_PHASE: f64 = 2170.0;
 
         let Candidate { config, variant, memory, .. } = self.candidate;
         let mut multiply = self.results() / MULTIPLY_RATE;
@@ -148,10 +149,10 @@ impl<'a> Work<'a> {
         if variant.promoted && variant.cols > 128 {
             multiply += WIDE_PROMOTION;
         }
-        let line = f64::from(STEP_BYTES);
+        let line = f64::from(K_BLOCK_BYTES);
         let from_l2 = line * self.lines_read(WEIGHT_OF_B) * self.busy / L2_RATE;
         let fill = line * (self.loaded[0] + self.tile[1]) / STAGE_RATE;
-        let shortest = SHORTEST_STEP.max(SHORTEST_LAP / f64::from(memory.schedule.stages));
+        let shortest = SHORTEST_K_BLOCK.max(SHORTEST_PHASE / f64::from(memory.schedule.stages));
         multiply.max(from_l2).max(fill).max(shortest) + L2_SHOWS * from_l2 + FILL_SHOWS * fill
     }
 
@@ -197,7 +198,7 @@ impl<'a> Work<'a> {
     /// Of one tile, when both warpgroups work on it.
     fn epilogue(&self) -> f64 {
         /// How much longer it takes in narrow chunks, and after swapped results are transposed.
-        const CROWDED: f64 = 1.09;
+        const WIDE: f64 = 1.09;
         const SWAPPED: f64 = 1.63;
 
         let Planner { description, call, .. } = self.planner;
@@ -210,8 +211,8 @@ impl<'a> Work<'a> {
             // What crosses lanes, and parameters, which are nearly always activations.
             _ => 700.0,
         });
-        let slowness = match self.candidate.variant.is_crowded() {
-            true => CROWDED,
+        let slowness = match self.candidate.variant.is_wide() {
+            true => WIDE,
             // One warp takes as long over its slab as four do over theirs.
             false if self.candidate.config.is_swapped() => 4.0 * SWAPPED,
             false => 1.0,

@@ -5,9 +5,9 @@ use super::routes::is_empty;
 use super::shared_memory::SharedMemory;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
-use evt_kernels::abi::{Gather, Grouping, Origin, Streamed, Team};
-use evt_kernels::layout::{self, MAX_STREAMING_BLOCKS, STEP_BYTES};
-use evt_kernels::variant::Variant;
+use evt_kernels::spec::sm90::layout::{self, K_BLOCK_BYTES, MAX_STREAMING_BLOCKS};
+use evt_kernels::spec::sm90::{PlainLoads, Streamed, Team, Variant};
+use evt_kernels::spec::{Grouping, Origin};
 
 fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(reason) }
@@ -39,7 +39,7 @@ impl Planner<'_> {
         let reads_optional =
             given.any(|(operand, _)| operand.ty.optional && operand.ty.kind.is_tile_input());
         require(
-            !variant.is_crowded() || split_k == 1 && !transposes && !reads_optional,
+            !variant.is_wide() || split_k == 1 && !transposes && !reads_optional,
             "this tile has no registers to split K, to transpose, or to read an optional matrix",
         )?;
         require(team != Team::Solo || config.is_swapped(), "a solo block has a tile of 16 rows")?;
@@ -61,7 +61,7 @@ impl Planner<'_> {
             "a band has 1 to 1024 rows of clusters",
         )?;
         require(
-            cluster == [1, 1] || self.routes.gather != Gather::Always,
+            cluster == [1, 1] || self.routes.plain_loads != PlainLoads::Always,
             "only loads by TMA can be shared in a cluster",
         )?;
         let narrow_cols = variant.narrow_cols(&self.description.needs) as u32;
@@ -104,7 +104,7 @@ impl Planner<'_> {
         })
     }
 
-    /// Deals out the steps of the last whole wave and of the partial one after it.
+    /// Deals out the k-blocks of the last whole wave and of the partial one after it.
     fn stream(&self, config: &Config, tiles: u32, clusters: u32) -> Result<Streamed, &'static str> {
         if !config.stream_k {
             return Ok(Streamed::default());
@@ -119,12 +119,12 @@ impl Planner<'_> {
             "stream-K needs a whole wave of tiles and then a partial one, and no other split of K",
         )?;
         let streamed = clusters + tiles % clusters;
-        let per_tile = problem.depth.div_ceil(STEP_BYTES / problem.a.dtype.bytes() as u32);
-        let steps = streamed.checked_mul(per_tile).filter(|&steps| steps > 0);
-        let steps = steps
+        let per_tile = problem.depth.div_ceil(K_BLOCK_BYTES / problem.a.dtype.bytes() as u32);
+        let k_blocks = streamed.checked_mul(per_tile).filter(|&k_blocks| k_blocks > 0);
+        let k_blocks = k_blocks
             .filter(|_| clusters * config.cluster_size() <= MAX_STREAMING_BLOCKS)
             .ok_or("K is too short or too long to stream, or there are too many blocks")?;
-        let (share, longer) = (steps / clusters, steps % clusters);
+        let (share, longer) = (k_blocks / clusters, k_blocks % clusters);
         Ok(Streamed { carries: 0, first_tile: tiles - streamed, share, longer })
     }
 

@@ -2,8 +2,8 @@
 
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_kernels::abi::{Matrix, View};
-use evt_kernels::sm90::TensorMapSpec;
+use evt_kernels::isa::sm90::TensorMapSpec;
+use evt_kernels::spec::{Matrix, View};
 
 /// Why TMA cannot move a matrix.
 pub(super) type Obstacle = &'static str;

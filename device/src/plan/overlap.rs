@@ -3,8 +3,9 @@
 use super::candidates::Candidate;
 use super::routes::{Routes, rows_per_group};
 use super::workspace::input_shape;
-use evt_kernels::abi::{Gather, Grouping, Problem};
-use evt_kernels::layout::STEP_BYTES;
+use evt_kernels::spec::sm90::PlainLoads;
+use evt_kernels::spec::sm90::layout::K_BLOCK_BYTES;
+use evt_kernels::spec::{Grouping, Problem};
 
 /// With up to this many rows, a product is bound by reading B.
 const FEW_ROWS: u32 = 256;
@@ -13,12 +14,12 @@ const FEW_ROWS: u32 = 256;
 const EARLY_SHARE: f64 = 0.225;
 const MOST_EARLY_BYTES: f64 = 25e6;
 /// What a product with more rows asks for.
-const USUAL_EARLY_STEPS: u32 = 2;
+const USUAL_EARLY_K_BLOCKS: u32 = 2;
 
 /// The fields of the same names in a `Schedule`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overlap {
-    pub early_steps: u32,
+    pub early_k_blocks: u32,
     pub yields_late: bool,
     pub reads_b_once: bool,
 }
@@ -29,19 +30,19 @@ impl Overlap {
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let lines = f64::from(groups) * f64::from(cols);
         let bytes = lines * f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
-        // Blocks that have the same columns and steps ask for the same bytes.
-        let step_lines =
+        // Blocks that have the same columns and k-blocks ask for the same bytes.
+        let k_block_lines =
             (lines * f64::from(config.split_k)).min(f64::from(*blocks) * f64::from(config.tile[1]));
-        let early_lines = (EARLY_SHARE * bytes).min(MOST_EARLY_BYTES) / f64::from(STEP_BYTES);
-        let early_steps = match routes.gather {
-            Gather::Never if rows <= FEW_ROWS => (early_lines / step_lines.max(1.0)) as u32,
-            Gather::Never => USUAL_EARLY_STEPS,
+        let early_lines = (EARLY_SHARE * bytes).min(MOST_EARLY_BYTES) / f64::from(K_BLOCK_BYTES);
+        let early_k_blocks = match routes.plain_loads {
+            PlainLoads::Never if rows <= FEW_ROWS => (early_lines / k_block_lines.max(1.0)) as u32,
+            PlainLoads::Never => USUAL_EARLY_K_BLOCKS,
             _ => 0,
         };
         let height = config.tile[0] * config.cluster[0];
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         Self {
-            early_steps,
+            early_k_blocks,
             yields_late: rows <= FEW_ROWS,
             reads_b_once: rows <= height && !is_shared,
         }

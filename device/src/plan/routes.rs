@@ -4,9 +4,10 @@
 use super::maps::{Obstacle, Tensor};
 use crate::call::Call;
 use evt_core::__private::{MAX_OPERANDS, OperandInfo};
-use evt_kernels::abi::{Gather, Grouping, Origin, Problem};
 use evt_kernels::instance::Description;
-use evt_kernels::layout;
+use evt_kernels::spec::sm90::PlainLoads;
+use evt_kernels::spec::sm90::layout;
+use evt_kernels::spec::{Grouping, Origin, Problem};
 use std::fmt;
 
 /// The way of A or B.
@@ -32,9 +33,9 @@ impl Route {
 #[derive(Clone, Debug)]
 pub(super) struct Routes {
     pub inputs: [Route; 2],
-    pub gather: Gather,
-    /// Why A and B are gathered at every step, if that is worth saying.
-    gather_reason: Option<Obstacle>,
+    pub plain_loads: PlainLoads,
+    /// Why A and B come by plain loads throughout, if that is worth saying.
+    plain_reason: Option<Obstacle>,
     /// The matrix operands that go by TMA, with a bit for each.
     pub mapped: u32,
     /// For each matrix operand that the warps copy themselves.
@@ -71,20 +72,20 @@ impl Routes {
     pub fn new(description: &Description, call: &Call) -> Self {
         let problem = &call.problem;
         let has_shapes = problem.grouping == Grouping::Shapes;
-        let gather_reason = match () {
+        let plain_reason = match () {
             () if problem.a.indirect || problem.b.indirect => Some(INDIRECT),
             () if has_shapes && problem.gated => Some(MOVING_PARTS),
             () => None,
         };
-        let gather = match problem.grouping {
+        let plain_loads = match problem.grouping {
             // With nothing to load there are no maps, which is what this setting tells the kernel.
-            _ if gather_reason.is_some() || is_empty(problem) || problem.depth == 0 => {
-                Gather::Always
+            _ if plain_reason.is_some() || is_empty(problem) || problem.depth == 0 => {
+                PlainLoads::Always
             }
-            Grouping::Depth | Grouping::Shapes => Gather::RaggedSteps,
-            Grouping::Batches | Grouping::Rows => Gather::Never,
+            Grouping::Depth | Grouping::Shapes => PlainLoads::Ragged,
+            Grouping::Batches | Grouping::Rows => PlainLoads::Never,
         };
-        let inputs = [0, 1].map(|side| input_route(problem, side, gather));
+        let inputs = [0, 1].map(|side| input_route(problem, side, plain_loads));
 
         let (mut obstacles, mut mapped) = ([None; MAX_OPERANDS], 0);
         for (index, OperandInfo { ty, .. }) in description.operands.iter().enumerate() {
@@ -101,7 +102,7 @@ impl Routes {
                 mapped |= u32::from(obstacles[index].is_none()) << index;
             }
         }
-        Self { inputs, gather, gather_reason, mapped, obstacles }
+        Self { inputs, plain_loads, plain_reason, mapped, obstacles }
     }
 
     /// Writes a clause for each slow route.
@@ -110,7 +111,7 @@ impl Routes {
         operands: &[OperandInfo],
         formatter: &mut fmt::Formatter<'_>,
     ) -> fmt::Result {
-        if let Some(reason) = self.gather_reason {
+        if let Some(reason) = self.plain_reason {
             write!(formatter, "; `a` and `b` are loaded without TMA, because for one {reason}")?;
         }
         for (name, route) in ["a", "b"].into_iter().zip(self.inputs) {
@@ -127,13 +128,13 @@ impl Routes {
     }
 }
 
-fn input_route(problem: &Problem, side: usize, gather: Gather) -> Route {
+fn input_route(problem: &Problem, side: usize, plain_loads: PlainLoads) -> Route {
     let view = [&problem.a, &problem.b][side];
     let bytes = view.dtype.bytes() as u64;
     // wgmma reads only 16-bit types with M or N contiguous.
     let is_transposed = view.strides[1] == bytes && view.strides[2] > bytes;
     let transposed = is_transposed && bytes == 2;
-    if gather == Gather::Always {
+    if plain_loads == PlainLoads::Always {
         return Route::InPlace { transposed };
     }
     // A box must start on 16 bytes of the contiguous axis, and a group may start at any row.

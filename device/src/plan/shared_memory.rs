@@ -3,12 +3,12 @@
 use crate::Config;
 use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS};
-use evt_kernels::abi::{Origin, Schedule, Team};
 use evt_kernels::instance::Description;
-use evt_kernels::layout::{
-    self, Footprint, MAX_STAGES, SHARED_BYTES, SOLO_SHARED_BYTES, STEP_BYTES,
+use evt_kernels::spec::Origin;
+use evt_kernels::spec::sm90::layout::{
+    self, Footprint, K_BLOCK_BYTES, MAX_STAGES, SHARED_BYTES, SOLO_SHARED_BYTES,
 };
-use evt_kernels::variant::Variant;
+use evt_kernels::spec::sm90::{Schedule, Team, Variant};
 
 /// Stages beyond these gain less than a second buffer for the epilogue does.
 const ENOUGH_STAGES: u32 = 4;
@@ -61,7 +61,7 @@ impl SharedMemory {
 
         let (record_bytes, record_count) =
             (record.0.next_multiple_of(16), 2 + u32::from(config.team == Team::PingPong));
-        let stage_bytes = (tile_rows + config.tile[1]) * STEP_BYTES;
+        let stage_bytes = (tile_rows + config.tile[1]) * K_BLOCK_BYTES;
         let scale_bytes =
             if description.block_scaled { layout::scale_bytes(variant, tile_rows) } else { 0 };
         let output_bytes = layout::output_box_bytes(operands, variant.chunk_cols(needs));

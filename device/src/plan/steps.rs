@@ -7,13 +7,14 @@ use super::workspace::input_shape;
 use crate::Error;
 use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
-use evt_kernels::abi::{
-    Feed, Gather, Grouping, Origin, Params, Placed, Placement, Problem, Schedule, Slot, Streamed,
-    Task, Totals, View,
+use evt_kernels::isa::sm90::TensorMapSpec;
+use evt_kernels::spec::sm90::layout::{
+    self, EDGE_MAP, K_BLOCK_BYTES, MAX_MAPS, SERVICE_THREADS, SLAB_ROWS,
 };
-use evt_kernels::layout::{self, EDGE_MAP, MAX_MAPS, SERVICE_THREADS, SLAB_ROWS, STEP_BYTES};
-use evt_kernels::sm90::TensorMapSpec;
-use evt_kernels::variant::MAX_VARIANTS;
+use evt_kernels::spec::sm90::{
+    Feed, MAX_VARIANTS, Params, Placed, Placement, PlainLoads, Schedule, Streamed, Task, Totals,
+};
+use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
 /// The rows of A in a band of tiles. Measured; taller bands help no shape.
 const BAND_ROWS: u32 = 1024;
@@ -117,7 +118,7 @@ impl Blueprint {
         }
         let [a, b] = [0, 1].map(|side| self.feed(problem, side, &mut maps[side..]));
         let height = config.tile[0] * config.cluster[0];
-        let by_tma = self.routes.gather == Gather::Never;
+        let by_tma = self.routes.plain_loads == PlainLoads::Never;
         // Groups of rows start anywhere, so their last box may have any length.
         let trims_a = by_tma
             && !a.transposed
@@ -130,7 +131,7 @@ impl Blueprint {
         }
         *schedule = Schedule {
             team: config.team,
-            gather: self.routes.gather,
+            plain_loads: self.routes.plain_loads,
             totals: self.workspace.totals,
             trims_a,
             present: slots
@@ -140,7 +141,7 @@ impl Blueprint {
             mapped: self.routes.mapped,
             cluster: config.cluster,
             split_k: config.split_k,
-            early_steps: self.overlap.early_steps,
+            early_k_blocks: self.overlap.early_k_blocks,
             yields_late: self.overlap.yields_late,
             reads_b_once: self.overlap.reads_b_once,
             band: config
@@ -165,10 +166,10 @@ impl Blueprint {
         let config = &self.chosen.config;
         let transposed = self.routes.inputs[side].is_transposed();
         let parts = if side == 1 && problem.gated { 2 } else { 1 };
-        let line = STEP_BYTES / problem.a.dtype.bytes() as u32;
+        let line = K_BLOCK_BYTES / problem.a.dtype.bytes() as u32;
         let box_rows =
             if transposed { line } else { config.tile[side] / config.cluster[1 - side].max(parts) };
-        if self.routes.gather != Gather::Always {
+        if self.routes.plain_loads != PlainLoads::Always {
             for (map, part) in maps.iter_mut().zip(input_tensors(problem, side)) {
                 *map = Some(
                     if transposed { part.transposed() } else { part }.map([line, box_rows], true),

@@ -6,9 +6,10 @@ use crate::Error;
 use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
 use evt_core::element::DType;
-use evt_kernels::abi::{Grouping, Origin, Problem, Totals, View};
 use evt_kernels::instance::Description;
-use evt_kernels::layout::SLAB_ROWS;
+use evt_kernels::spec::sm90::Totals;
+use evt_kernels::spec::sm90::layout::SLAB_ROWS;
+use evt_kernels::spec::{Grouping, Origin, Problem, View};
 
 const ALIGNMENT: u128 = 256;
 

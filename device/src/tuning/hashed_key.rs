@@ -7,7 +7,7 @@ use crate::Options;
 use crate::call::ShapeKey;
 use evt_core::__private::ReduceMode;
 use evt_core::operand::GateOrder;
-use evt_kernels::abi::{Grouping, Origin, Problem, Slot, View};
+use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
 const SLOTS: usize = 24;
 

@@ -8,8 +8,8 @@ use crate::Options;
 use crate::call::ShapeKey;
 use evt_core::__private::ReduceMode;
 use evt_core::operand::GateOrder;
-use evt_kernels::abi::{Grouping, Origin, Problem, Slot, View};
 use evt_kernels::instance::Description;
+use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
 /// The first word of a call's text.
 const FORMAT: &str = "v2";

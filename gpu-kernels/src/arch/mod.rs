@@ -1,0 +1,4 @@
+//! One file for each GPU family, which is that family's whole kernel.
+#![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
+
+pub mod sm90;

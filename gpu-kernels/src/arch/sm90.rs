@@ -1,0 +1,197 @@
+//! Hopper's kernel.
+
+use crate::block::pipeline::{Barrier, Cursor, WARPGROUP_TURN_BARRIER, await_barriers};
+use crate::block::{Accumulators, Config, Context, Tile, pipeline};
+use crate::epilogue::{Epilogue, totals};
+use crate::isa::sm90;
+use crate::load::{operands, plain, tma};
+use crate::mainloop::stages::Mainloop;
+use crate::mainloop::{clear_missing_rows, swapped};
+use crate::schedule::order::{Scheduler, reads_sizes};
+use crate::schedule::{WarpPosition, split_k, stream_k};
+use crate::spec::sm90::layout::PRODUCER_WARPS;
+
+/// The registers of each thread: 40 + 2 * 232 is all that 3 * 168 gives. A kernel that may
+/// run as solo blocks starts with 128.
+const PRODUCER_REGISTERS: u32 = 40;
+const CONSUMER_REGISTERS: u32 = 232;
+const LEAN_CONSUMER_REGISTERS: u32 = 168;
+
+/// The body of one thread.
+#[inline]
+pub unsafe fn gemm<C: Config>(cx: &Context) {
+    let warp = sm90::uniform(sm90::thread_index() / 32);
+    if !cx.schedule.yields_late {
+        sm90::let_next_kernel_start();
+    }
+
+    if warp < PRODUCER_WARPS {
+        sm90::release_registers::<PRODUCER_REGISTERS>();
+        match warp {
+            0 => tma::run(cx),
+            1 => schedule(cx),
+            2 => load_operands::<C>(cx),
+            _ => plain::run(cx),
+        }
+        sm90::sync_warp();
+        split_k::stand_by(cx);
+    } else {
+        pipeline::init_barriers(cx, warp - PRODUCER_WARPS);
+        pipeline::await_barriers(cx);
+        if const { C::SHAPE.variant.can_swap() } {
+            sm90::acquire_registers::<LEAN_CONSUMER_REGISTERS>();
+        } else {
+            sm90::acquire_registers::<CONSUMER_REGISTERS>();
+        }
+        consume::<C>(cx, warp - PRODUCER_WARPS);
+    }
+}
+
+#[inline]
+unsafe fn schedule(cx: &Context) {
+    if reads_sizes(cx) {
+        sm90::wait_for_previous_kernel();
+    }
+    let mut scheduler = Scheduler::new(cx);
+    let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
+
+    // Everything waits for the first tile, so it is found while the barriers are made. Hiding the
+    // flag keeps the optimiser from compiling the scheduler twice.
+    let mut is_first = 1;
+    loop {
+        let next = scheduler.next(cx);
+        if sm90::opaque(is_first) != 0 {
+            await_barriers(cx);
+        }
+        let Some(tile) = next else { break };
+        describe(cx, cursor, &Tile { stage, ..tile });
+        if is_first != 0 {
+            tma::prefetch_k_blocks(cx, &tile);
+            stream_k::announce(cx);
+        }
+        is_first = 0;
+        stage.skip(tile.k_blocks, cx.schedule.stages);
+        cursor.advance(cx.schedule.record_count);
+    }
+    if cx.is_ping_pong() {
+        describe(cx, cursor, &Tile { k_blocks: Tile::END_FOR_ONE, ..Tile::default() });
+        cursor.advance(cx.schedule.record_count);
+    }
+    describe(cx, cursor, &Tile { k_blocks: Tile::END, ..Tile::default() });
+}
+
+#[inline(always)]
+unsafe fn describe(cx: &Context, cursor: Cursor, tile: &Tile) {
+    cursor.wait_read(cx, Barrier::Free);
+    if sm90::elect_one() {
+        tile.write(Tile::record(cx, cursor));
+        sm90::mbarrier_arrive(Barrier::Described.at(cx, cursor.index));
+    }
+    sm90::sync_warp();
+}
+
+#[inline]
+unsafe fn load_operands<C: Config>(cx: &Context) {
+    await_barriers(cx);
+    sm90::wait_for_previous_kernel();
+    // Each record keeps its scalars until the group changes; `fresh` of them hold this group's.
+    let (mut cursor, mut group, mut fresh) = (Cursor::default(), 0, 0);
+    loop {
+        let (record, tile) = Tile::await_next(cx, cursor);
+        if tile.is_end() {
+            break;
+        }
+        if tile.group != group {
+            (group, fresh) = (tile.group, 0);
+        }
+        if fresh < cx.schedule.record_count {
+            operands::load_scalars::<C>(cx, record, group);
+            fresh += 1;
+        }
+        operands::load_vectors::<C>(cx, record, &tile);
+        cursor.signal_copies(cx, Barrier::Loaded);
+        cursor.signal(cx, Barrier::Loaded);
+        cursor.advance(cx.schedule.record_count);
+    }
+    totals::prepare::<C>(cx);
+}
+
+/// `warp` counts the consumer warps.
+#[inline]
+unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
+    let (ping_pong, warpgroup) = (cx.is_ping_pong(), warp / 4);
+
+    let await_turn = || {
+        if ping_pong {
+            sm90::named_barrier_sync(WARPGROUP_TURN_BARRIER + warpgroup, 256);
+        }
+    };
+    let pass_turn = || {
+        if ping_pong {
+            sm90::named_barrier_arrive(WARPGROUP_TURN_BARRIER + (warpgroup ^ 1), 256);
+        }
+    };
+    let mut cursor = Cursor::default();
+    if ping_pong && warpgroup == 1 {
+        cursor.advance(cx.schedule.record_count);
+        pass_turn();
+    }
+    let mut epilogue = Epilogue::<C>::new(cx, warp);
+    let mut idle = true;
+    sm90::wait_for_previous_kernel();
+
+    loop {
+        let (record, tile) = Tile::await_next(cx, cursor);
+        let position = WarpPosition::new(cx, warp, &tile);
+        if tile.is_end() {
+            await_turn();
+            if tile.k_blocks == Tile::END_FOR_ONE {
+                pass_turn();
+            }
+            break;
+        }
+        if position.split.is_mine() && !stream_k::hands_on(cx, &tile) {
+            epilogue.prefetch(position, cursor, &tile);
+        }
+        let mut results: Accumulators = [0.0; _];
+        if stream_k::takes_over(cx, &tile) {
+            stream_k::take_over::<C>(cx, &tile, position, &mut results);
+        }
+        await_turn();
+
+        let mut walk = Mainloop::new(cx, &tile, position);
+        let is_outside = tile.row + position.first_row >= tile.end_row || tile.col >= tile.cols;
+        if !C::SHAPE.variant.promoted && is_outside {
+            walk.pass_over();
+        }
+        if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
+            swapped::run::<C>(walk, position, &mut results, pass_turn);
+        } else {
+            walk.run::<C>(&mut results, pass_turn);
+        }
+        // Reading the tile again spares its registers during the mainloop.
+        let tile = Tile::read(record);
+        let position = WarpPosition::new(cx, warp, &tile);
+        clear_missing_rows::<C>(&tile, position, &mut results);
+        if cx.split_k() + tile.zero() > 1 && !C::SHAPE.variant.is_wide() {
+            position.split.send::<C>(cx, tile.row + position.slab_row() < tile.end_row, &results);
+        }
+        cursor.wait_written(cx, Barrier::Loaded);
+        if stream_k::hands_on(cx, &tile) {
+            stream_k::hand_on::<C>(cx, &tile, position, &results);
+        } else if position.split.is_mine() {
+            epilogue.run(position, record, &tile, &results);
+        }
+
+        cursor.signal(cx, Barrier::Free);
+        cursor.advance(cx.schedule.record_count);
+        if ping_pong {
+            cursor.advance(cx.schedule.record_count);
+        }
+        idle = false;
+    }
+    if idle {
+        split_k::stand_by(cx);
+    }
+    epilogue.finish(warp);
+}

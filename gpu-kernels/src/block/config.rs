@@ -1,0 +1,214 @@
+//! What a kernel knows at compile time.
+
+use crate::instance::{Description, Instance};
+use crate::isa::sm90::MmaType;
+use crate::spec::sm90::{MAX_VARIANTS, Variant, layout};
+use core::marker::PhantomData;
+use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
+use evt_core::element::DType;
+
+/// One variant of an instance, as a type.
+pub trait Config: 'static {
+    type Epilogue: Signature;
+    const SHAPE: Shape;
+}
+
+/// Variant `INDEX` of `I`.
+pub struct Compiled<I, const INDEX: usize>(PhantomData<I>);
+
+impl<I: Instance, const INDEX: usize> Compiled<I, INDEX> {
+    pub const DESCRIPTION: Description = Description::of::<I>();
+    pub const EXISTS: bool = INDEX < MAX_VARIANTS && Self::DESCRIPTION.variants[INDEX].is_some();
+}
+
+impl<I: Instance, const INDEX: usize> Config for Compiled<I, INDEX> {
+    type Epilogue = I::Epilogue;
+    // The service kernel and the unused entries have no variant of their own; any will do.
+    const SHAPE: Shape = Shape::of(&Self::DESCRIPTION, if Self::EXISTS { INDEX } else { 0 });
+}
+
+/// A [`Config`] as a value. On the GPU it folds away; in the simulator it lets all kernels share
+/// the code that does not need the epilogue's type.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub variant: Variant,
+    pub inputs: (DType, DType),
+    pub block_scaled: bool,
+    pub pairing: Pairing,
+    pub tile_cols: u32,
+    pub chunk_cols: u32,
+    pub output_box_bytes: u32,
+    /// Whether the tree is likely so short that a copy for each chunk costs less than a loop.
+    pub is_light: bool,
+    /// Sets of operands, with a bit for each.
+    pub scalars: u32,
+    pub per_row: u32,
+    pub per_col: u32,
+    pub paired: u32,
+    pub boxed: u32,
+    pub reductions: u32,
+    pub optional_inputs: u32,
+    /// Those that the planner never gives this variant.
+    pub unsupported: u32,
+    /// Those whose zero leaves another unread.
+    pub switches: u32,
+    pub boxed_inputs: u32,
+    /// The same set as a list.
+    pub input_list: [usize; MAX_OPERANDS],
+    pub per_col_outputs: u32,
+    pub scalar_outputs: u32,
+    /// For each operand, the one whose zero leaves it unread.
+    pub unread_if_zero: [Option<usize>; MAX_OPERANDS],
+    pub first_map: [usize; MAX_OPERANDS],
+}
+
+impl Shape {
+    const fn of(description: &Description, index: usize) -> Self {
+        let Description { operands, needs, .. } = description;
+        let Some(variant) = description.variants[index] else { panic!("no such variant") };
+        let mut shape = Self {
+            variant,
+            inputs: description.inputs,
+            block_scaled: description.block_scaled,
+            pairing: needs.pairing,
+            tile_cols: variant.narrow_cols(needs) as u32,
+            chunk_cols: variant.chunk_cols(needs) as u32,
+            output_box_bytes: layout::output_box_bytes(operands, variant.chunk_cols(needs)),
+            scalars: 0,
+            per_row: 0,
+            per_col: 0,
+            paired: 0,
+            boxed: 0,
+            reductions: 0,
+            optional_inputs: 0,
+            unsupported: 0,
+            switches: 0,
+            is_light: false,
+            boxed_inputs: 0,
+            input_list: [0; MAX_OPERANDS],
+            per_col_outputs: 0,
+            scalar_outputs: 0,
+            unread_if_zero: [None; MAX_OPERANDS],
+            first_map: [0; MAX_OPERANDS],
+        };
+        let (mut at, mut outputs, mut only_broadcasts) = (0, 0, true);
+        while at < operands.len() {
+            let (ty, bit) = (&operands[at].ty, 1 << at);
+            match ty.kind {
+                Kind::Scalar => shape.scalars |= bit,
+                Kind::PerRow => shape.per_row |= bit,
+                Kind::PerCol => shape.per_col |= bit,
+                Kind::In | Kind::Src | Kind::InOut if layout::is_boxed(ty) => {
+                    shape.input_list[shape.boxed_inputs.count_ones() as usize] = at;
+                    shape.boxed_inputs |= bit;
+                }
+                Kind::PerColOut => shape.per_col_outputs |= bit,
+                Kind::ScalarOut => shape.scalar_outputs |= bit,
+                _ => {}
+            }
+            let has_columns = !matches!(ty.kind, Kind::PerRow);
+            shape.paired |= if has_columns && needs.pairing.parts(ty.width) == 2 { bit } else { 0 };
+            shape.boxed |= if layout::is_boxed(ty) { bit } else { 0 };
+            shape.reductions |= if ty.kind.is_reduction() { bit } else { 0 };
+            shape.optional_inputs |= if ty.optional { shape.boxed_inputs & bit } else { 0 };
+            match ty.kind {
+                Kind::Out => outputs += 1,
+                Kind::Scalar | Kind::PerRow | Kind::PerCol => {}
+                _ => only_broadcasts &= shape.optional_inputs & bit != 0,
+            }
+            shape.first_map[at] = layout::first_map(operands, needs, at);
+            let mut rules = operands[at].rules;
+            while let [rule, rest @ ..] = rules {
+                if let Rule::UnreadIfZero(other) = rule {
+                    shape.unread_if_zero[at] = Some(*other);
+                    shape.switches |= 1 << *other;
+                }
+                rules = rest;
+            }
+            at += 1;
+        }
+        if variant.is_wide() {
+            shape.unsupported = shape.optional_inputs;
+        }
+        shape.is_light = only_broadcasts && outputs == 1;
+        shape
+    }
+
+    #[inline(always)]
+    pub const fn is_gated(&self) -> bool {
+        matches!(self.pairing, Pairing::Gated)
+    }
+
+    /// How many runs of 64 rows a warpgroup holds, and so how many slabs a warp does.
+    #[inline(always)]
+    pub const fn slabs(&self) -> usize {
+        self.variant.rows / 64
+    }
+
+    #[inline(always)]
+    pub const fn chunks(&self) -> usize {
+        (self.tile_cols / self.chunk_cols) as usize
+    }
+
+    /// Of each thread.
+    #[inline(always)]
+    pub const fn accumulators(&self) -> usize {
+        self.variant.rows * self.variant.cols / 128
+    }
+
+    /// The elements in each row of a fragment.
+    #[inline(always)]
+    pub const fn fragment_len(&self) -> usize {
+        self.chunk_cols as usize / if matches!(self.pairing, Pairing::None) { 4 } else { 2 }
+    }
+
+    /// Those of them that an operand fills.
+    #[inline(always)]
+    pub const fn operand_len(&self, ty: &OperandType) -> usize {
+        self.chunk_cols as usize / 4 * self.pairing.parts(ty.width)
+    }
+
+    /// The columns that share a block scale of B, where those are coarse.
+    #[inline(always)]
+    pub const fn scale_cols(&self) -> u32 {
+        let most = if self.is_gated() { 64 } else { 128 };
+        if self.tile_cols < most { self.tile_cols } else { most }
+    }
+
+    /// Whether A and B may lie in shared memory with their rows contiguous.
+    #[inline(always)]
+    pub const fn transposes(&self) -> bool {
+        self.input_bytes() == 2 && !self.variant.is_wide()
+    }
+
+    #[inline(always)]
+    pub const fn input_bytes(&self) -> u32 {
+        self.inputs.0.bytes() as u32
+    }
+
+    /// The elements of K in one stage.
+    #[inline(always)]
+    pub const fn k_block_depth(&self) -> u32 {
+        layout::K_BLOCK_BYTES / self.input_bytes()
+    }
+
+    #[inline(always)]
+    pub const fn parts(&self, operand: usize) -> u32 {
+        1 + (self.paired >> operand & 1)
+    }
+
+    pub const fn mma_types(&self) -> (MmaType, MmaType) {
+        const fn of(dtype: DType) -> MmaType {
+            match dtype {
+                DType::Bf16 => MmaType::Bf16,
+                DType::F16 => MmaType::F16,
+                DType::E4m3 => MmaType::E4m3,
+                DType::E5m2 => MmaType::E5m2,
+                DType::I8 => MmaType::S8,
+                DType::U8 => MmaType::U8,
+                _ => MmaType::Tf32,
+            }
+        }
+        (of(self.inputs.0), of(self.inputs.1))
+    }
+}

@@ -1,0 +1,147 @@
+//! A launch, as a thread sees it.
+
+use super::Shape;
+use crate::isa::sm90;
+use crate::isa::sm90::TensorMap;
+use crate::spec::sm90::layout::{CONSUMER_WARPS, SLAB_ROWS};
+use crate::spec::sm90::{Params, Placed, PlainLoads, Schedule, Team, layout};
+use crate::spec::{Group, Matrix, Problem, View};
+use evt_core::operand::GateOrder;
+
+/// The kernel's constants and parameters.
+pub struct Context<'a> {
+    pub shape: &'a Shape,
+    pub problem: &'a Problem,
+    pub schedule: &'a Schedule,
+    /// Index this only with constants: a parameter that is indexed at run time is copied to local
+    /// memory.
+    pub operands: &'a [Placed],
+    maps: u64,
+}
+
+impl<'a> Context<'a> {
+    /// The epilogue has `count` operands, and `maps` is the address of the launch's tensor maps.
+    #[inline(always)]
+    pub fn new<const OPERANDS: usize>(
+        shape: &'a Shape,
+        params: &'a Params<OPERANDS>,
+        count: usize,
+        maps: u64,
+    ) -> Self {
+        let Params { problem, schedule, operands, .. } = params;
+        Self { shape, problem, schedule, operands: &operands[..count], maps }
+    }
+
+    #[inline(always)]
+    pub fn map(&self, index: usize) -> u64 {
+        self.maps + (index * size_of::<TensorMap>()) as u64
+    }
+
+    /// The address of an offset in the block's shared memory.
+    #[inline(always)]
+    pub fn shared(&self, offset: u32) -> u32 {
+        sm90::shared_base() + offset
+    }
+
+    #[inline(always)]
+    pub fn is_ping_pong(&self) -> bool {
+        self.schedule.team == Team::PingPong
+    }
+
+    #[inline(always)]
+    pub fn consumer_warps(&self) -> u32 {
+        if self.shape.variant.can_swap() { self.schedule.team.warps() } else { CONSUMER_WARPS }
+    }
+
+    /// Whether a tile is one slab, and the mainloop swaps A and B.
+    #[inline(always)]
+    pub fn is_swapped(&self) -> bool {
+        self.shape.variant.can_swap() && self.schedule.tile_rows == SLAB_ROWS
+    }
+
+    /// The rows of one warpgroup's results.
+    #[inline(always)]
+    pub fn warpgroup_rows(&self) -> u32 {
+        if self.is_swapped() { SLAB_ROWS } else { self.shape.variant.rows as u32 }
+    }
+
+    #[inline(always)]
+    pub fn padded_rows(&self) -> u32 {
+        let rows = self.schedule.tile_rows;
+        if self.shape.variant.can_swap() { layout::padded_rows(rows) } else { rows }
+    }
+
+    /// The blocks that share operands by multicast.
+    #[inline(always)]
+    pub fn multicast_size(&self) -> u32 {
+        self.schedule.cluster[0] * self.schedule.cluster[1]
+    }
+
+    /// The lowest rank among them.
+    #[inline(always)]
+    pub fn first_sharer(&self) -> u32 {
+        sm90::cluster_rank() & !(self.multicast_size() - 1)
+    }
+
+    /// The blocks that split each tile's K.
+    #[inline(always)]
+    pub fn split_k(&self) -> u32 {
+        if self.shape.variant.is_wide() { 1 } else { self.schedule.split_k }
+    }
+
+    #[inline(always)]
+    pub fn cluster_size(&self) -> u32 {
+        self.multicast_size() * self.split_k()
+    }
+
+    /// The block's place among those, along M and along N. A cluster's sides are 1, 2 or 4.
+    #[inline(always)]
+    pub fn multicast_place(&self) -> [u32; 2] {
+        let (rank, rows) =
+            (sm90::cluster_rank() & (self.multicast_size() - 1), self.schedule.cluster[0]);
+        [rank & (rows - 1), rank >> (rows / 2)]
+    }
+
+    /// Whether the plain loader has a part in filling each stage.
+    #[inline(always)]
+    pub fn has_plain_loader(&self) -> bool {
+        self.shape.block_scaled || self.schedule.plain_loads != PlainLoads::Never
+    }
+
+    #[inline(always)]
+    pub unsafe fn group(&self, index: u32) -> Group {
+        self.problem.group(index, |address| sm90::load_global::<u32>(address).cast_signed())
+    }
+
+    #[inline(always)]
+    pub unsafe fn matrix(&self, view: &View, group: u32) -> Matrix {
+        view.of_group(group, |address| sm90::load_global(address))
+    }
+
+    /// One part of a matrix of `parts` parts and `cols` narrow columns, as a matrix of its own.
+    #[inline(always)]
+    pub fn part(&self, matrix: Matrix, parts: u32, part: u32, cols: u32) -> Matrix {
+        if parts == 1 { matrix } else { matrix.part(self.problem.gate, part as usize, cols) }
+    }
+
+    /// Whether each run of `scale_cols` columns in a tile has one block scale.
+    #[inline(always)]
+    pub fn scales_are_coarse(&self, cols: u32) -> bool {
+        let Problem { scale_b_shift, gate, .. } = *self.problem;
+        let aligned =
+            gate == GateOrder::Alternating || cols.is_multiple_of(self.shape.scale_cols());
+        scale_b_shift != 0 && (!self.shape.is_gated() || aligned)
+    }
+}
+
+/// The thread's place in its warp.
+#[inline(always)]
+pub fn lane() -> u32 {
+    sm90::thread_index() % 32
+}
+
+/// The third coordinate of a view's tensor map, whose extent is 1 where groups share a matrix.
+#[inline(always)]
+pub fn map_group(view: &View, group: u32) -> u32 {
+    if view.strides[0] == 0 { 0 } else { group }
+}

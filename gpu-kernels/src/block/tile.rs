@@ -1,0 +1,126 @@
+//! One unit of a block's work, as it lies at the start of a record.
+
+use super::Context;
+use super::pipeline::{Barrier, Cursor};
+use crate::isa::sm90;
+use crate::spec::sm90::PlainLoads;
+
+/// A tile of one group's output and a range of K. In a cluster it may lie wholly past the edge.
+#[derive(Clone, Copy, Default)]
+pub struct Tile {
+    pub group: u32,
+    pub row: u32,
+    pub col: u32,
+    /// The group's first row, the row at which it or the tile ends, and its columns.
+    pub first_row: u32,
+    pub end_row: u32,
+    pub cols: u32,
+    pub first_k: u32,
+    /// Where the group's K ends. The tile's k-blocks may end sooner.
+    pub end_k: u32,
+    /// Or one of the two marks that end the work.
+    pub k_blocks: u32,
+    /// The stage of the first k-block.
+    pub stage: Cursor,
+}
+
+impl Tile {
+    /// In ping-pong, each warpgroup gets a mark; this is the first.
+    pub const END_FOR_ONE: u32 = u32::MAX - 1;
+    pub const END: u32 = u32::MAX;
+    /// The header's last word: the operands that are present and read, with a bit for each.
+    pub const PRESENT_OFFSET: u32 = 44;
+
+    #[inline(always)]
+    pub fn is_end(&self) -> bool {
+        self.k_blocks >= Self::END_FOR_ONE
+    }
+
+    /// The K at which the tile's k-blocks end.
+    #[inline(always)]
+    pub fn end_of_k_blocks(&self, cx: &Context) -> u32 {
+        self.first_k + self.k_blocks * cx.shape.k_block_depth()
+    }
+
+    /// Zero, which the compilers cannot know. ptxas works a value out again at each use if it can, even
+    /// by slow reads in a hot loop, or once before the first tile, whatever registers that holds. What
+    /// has this added is worked out where it is written.
+    #[inline(always)]
+    pub fn zero(&self) -> u32 {
+        self.stage.phase / 2
+    }
+
+    /// The address of the record at `cursor`.
+    #[inline(always)]
+    pub fn record(cx: &Context, cursor: Cursor) -> u32 {
+        cx.shared(cx.schedule.records) + cursor.index * cx.schedule.record_bytes
+    }
+
+    /// By one lane.
+    #[inline(always)]
+    pub unsafe fn write(&self, record: u32) {
+        sm90::store_shared(record, [self.group, self.row, self.col, self.first_row]);
+        sm90::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
+        sm90::store_shared(
+            record + 32,
+            u64::from(self.stage.index) << 32 | u64::from(self.k_blocks),
+        );
+        sm90::store_shared(record + 40, self.stage.phase);
+    }
+
+    /// Waits for the record at `cursor`, and returns its address and its tile, which may be an end
+    /// mark. An `Option` would leave registers undefined, and ptxas keeps those alive from the start.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    pub unsafe fn await_next(cx: &Context, cursor: Cursor) -> (u32, Self) {
+        cursor.wait_written(cx, Barrier::Described);
+        let record = Self::record(cx, cursor);
+        (record, Self::read(record))
+    }
+
+    /// The shuffles show ptxas that all lanes agree. It then keeps the warp's branches converged, and
+    /// its descriptors in uniform registers.
+    #[inline(always)]
+    pub unsafe fn read(record: u32) -> Self {
+        let pass = |word| sm90::uniform(word);
+        let (place, extent): ([u32; 4], [u32; 4]) =
+            (sm90::load_shared(record), sm90::load_shared(record + 16));
+        let (pair, phase): (u64, u32) =
+            (sm90::load_shared(record + 32), sm90::load_shared(record + 40));
+        Self {
+            group: pass(place[0]),
+            row: pass(place[1]),
+            col: pass(place[2]),
+            first_row: pass(place[3]),
+            end_row: pass(extent[0]),
+            cols: pass(extent[1]),
+            first_k: pass(extent[2]),
+            end_k: pass(extent[3]),
+            k_blocks: pass(pair as u32),
+            stage: Cursor { index: pass((pair >> 32) as u32), phase: pass(phase) },
+        }
+    }
+
+    /// Whether the plain loader fills the k-block that starts at `k`, in place of TMA.
+    #[inline(always)]
+    pub fn loads_plainly(&self, cx: &Context, k: u32) -> bool {
+        match cx.schedule.plain_loads {
+            PlainLoads::Never => false,
+            PlainLoads::Always => true,
+            PlainLoads::Ragged => {
+                let along_k = !(cx.schedule.a.transposed && cx.schedule.b.transposed);
+                let unaligned = along_k && !(k % 16 * cx.shape.input_bytes()).is_multiple_of(16);
+                // Past the matrix TMA gives zeros, but past a group it gives the next group.
+                unaligned
+                    || (k + cx.shape.k_block_depth() > self.end_k && self.end_k < cx.problem.depth)
+            }
+        }
+    }
+}
+
+/// Where column `col` of a tile lies among its per-column values, in bytes. Each thread's four
+/// values of every 16 columns are together, so that one load fetches them.
+#[inline(always)]
+pub fn per_col_offset(col: u32) -> u32 {
+    4 * (col & !15 | (col & 6) << 1 | (col & 8) >> 2 | col & 1)
+}

@@ -1,0 +1,232 @@
+//! Matrix inputs, which reach a warp through its own ring of buffers, a chunk to each.
+
+use super::boxes::Box;
+use super::partials::merge_lanes;
+use super::{Corner, Work};
+use crate::block::pipeline::Barrier;
+use crate::block::{Config, Context, lane, map_group};
+use crate::isa::sm90;
+use crate::spec::sm90::layout::{MAX_DEPTH, SLAB_ROWS};
+use evt_core::__private::{Operand, Signature, TypeSet, decode_pair};
+use evt_core::element::{DType, Element, bf16, e4m3, e5m2, f16};
+use evt_core::node::Fragment;
+
+#[derive(Default)]
+pub struct Inputs {
+    /// How many chunks the warp has taken since the launch began.
+    taken: u32,
+}
+
+/// One box of one operand in a buffer.
+struct Piece {
+    operand: usize,
+    part: u32,
+    corner: Corner,
+    to: Box,
+}
+
+#[inline(always)]
+fn is_active(cx: &Context, work: &Work) -> bool {
+    cx.shape.boxed_inputs & work.present != 0
+}
+
+/// Calls `each` for the boxes of a chunk whose operands go by TMA, or for those that do not.
+#[inline(always)]
+fn for_each_piece<C: Config>(
+    cx: &Context,
+    work: &Work,
+    corner: Corner,
+    buffer: u32,
+    by_tma: bool,
+    mut each: impl FnMut(Piece),
+) {
+    for at in 0..const { C::SHAPE.boxed_inputs.count_ones() as usize } {
+        let operand = const { &C::SHAPE.input_list }[at];
+        let placed = &cx.operands[operand];
+        let dtype = C::Epilogue::OPERANDS[operand].ty.types.narrow(placed.slot.view.dtype);
+        let first = Box::new(cx, buffer + placed.placement.shared, dtype.bytes() as u32);
+        let wanted = work.has(operand) & (work.has_map(operand) == by_tma);
+        let cols = if wanted { cx.shape.parts(operand) * cx.shape.chunk_cols } else { 0 };
+        let (mut col, mut to) = (0, first);
+        while col < cols {
+            let corner = Corner { col: corner.col + col % cx.shape.chunk_cols, ..corner };
+            each(Piece { operand, part: col / cx.shape.chunk_cols, corner, to });
+            (col, to) = (col + to.cols, to.after(1));
+        }
+    }
+}
+
+impl Inputs {
+    /// The buffer and the barrier of the chunk that is `ahead` after the next to be taken.
+    #[inline(always)]
+    fn place(&self, cx: &Context, work: &Work, ahead: u32) -> (u32, u32) {
+        let depth = cx.schedule.input_depth;
+        let index = self.taken.wrapping_add(ahead) & (depth - 1);
+        let buffer = cx.shared(cx.schedule.inputs)
+            + (work.position.warp * depth + index) * cx.schedule.input_bytes;
+        (buffer, Barrier::Input.at(cx, work.position.warp * MAX_DEPTH + index))
+    }
+
+    /// Requests chunk `number` of the work: into its buffer if the ring reaches that
+    /// far `ahead`, or else into L2.
+    #[inline]
+    unsafe fn request<C: Config>(&self, cx: &Context, work: &Work, number: u32, ahead: u32) {
+        let slab = u32::from(number >= work.chunks);
+        let corner = work.corner(cx, slab, number - slab * work.chunks);
+        let (buffer, barrier) = self.place(cx, work, ahead);
+        let in_reach = ahead < cx.schedule.input_depth;
+        let mut bytes = 0;
+        for_each_piece::<C>(
+            cx,
+            work,
+            corner,
+            buffer,
+            true,
+            |Piece { operand, part, corner, to }| {
+                let map = cx.map(cx.shape.first_map[operand] + part as usize);
+                let at = [
+                    corner.col,
+                    corner.row,
+                    map_group(&cx.operands[operand].slot.view, work.tile.group),
+                ];
+                if sm90::elect_one() {
+                    if in_reach {
+                        sm90::tma_load(to.address, map, at, barrier, sm90::cache_policy(false));
+                    } else {
+                        sm90::tma_prefetch(map, at, sm90::cache_policy(false));
+                    }
+                }
+                bytes += SLAB_ROWS * to.line_bytes();
+            },
+        );
+        if in_reach && sm90::elect_one() {
+            sm90::mbarrier_arrive_expecting(barrier, bytes);
+        }
+    }
+
+    #[inline]
+    pub unsafe fn start<C: Config>(&self, cx: &Context, work: &Work) {
+        if !is_active(cx, work) {
+            return;
+        }
+        for number in 0..sm90::opaque(work.slabs * work.chunks) {
+            self.request::<C>(cx, work, number, number);
+        }
+    }
+
+    /// Waits for the chunk at `corner`, and returns its buffer.
+    #[inline]
+    pub unsafe fn acquire<C: Config>(&self, cx: &Context, work: &Work, corner: Corner) -> u32 {
+        if !is_active(cx, work) {
+            return 0;
+        }
+        let (buffer, barrier) = self.place(cx, work, 0);
+        for_each_piece::<C>(
+            cx,
+            work,
+            corner,
+            buffer,
+            false,
+            |Piece { operand, part, corner, to }| {
+                to.copy_in(cx, work, operand, part, corner);
+            },
+        );
+        sm90::mbarrier_wait(barrier, u32::from(self.taken & cx.schedule.input_depth != 0));
+        sm90::sync_warp();
+        buffer
+    }
+
+    /// Ends the use of chunk `number`, and refills its buffer.
+    #[inline]
+    pub unsafe fn release<C: Config>(&mut self, cx: &Context, work: &Work, number: u32) {
+        if !is_active(cx, work) {
+            return;
+        }
+        self.taken = self.taken.wrapping_add(1);
+        let depth = cx.schedule.input_depth;
+        sm90::sync_warp();
+        if number + depth < work.slabs * work.chunks {
+            self.request::<C>(cx, work, number + depth, depth - 1);
+        }
+    }
+}
+
+/// Reads a fragment from an operand's boxes.
+#[inline]
+pub unsafe fn read<C: Config, O: Operand, const N: usize>(
+    cx: &Context,
+    address: u32,
+    dtype: DType,
+) -> Fragment<u32, N> {
+    // Each branch has a constant type, so that a type chosen at run time costs one test a chunk.
+    macro_rules! branches {
+        ($($element:ty),*) => {$(
+            if const { O::TYPE.types.contains(<$element>::DTYPE) } {
+                if const { matches!(O::TYPE.types, TypeSet::One(_)) } || dtype == <$element>::DTYPE {
+                    return read_as::<C, O, $element, N>(cx, address);
+                }
+            }
+        )*};
+    }
+    branches!(bf16, f16, e4m3, e5m2, i8, u8);
+    read_as::<C, O, f32, N>(cx, address)
+}
+
+#[inline]
+unsafe fn read_as<C: Config, O: Operand, T: Element, const N: usize>(
+    cx: &Context,
+    address: u32,
+) -> Fragment<u32, N> {
+    let dtype = T::DTYPE;
+    let first = Box::new(cx, address, dtype.bytes() as u32);
+    let per_box = first.cols as usize / 16;
+    let mut words = Fragment::splat(0);
+    for sixteen in 0..const { C::SHAPE.operand_len(&O::TYPE) / 4 } {
+        let (from, within) = (first.after((sixteen / per_box) as u32), sixteen % per_box);
+        let matrices =
+            if dtype.bytes() == 2 { sm90::load_matrices(from.matrices(within)) } else { [0; 4] };
+        for at in 0..4 {
+            let (r, eight) = (at % 2, at / 2);
+            let pair = from.pair(r, 2 * within + eight);
+            let i = 4 * sixteen + 2 * eight;
+            [words[r][i], words[r][i + 1]] = match const { size_of::<T>() } {
+                1 => decode_pair(dtype, sm90::load_shared::<u16>(pair).into()),
+                2 => decode_pair(dtype, matrices[at]),
+                _ => {
+                    let both: u64 = sm90::load_shared(pair);
+                    [both as u32, (both >> 32) as u32]
+                }
+            };
+        }
+    }
+    words
+}
+
+/// Reads a one-bit matrix, which is too small to need a buffer, straight from global memory.
+#[inline]
+pub unsafe fn read_bits<const N: usize>(
+    cx: &Context,
+    work: &Work,
+    operand: usize,
+    corner: Corner,
+) -> Fragment<u32, N> {
+    let matrix = cx.matrix(&cx.operands[operand].slot.view, work.tile.group);
+    // The four lanes of a row each fetch one byte of every 32 columns.
+    let bytes = Fragment::<u32, N>::from_fn(|r, i| {
+        let (row, byte) =
+            (corner.row + lane() / 4 + 8 * r as u32, corner.col / 8 + 4 * i as u32 + lane() % 4);
+        let wanted = i < cx.shape.chunk_cols as usize / 32
+            && row < work.tile.end_row
+            && 8 * byte < work.tile.cols;
+        if wanted { sm90::load_global::<u8>(matrix.at(row, byte)).into() } else { 0 }
+    });
+    let runs = Fragment::<u32, N>::from_fn(|r, i| {
+        if i >= cx.shape.chunk_cols as usize / 32 {
+            return 0;
+        }
+        merge_lanes::<4, _>(bytes[r][i] << (lane() % 4 * 8), |a, b| a | b) >> (lane() % 4 * 2)
+    });
+    Fragment::from_fn(|r, i| {
+        if runs[r][i / 8] >> (i % 8 / 2 * 8 + i % 2) & 1 == 0 { 0 } else { 1f32.to_bits() }
+    })
+}

@@ -1,0 +1,172 @@
+//! Drives the tree over one warp's share of a tile.
+//!
+//! A warp holds a *slab* of 16 rows from each 64, and visits it in *chunks* of columns. It has
+//! its own buffers, so warps meet only to finish reductions. The loop over chunks stays rolled
+//! for all but the lightest trees, so that they fit the instruction cache and compile quickly.
+#![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
+
+mod boxes;
+mod edges;
+mod fragments;
+mod inputs;
+mod outputs;
+pub mod partials;
+mod reductions;
+mod site;
+pub mod totals;
+mod work;
+
+use crate::block::pipeline::{Barrier, Cursor};
+use crate::block::{Accumulators, Config, Context, Tile};
+use crate::isa::sm90;
+use crate::schedule::WarpPosition;
+use core::marker::PhantomData;
+use evt_core::__private::{MAX_OPERANDS, Scope, Signature};
+use evt_core::node::Fragment;
+use fragments::{fragment, later_fragment, summed};
+use inputs::Inputs;
+use outputs::Outputs;
+use site::Visit;
+use work::{Corner, Work};
+
+/// The states of each operand's reduction, for a thread's two rows. Only those in use take
+/// registers.
+type Cells = [[[u32; 4]; 2]; MAX_OPERANDS];
+
+/// What a warp keeps from tile to tile.
+pub struct Epilogue<'a, C> {
+    cx: &'a Context<'a>,
+    inputs: Inputs,
+    outputs: Outputs,
+    cells: Cells,
+    /// The words of the current tile's scalars.
+    scalars: [u32; MAX_OPERANDS],
+    config: PhantomData<C>,
+}
+
+impl<'a, C: Config> Epilogue<'a, C> {
+    #[inline(always)]
+    pub unsafe fn new(cx: &'a Context<'a>, warp: u32) -> Self {
+        let (inputs, outputs) = (Inputs::default(), Outputs::default());
+        let cells = reductions::identities::<C>(cx, warp);
+        Self { cx, inputs, outputs, cells, scalars: [0; _], config: PhantomData }
+    }
+
+    /// Starts loading the tile's matrix inputs, to arrive during its mainloop.
+    #[inline(always)]
+    pub unsafe fn prefetch(&mut self, position: WarpPosition, cursor: Cursor, tile: &Tile) {
+        if C::SHAPE.boxed_inputs & !C::SHAPE.unsupported != 0 && self.cx.schedule.input_depth != 0 {
+            cursor.wait_written(self.cx, Barrier::Loaded);
+            self.inputs.start::<C>(
+                self.cx,
+                &Work::new::<C>(self.cx, position, Tile::record(self.cx, cursor), tile),
+            );
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn run(
+        &mut self,
+        position: WarpPosition,
+        record: u32,
+        tile: &Tile,
+        results: &Accumulators,
+    ) {
+        let work = Work::new::<C>(self.cx, position, record, tile);
+        for at in 0..const { C::Epilogue::OPERANDS.len() } {
+            if C::SHAPE.scalars >> at & 1 != 0 {
+                self.scalars[at] = sm90::uniform(sm90::load_shared(
+                    record + self.cx.operands[at].placement.shared,
+                ));
+            }
+        }
+        match const { C::SHAPE.fragment_len() } {
+            8 => self.visit_narrow::<8>(&work, results),
+            16 => self.visit_narrow::<16>(&work, results),
+            // A wide fragment is a tile or half of one, so there is little to loop over or to skip.
+            32 => self.visit_unrolled::<32>(&work, results),
+            _ => self.visit_unrolled::<64>(&work, results),
+        }
+        reductions::finish_columns::<C>(self.cx, &work);
+    }
+
+    /// With one warp to a scheduler, nothing hides the 50 cycles that skipping a slow route takes.
+    /// So the usual tile has its own copy of the tree, compiled without them.
+    #[inline(always)]
+    unsafe fn visit_narrow<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
+        if const { C::SHAPE.slabs() * C::SHAPE.chunks() == 1 } {
+            self.visit_unrolled::<N>(work, results);
+        } else if !work.is_plain::<C>() {
+            self.visit_rolled::<N>(work, results);
+        } else if const { C::SHAPE.is_light } {
+            self.visit_unrolled::<N>(&work.as_plain::<C>(), results);
+        } else {
+            self.visit_rolled::<N>(&work.as_plain::<C>(), results);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn visit_unrolled<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
+        for at in 0..const { C::SHAPE.slabs() * C::SHAPE.chunks() } {
+            let (slab, chunk) = ((at / C::SHAPE.chunks()) as u32, (at % C::SHAPE.chunks()) as u32);
+            if (slab < work.slabs) & (chunk < work.chunks) {
+                self.visit(work, slab, chunk, fragment::<C, N>(results, at, |word| word));
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn visit_rolled<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
+        // The first fragment's registers are free once it is visited, so the rest pass through them.
+        let (mut slab, mut chunk, mut own) = (0, 0, fragment::<C, N>(results, 0, |word| word));
+        if work.slabs == 0 {
+            return;
+        }
+        loop {
+            self.visit(work, slab, chunk, own);
+            (slab, chunk) =
+                if chunk + 1 == work.chunks { (slab + 1, 0) } else { (slab, chunk + 1) };
+            if slab == sm90::opaque(work.slabs) {
+                break;
+            }
+            own = later_fragment::<C, N>(results, slab * C::SHAPE.chunks() as u32 + chunk);
+        }
+    }
+
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    unsafe fn visit<const N: usize>(
+        &mut self,
+        work: &Work,
+        slab: u32,
+        chunk: u32,
+        own: Fragment<u32, N>,
+    ) {
+        let (cx, corner) = (self.cx, work.corner(self.cx, slab, chunk));
+        let results =
+            if work.is_split { summed::<C, N>(cx, work.position.split, slab, chunk) } else { own };
+        let inputs = self.inputs.acquire::<C>(cx, work, corner);
+        C::Epilogue::evaluate(&mut Visit::<C, N> {
+            cx,
+            work,
+            corner,
+            results,
+            inputs,
+            outputs: &mut self.outputs,
+            cells: &mut self.cells,
+            scalars: &self.scalars,
+            scope: Scope::default(),
+            config: PhantomData,
+        });
+        self.inputs.release::<C>(cx, work, slab * work.chunks + chunk);
+        if chunk + 1 == work.chunks {
+            reductions::finish_slab::<C>(cx, work, corner.row, &mut self.cells);
+        }
+    }
+
+    /// Ends the warp's part in the launch.
+    #[inline(always)]
+    pub unsafe fn finish(&mut self, warp: u32) {
+        totals::finish::<C>(self.cx, warp, &self.cells);
+        sm90::tma_store_wait::<0>();
+    }
+}

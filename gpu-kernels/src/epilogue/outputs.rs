@@ -1,0 +1,136 @@
+//! Matrix outputs, which all leave a warp through its one ring of boxes.
+
+use super::boxes::Box;
+use super::partials::merge_lanes;
+use super::{Corner, Work};
+use crate::block::{Config, Context, lane, map_group};
+use crate::isa::sm90;
+use crate::spec::sm90::layout::box_cols;
+use evt_core::__private::{Operand, encode, encode_pair};
+use evt_core::element::{Element, Number};
+use evt_core::node::Fragment;
+
+#[derive(Default)]
+pub struct Outputs {
+    /// How many boxes the warp has filled since the launch began.
+    filled: u32,
+}
+
+impl Outputs {
+    #[inline]
+    pub unsafe fn store<C: Config, O: Operand, T: Element, V: Number, const N: usize>(
+        &mut self,
+        cx: &Context,
+        work: &Work,
+        operand: usize,
+        corner: Corner,
+        values: &Fragment<V, N>,
+    ) {
+        let bytes = size_of::<T>() as u32;
+        let (per_box, narrow) =
+            (const { box_len::<C, T>() }, const { C::SHAPE.chunk_cols as usize / 4 });
+        for at in 0..const { C::SHAPE.operand_len(&O::TYPE) / box_len::<C, T>() } {
+            let first = at * per_box;
+            let corner = Corner { col: corner.col + 4 * (first % narrow) as u32, ..corner };
+            if first.is_multiple_of(narrow) || corner.col < work.tile.cols {
+                let to = Box::new(cx, self.acquire(cx, work.position.warp), bytes);
+                fill::<C, T, V, N>(to, values, first);
+                send(cx, work, operand, (first / narrow) as u32, corner, to);
+            }
+        }
+    }
+
+    /// The address of the next box, once TMA has read what it held.
+    #[inline(always)]
+    unsafe fn acquire(&mut self, cx: &Context, warp: u32) -> u32 {
+        let depth = cx.schedule.output_depth;
+        if depth == 1 {
+            sm90::tma_store_wait::<0>();
+        }
+        sm90::tma_store_wait::<1>();
+        sm90::sync_warp();
+        let index = warp * depth + (self.filled & (depth - 1));
+        self.filled = self.filled.wrapping_add(1);
+        cx.shared(cx.schedule.outputs) + index * cx.shape.output_box_bytes
+    }
+}
+
+/// How many elements of each row of a fragment one box holds.
+const fn box_len<C: Config, T>() -> usize {
+    box_cols(C::SHAPE.chunk_cols as usize, size_of::<T>()) / 4
+}
+
+/// Rounds a box's worth of elements, from `first` on, into it.
+#[inline(always)]
+unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
+    to: Box,
+    values: &Fragment<V, N>,
+    first: usize,
+) {
+    for sixteen in 0..const { box_len::<C, T>() / 4 } {
+        let mut matrices = [0; 4];
+        for at in 0..4 {
+            let (r, eight) = (at % 2, 2 * sixteen + at / 2);
+            let pair = [values[r][first + 2 * eight], values[r][first + 2 * eight + 1]];
+            match const { size_of::<T>() } {
+                1 => sm90::store_shared(to.pair(r, eight), encode_pair(T::DTYPE, pair) as u16),
+                2 => matrices[at] = encode_pair(T::DTYPE, pair),
+                _ => sm90::store_shared(
+                    to.pair(r, eight),
+                    encode(T::DTYPE, pair[0]) | encode(T::DTYPE, pair[1]) << 32,
+                ),
+            }
+        }
+        if const { size_of::<T>() == 2 } {
+            sm90::store_matrices(to.matrices(sixteen), matrices);
+        }
+    }
+}
+
+#[inline]
+unsafe fn send(cx: &Context, work: &Work, operand: usize, part: u32, corner: Corner, from: Box) {
+    let (tile, placed) = (&work.tile, &cx.operands[operand]);
+    let by_tma = work.has_map(operand) & (work.tma_sizes & from.element_bytes != 0);
+
+    sm90::fence_async_proxy();
+    sm90::sync_warp();
+    let at = [corner.col, corner.row, map_group(&placed.slot.view, tile.group)];
+    if by_tma {
+        if sm90::elect_one() {
+            sm90::tma_store(cx.map(cx.shape.first_map[operand] + part as usize), at, from.address);
+        }
+    } else {
+        core::hint::cold_path();
+        from.copy_out(cx, work, operand, part, corner);
+    }
+    // Every box is one bulk group, even an empty one, so that counting groups counts boxes.
+    sm90::tma_store_commit();
+}
+
+/// Writes a one-bit matrix, which is too small to need a box, straight to global memory.
+#[inline]
+pub unsafe fn store_bits<C: Config, V: Number, const N: usize>(
+    cx: &Context,
+    work: &Work,
+    operand: usize,
+    corner: Corner,
+    values: &Fragment<V, N>,
+) {
+    let matrix = cx.matrix(&cx.operands[operand].slot.view, work.tile.group);
+    for at in 0..const { C::SHAPE.chunk_cols as usize / 16 } {
+        let (r, run) = (at % 2, at / 2);
+
+        let mut bits = 0u32;
+        for i in 0..8 {
+            bits |= u32::from(values[r][8 * run + i].as_f32() > 0.0) << (i / 2 * 8 + i % 2);
+        }
+        // The four lanes of a row each write one byte of every 32 columns.
+        let bits = merge_lanes::<4, _>(bits << (lane() % 4 * 2), |a, b| a | b) >> (lane() % 4 * 8);
+        let (row, col) =
+            (corner.row + lane() / 4 + 8 * r as u32, corner.col + 32 * run as u32 + lane() % 4 * 8);
+        if row < work.tile.end_row && col < work.tile.cols {
+            let inside = (1 << (work.tile.cols - col).min(8)) - 1;
+            sm90::store_global(matrix.at(row, col / 8), (bits & inside) as u8);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The small kernel that runs before or after the product, when a plan needs it. Its threads
+//! stride over the work, so any number of blocks will do.
+#![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
+
+mod fold;
+mod repack;
+
+use crate::block::{Config, Context};
+use crate::isa::sm90;
+use crate::spec::sm90::Task;
+use crate::spec::sm90::layout::SERVICE_THREADS;
+use evt_core::__private::Signature;
+use fold::Reductions;
+use repack::repack;
+
+/// The body of one thread. `tile` is the rows and narrow columns of a warpgroup's results.
+#[inline]
+pub unsafe fn run<C: Config>(cx: &Context, task: Task, tile: [u32; 2]) {
+    sm90::let_next_kernel_start();
+    sm90::wait_for_previous_kernel();
+    if task == Task::Repack {
+        repack::<C>(cx);
+    } else {
+        C::Epilogue::for_each_operand(&mut Reductions { cx, task, tile });
+    }
+}
+
+/// Calls `each` with this thread's share of `0..count`; `team` threads share each number.
+#[inline(always)]
+fn for_my_share(count: u64, team: u32, mut each: impl FnMut(u64)) {
+    let mut at = u64::from((sm90::block_index() * SERVICE_THREADS + sm90::thread_index()) / team);
+    while at < count {
+        each(at);
+        at += u64::from(sm90::block_count() * SERVICE_THREADS / team);
+    }
+}
+
+/// `(at / len, at % len)`, for a quotient that fits.
+#[inline(always)]
+fn split(at: u64, len: u32) -> (u64, u32) {
+    let len = u64::from(len.max(1));
+    (at / len, (at % len) as u32)
+}

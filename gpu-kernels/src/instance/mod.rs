@@ -1,0 +1,219 @@
+//! An epilogue with its input types: what one line of `kernels!` declares.
+
+mod origin;
+
+pub use origin::code_from;
+
+use crate::spec::sm90::{MAX_VARIANTS, Params, Variant, layout};
+#[cfg(not(target_arch = "nvptx64"))]
+use evt_core::__private::{Argument, Audit};
+use evt_core::__private::{
+    Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Rule, Signature, TypeSet, WidthKind,
+};
+use evt_core::element::{DType, Element};
+
+/// A name that `kernels!` declares.
+#[doc(hidden)]
+pub trait Family: Copy {
+    /// Visits its lines in order. Being generic, this compiles nothing unless it is called.
+    fn for_each_instance(visitor: &mut impl InstanceVisitor);
+}
+
+/// Something to do for each line of a [`Family`].
+pub trait InstanceVisitor {
+    fn visit<I: Instance>(&mut self);
+}
+
+/// The family has a line for this epilogue and these inputs.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no kernel for `{E}` with inputs of `{A}` and `{B}`",
+    note = "to compile one in your own crate, add: evt::kernels! {{ pub MINE: {E}, inputs = ({A}, {B}); }}",
+    note = "for inputs with block scales, end that line with `, block_scaled` (here: {BLOCK_SCALED})",
+    note = "`Prebuilt` has only the kernels of the Cargo features of evt-gemm that are on: `linear` (biases, activations, backward passes), `scaled` (fp8, a scale per tensor), `rowwise` (8 bits, a scale per row), `blockwise` (block scales) and `layers` (gates, norms, RoPE, top-k, cross-entropy, dropout)"
+)]
+pub trait Provides<E, A, B, const BLOCK_SCALED: bool>: Family {
+    #[doc(hidden)]
+    type Instance: Instance<Epilogue = E, A = A, B = B>;
+}
+
+/// One line of `kernels!`.
+pub trait Instance: 'static {
+    type Epilogue: Signature;
+    type A: Element;
+    type B: Element;
+    const NAME: &'static str;
+    const BLOCK_SCALED: bool;
+    /// Empty for the default set.
+    const TILES: &'static [(usize, usize)];
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn code() -> &'static Code;
+}
+
+/// An instance's PTX.
+#[derive(Clone, Copy, Debug)]
+pub enum Code {
+    /// Each entry's name and its module, as raw deflate. The names end in `__` and then the
+    /// variant's index or `service`.
+    Modules(&'static [(&'static str, &'static [u8])]),
+    /// Why there is none.
+    Missing(&'static str),
+}
+
+/// An [`Instance`] as data.
+#[derive(Clone, Copy, Debug)]
+pub struct Description {
+    pub name: &'static str,
+    pub epilogue: &'static str,
+    pub operands: &'static [OperandInfo],
+    pub needs: Needs,
+    pub inputs: (DType, DType),
+    pub block_scaled: bool,
+    pub variants: [Option<Variant>; MAX_VARIANTS],
+    /// Of all that the host and the kernel must agree on. Each module states its own.
+    pub fingerprint: u64,
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub audit: fn(Audit, &[Argument<'_>]) -> Audit,
+}
+
+impl Description {
+    /// Describes `I`, and fails to compile if no kernel can be made of it.
+    pub const fn of<I: Instance>() -> Self {
+        let (operands, needs) = (I::Epilogue::OPERANDS, I::Epilogue::NEEDS);
+        let inputs = (I::A::DTYPE, I::B::DTYPE);
+        check_inputs(inputs, I::BLOCK_SCALED, &needs);
+        check_operands(operands, &needs);
+        let mut description = Self {
+            name: I::NAME,
+            epilogue: I::Epilogue::NAME,
+            operands,
+            needs,
+            inputs,
+            block_scaled: I::BLOCK_SCALED,
+            variants: Variant::list(I::TILES, inputs.0, I::BLOCK_SCALED, operands, &needs),
+            fingerprint: 0,
+            #[cfg(not(target_arch = "nvptx64"))]
+            audit: Audit::of::<I::Epilogue>,
+        };
+        layout::check_resources(&description.variants, I::BLOCK_SCALED, operands, &needs);
+        description.fingerprint = description.hash();
+        description
+    }
+
+    const fn hash(&self) -> u64 {
+        const fn mix(hash: u64, value: u64) -> u64 {
+            (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+        }
+        let mut hash = mix(size_of::<Params>() as u64, self.needs.span as u64);
+        hash = mix(hash, self.needs.pairing as u64 | (self.block_scaled as u64) << 8);
+        hash = mix(hash, self.inputs.0 as u64 | (self.inputs.1 as u64) << 8);
+        let mut at = 0;
+        while at < self.operands.len() {
+            let ty = &self.operands[at].ty;
+            hash = mix(mix(hash, ty.layout_code()), ty.optional as u64);
+            at += 1;
+        }
+        at = 0;
+        while at < MAX_VARIANTS {
+            if let Some(Variant { rows, cols, promoted }) = self.variants[at] {
+                hash = mix(hash, (rows << 16 | cols << 1 | promoted as usize) as u64);
+            }
+            at += 1;
+        }
+        hash
+    }
+}
+
+const fn check_inputs(inputs: (DType, DType), block_scaled: bool, needs: &Needs) {
+    use DType::{Bf16, E4m3, E5m2, F16, I8, Tf32, U8};
+    assert!(
+        matches!(
+            inputs,
+            (Bf16, Bf16)
+                | (F16, F16)
+                | (Tf32, Tf32)
+                | (E4m3 | E5m2, E4m3 | E5m2)
+                | (I8 | U8, I8 | U8)
+        ),
+        "the inputs must be both bf16, both f16, both tf32, two fp8 types or two of i8 and u8"
+    );
+    assert!(!block_scaled || inputs.0.is_fp8(), "only fp8 inputs take block scales");
+    assert!(
+        !needs.integer_accumulator || inputs.0.is_integer(),
+        "an epilogue that takes `AccFetch<i32>` needs integer inputs"
+    );
+}
+
+const fn check_switches(operands: &[OperandInfo], operand: &OperandInfo) {
+    let (mut rules, mut count) = (operand.rules, 0);
+    while let [rule, rest @ ..] = rules {
+        if let Rule::UnreadIfZero(other) = rule {
+            count += 1;
+            assert!(
+                !matches!(operand.ty.kind, Kind::InOut),
+                "`#[unread_if_zero]` would leave an `InOut` unwritten"
+            );
+            assert!(
+                count == 1
+                    && matches!(
+                        operands[*other].ty.kind,
+                        Kind::Scalar | Kind::PerRow | Kind::PerCol
+                    ),
+                "an operand takes one `#[unread_if_zero]`, which names a `Scalar`, `PerRow` or `PerCol`"
+            );
+        }
+        rules = rest;
+    }
+}
+
+const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
+    assert!(needs.writes, "the tree stores nothing: it needs a `store` or a `reduce`");
+    assert!(operands.len() <= MAX_OPERANDS, "an epilogue has at most 24 operands");
+    let is_paired = !matches!(needs.pairing, Pairing::None);
+    assert!(!is_paired || needs.span <= 128, "a gated tree spans at most 128 columns");
+    let (mut at, mut outputs) = (0, 0);
+    while at < operands.len() {
+        let ty = &operands[at].ty;
+        outputs += (ty.kind.is_tile_output() || ty.kind.is_reduction()) as usize;
+        assert!(
+            outputs <= needs.outputs,
+            "an output is never written: make its `store` or `reduce` part of the tree that is \
+             returned, as in `z.reduce(amax).store(d)` or a tuple; a node of your own must join \
+             its inputs' `PROFILE`s"
+        );
+        assert!(
+            matches!(
+                (ty.width, needs.pairing),
+                (WidthKind::Full, _)
+                    | (WidthKind::Half, Pairing::Gated)
+                    | (WidthKind::Double, Pairing::Doubled)
+            ),
+            "a `Half` operand needs a `Gated` node in the tree, and a `Double` a `GatedBackward`"
+        );
+        check_switches(operands, &operands[at]);
+        let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
+        let is_bits = matches!(ty.types, TypeSet::One(DType::Bits));
+        assert!(is_matrix || !is_bits, "only matrices hold `Bits`");
+        assert!(!(is_bits && matches!(ty.kind, Kind::InOut)), "an `InOut` cannot hold `Bits`");
+        assert!(
+            needs.pairing.parts(ty.width) == 1
+                || !(is_bits || matches!(ty.kind, Kind::PerBlockOut)),
+            "one-bit and per-block operands cannot hold pairs of a gate and an up"
+        );
+        assert!(
+            !is_matrix
+                || !matches!(ty.types, TypeSet::One(DType::I64 | DType::U64) | TypeSet::Integers),
+            "a matrix's elements have at most 32 bits"
+        );
+        assert!(
+            !matches!(ty.kind, Kind::PerRowListOut) || needs.whole_row,
+            "the node that writes a `PerRowListOut` must be in the tree, and ask for `Profile::whole_rows`"
+        );
+        assert!(
+            !matches!(ty.kind, Kind::PerBlockOut) || (ty.columns >= 8 && ty.columns <= needs.span),
+            "the node that writes a `PerBlockOut` must be in the tree, and join its profile; \
+             a block is 8 columns or more"
+        );
+        at += 1;
+    }
+}

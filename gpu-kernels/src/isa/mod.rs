@@ -1,0 +1,4 @@
+//! Instructions, by GPU generation.
+
+pub(crate) mod elements;
+pub mod sm90;

@@ -1,0 +1,157 @@
+//! The warp that fills stages with ordinary loads: block scales, and what TMA cannot reach.
+//!
+//! A tensor map is made on the host, so it cannot stop at the end of a group of K or follow a
+//! pointer array. This warp can, at any alignment, and writes the layout that TMA would.
+
+use crate::block::pipeline::{Barrier, Cursor, await_barriers};
+use crate::block::{Context, Tile, lane};
+use crate::isa::elements::{load_global, store_shared, swizzled};
+use crate::isa::sm90;
+use crate::source::scales::Scales;
+use crate::spec::Matrix;
+use crate::spec::sm90::layout::K_BLOCK_BYTES;
+use crate::spec::sm90::{Feed, PlainLoads};
+use evt_core::element::DType;
+
+#[inline]
+pub unsafe fn run(cx: &Context) {
+    await_barriers(cx);
+    if !cx.has_plain_loader() {
+        return;
+    }
+    sm90::wait_for_previous_kernel();
+    let mut cursor = Cursor::default();
+    loop {
+        let (record, tile) = Tile::await_next(cx, cursor);
+        if tile.is_end() {
+            break;
+        }
+        // Apart, the two loops each fit a producer's registers.
+        if cx.shape.block_scaled && cx.schedule.plain_loads == PlainLoads::Never {
+            let scales = Scales::new(cx, &tile);
+            let copy = |k, stage: Cursor| scales.copy(cx, record, k, stage.index);
+            for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
+        } else {
+            for_each_stage(
+                cx,
+                &tile,
+                || Tile::read(record).end_of_k_blocks(cx),
+                |k, stage| {
+                    fill_stage(cx, record, k, stage.index);
+                    stage.signal(cx, Barrier::Full);
+                },
+            );
+        }
+        cursor.signal(cx, Barrier::Free);
+        cursor.advance(cx.schedule.record_count);
+    }
+}
+
+/// Calls `fill` with each k-block's K and stage up to `end`, and holds the stage back until its copies land.
+#[inline(always)]
+unsafe fn for_each_stage(
+    cx: &Context,
+    tile: &Tile,
+    end: impl Fn() -> u32,
+    fill: impl Fn(u32, Cursor),
+) {
+    let (mut stage, mut k) = (tile.stage, tile.first_k);
+    while k < end() {
+        stage.wait_read(cx, Barrier::Empty);
+        fill(k, stage);
+        stage.signal_copies(cx, Barrier::Full);
+        stage.advance(cx.schedule.stages);
+        k += cx.shape.k_block_depth();
+    }
+}
+
+/// It reads the tile anew for each part of the job, because a producer has few registers.
+#[inline]
+unsafe fn fill_stage(cx: &Context, record: u32, k: u32, stage: u32) {
+    if cx.shape.block_scaled {
+        Scales::new(cx, &Tile::read(record)).copy(cx, record, k, stage);
+    }
+    if Tile::read(record).loads_plainly(cx, k) {
+        let to = cx.shared(stage * cx.schedule.stage_bytes);
+        for side in 0..sm90::opaque(if cx.shape.is_gated() { 3 } else { 2 }) {
+            copy_side(cx, &Tile::read(record), side, k, to);
+        }
+    }
+}
+
+/// Copies one k-block of A (side 0), of B or its gates (1), or of its ups (2).
+#[inline]
+unsafe fn copy_side(cx: &Context, tile: &Tile, side: u32, k: u32, stage: u32) {
+    let (a, b) = (cx.problem.a, cx.problem.b);
+    let (matrix, Feed { transposed, .. }, first, end, rows, skipped) = if side == 0 {
+        let a = cx.matrix(&a, tile.group);
+        (a, cx.schedule.a, tile.row, tile.end_row, cx.schedule.tile_rows, 0)
+    } else {
+        let b = cx.matrix(&b, tile.group).transposed();
+        let b = cx.part(b, 1 + u32::from(cx.shape.is_gated()), side - 1, tile.cols).transposed();
+        let skipped = cx.schedule.tile_rows + (side - 1) * cx.shape.tile_cols;
+        (b, cx.schedule.b, tile.col, tile.cols, cx.shape.tile_cols, skipped)
+    };
+    let to = stage + skipped * K_BLOCK_BYTES;
+    let (valid_rows, valid_k) = (end.saturating_sub(first), tile.end_k - k);
+    let matrix = Matrix { address: matrix.at(first, k), ..matrix };
+    // Transposed, each 64 rows are a box whose lines run along them, one for each element of K.
+    let transposed = cx.shape.transposes() && transposed;
+    let lines = if transposed { 64 } else { rows };
+    let mut row = 0;
+    while row < rows {
+        let from = Matrix { address: matrix.at(row, 0), ..matrix };
+        let valid = [valid_rows.saturating_sub(row), valid_k];
+        let (from, valid) =
+            if transposed { (from.transposed(), [valid[1], valid[0]]) } else { (from, valid) };
+        copy_lines(cx, to + row * K_BLOCK_BYTES, lines, from, valid);
+        row += lines;
+    }
+}
+
+/// Fills `lines` lines of 128 bytes from the corner of `from` that is valid, and with zeros.
+#[inline]
+unsafe fn copy_lines(
+    cx: &Context,
+    to: u32,
+    lines: u32,
+    from: Matrix,
+    [valid_lines, valid_len]: [u32; 2],
+) {
+    let (bytes, is_tf32) = (cx.shape.input_bytes(), cx.shape.inputs.0 == DType::Tf32);
+    // A lane copies the same 16 bytes of every fourth line.
+    let (unit, per_unit) = (lane() % 8, 16 / bytes);
+    let count = valid_len.saturating_sub(unit * per_unit).min(per_unit);
+    let mut address = from.at(lane() / 8, unit * per_unit);
+    let is_aligned = (from.address | from.row_stride).is_multiple_of(16);
+    let is_direct = is_aligned && from.col_stride == bytes.into() && !is_tf32;
+
+    // Every lane makes the same turns, so that ptxas sees the warp stay together.
+    for turn in 0..lines / 4 {
+        let line = 4 * turn + lane() / 8;
+        let (at, count) = (
+            to + swizzled(line, 16 * unit, K_BLOCK_BYTES),
+            if line < valid_lines { count } else { 0 },
+        );
+        if is_direct {
+            sm90::copy_async::<16>(at, address, count * bytes);
+        } else {
+            for element in 0..sm90::opaque(per_unit) {
+                let from = address.wrapping_add(u64::from(element) * from.col_stride);
+                let bits = if element < count { load_global(from, bytes) } else { 0 };
+                store_shared(
+                    at + element * bytes,
+                    bytes,
+                    if is_tf32 { round_to_tf32(bits) } else { bits },
+                );
+            }
+        }
+        address = address.wrapping_add(from.row_stride.wrapping_mul(4));
+    }
+}
+
+/// What TMA does on the way in. wgmma would truncate.
+#[inline(always)]
+fn round_to_tf32(bits: u64) -> u64 {
+    if f32::from_bits(bits as u32).is_nan() { 0x7fff_ffff } else { bits + 0xfff + (bits >> 13 & 1) }
+}

@@ -1,0 +1,218 @@
+//! The warp that fills the stages with the copy engine.
+
+use crate::block::pipeline::{Barrier, Cursor, await_barriers};
+use crate::block::{Context, Tile, map_group};
+use crate::isa::sm90;
+use crate::spec::sm90::layout::{EDGE_MAP, K_BLOCK_BYTES};
+use crate::spec::sm90::{Feed, PlainLoads};
+
+#[inline]
+unsafe fn prefetch_maps(cx: &Context) {
+    let maps = if cx.shape.is_gated() { 3 } else { 2 };
+    if cx.schedule.plain_loads != PlainLoads::Always && sm90::elect_one() {
+        for map in 0..maps {
+            sm90::prefetch_tensor_map(cx.map(map));
+        }
+        if cx.schedule.trims_a {
+            sm90::prefetch_tensor_map(cx.map(EDGE_MAP));
+        }
+    }
+}
+
+/// This block's share of one operand's tile: every `stride`-th box from `first`. The blocks in
+/// `ranks` need the same tile, and each sends its boxes to all.
+#[derive(Clone, Copy)]
+struct Share {
+    feed: Feed,
+    /// In rows of the tile.
+    first: u32,
+    stride: u32,
+    rows: u32,
+    /// A gated B has a map for each of its two parts.
+    first_map: usize,
+    has_parts: bool,
+    ranks: u16,
+    is_shared: bool,
+    policy: u64,
+}
+
+impl Share {
+    #[inline(always)]
+    unsafe fn of_a_and_b(cx: &Context) -> [Self; 2] {
+        let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
+        let share = |feed: Feed, place, sharers, rows, first_map, ranks: u32| Self {
+            feed,
+            first: place * feed.box_rows,
+            stride: sharers * feed.box_rows,
+            rows,
+            first_map,
+            has_parts: cx.shape.is_gated() && first_map != 0,
+            ranks: ranks as u16,
+            is_shared: sharers > 1,
+            policy: sm90::cache_policy(first_map != 0 && cx.schedule.reads_b_once),
+        };
+        let column = (1 << along_m) - 1;
+        // One bit in every `along_m`: the digits are the patterns for 4, 2 and 1.
+        let row = (0x1_5f >> (along_m / 2 * 4)) & ((1 << cx.multicast_size()) - 1);
+        let (rows, cols) = (cx.schedule.tile_rows, cx.shape.variant.cols as u32);
+        [
+            share(cx.schedule.a, place_n, along_n, rows, 0, row << place_m),
+            share(cx.schedule.b, place_m, along_m, cols, 1, column << (along_m * place_n)),
+        ]
+    }
+
+    #[inline(always)]
+    fn is_transposed(&self, cx: &Context) -> bool {
+        cx.shape.transposes() && self.feed.transposed
+    }
+
+    /// Calls `copy` with each box's offset in the tile, its map and its coordinates. `USUAL` promises
+    /// that K is contiguous, so that the block has at most one box of each part.
+    #[inline(always)]
+    fn for_each_box<const USUAL: bool>(
+        &self,
+        cx: &Context,
+        [row, k, group]: [u32; 3],
+        copy: impl Fn(u32, u64, [u32; 3]),
+    ) {
+        let has_parts = self.has_parts;
+        let copy_from = |at: u32| {
+            let is_up = has_parts && at >= cx.shape.tile_cols;
+            let row = row + at - if is_up { cx.shape.tile_cols } else { 0 };
+            let coordinates =
+                if !USUAL && self.is_transposed(cx) { [row, k, group] } else { [k, row, group] };
+            copy(at * K_BLOCK_BYTES, cx.map(self.first_map + usize::from(is_up)), coordinates);
+        };
+        if USUAL {
+            copy_from(self.first);
+            if has_parts && self.stride < self.rows {
+                copy_from(self.stride);
+            }
+            return;
+        }
+        let mut at = self.first;
+        while at < self.rows {
+            copy_from(at);
+            at += self.stride;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load<const USUAL: bool>(&self, cx: &Context, to: u32, origin: [u32; 3], full: u32) {
+        self.for_each_box::<USUAL>(cx, origin, |offset, map, at| {
+            if self.is_shared {
+                if sm90::elect_one() {
+                    sm90::tma_load_multicast(to + offset, map, at, full, self.ranks, self.policy);
+                }
+            } else if sm90::elect_one() {
+                sm90::tma_load(to + offset, map, at, full, self.policy);
+            }
+        });
+    }
+}
+
+/// Loads a tile's k-blocks. One warp runs about one instruction in five cycles, which can be too
+/// slow for small tiles, so the `USUAL` case has no loop over boxes.
+#[inline(always)]
+unsafe fn fill<const USUAL: bool>(
+    cx: &Context,
+    tile: &Tile,
+    [a, b]: [Share; 2],
+    [[row, group_a], [col, group_b]]: [[u32; 2]; 2],
+    stage: &mut Cursor,
+) {
+    let is_trimmed = USUAL && cx.schedule.trims_a;
+    let rows = if is_trimmed { cx.problem.rows.saturating_sub(row).min(a.rows) } else { a.rows };
+    let is_short = is_trimmed && rows < a.first + a.feed.box_rows;
+    let a = Share { first_map: if is_short { EDGE_MAP } else { 0 }, ..a };
+    let (has_a, left_bytes) = (!is_trimmed || a.first < rows, (a.rows - rows) * K_BLOCK_BYTES);
+
+    let (mut k, mut left) = (tile.first_k, tile.k_blocks);
+    while left > 0 {
+        // Up to the end of the ring, every address simply grows.
+        let run = left.min(cx.schedule.stages - stage.index);
+        let (mut to, mut full) =
+            (cx.shared(stage.index * cx.schedule.stage_bytes), Barrier::Full.at(cx, stage.index));
+        let (end, last_phase) = (full + 8 * run, stage.phase ^ 1);
+        loop {
+            sm90::mbarrier_wait(full + 8 * Barrier::Empty as u32, last_phase);
+            if !USUAL && tile.loads_plainly(cx, k) {
+                if sm90::elect_one() {
+                    sm90::mbarrier_arrive(full);
+                }
+            } else {
+                if sm90::elect_one() {
+                    sm90::leave_unspecified(to + rows * K_BLOCK_BYTES, left_bytes);
+                    sm90::mbarrier_arrive_expecting(full, cx.schedule.stage_bytes - left_bytes);
+                }
+                b.load::<USUAL>(cx, to + a.rows * K_BLOCK_BYTES, [col, k, group_b], full);
+                if has_a {
+                    a.load::<USUAL>(cx, to, [row, k, group_a], full);
+                }
+            }
+            (to, full) = (sm90::opaque(to + cx.schedule.stage_bytes), sm90::opaque(full + 8));
+            k += cx.shape.k_block_depth();
+            if full == end {
+                break;
+            }
+        }
+        stage.index += run - 1;
+        stage.advance(cx.schedule.stages);
+        left -= run;
+    }
+}
+
+/// Asks L2 for the first k-blocks of B. L2 is coherent, so this is harmless even if the kernel before
+/// is still writing B.
+#[inline(always)]
+pub unsafe fn prefetch_k_blocks(cx: &Context, tile: &Tile) {
+    let ([_, b], group) = (Share::of_a_and_b(cx), map_group(&cx.problem.b, tile.group));
+    for k_block in 0..cx.schedule.early_k_blocks.min(tile.k_blocks) {
+        let k = tile.first_k + k_block * cx.shape.k_block_depth();
+        b.for_each_box::<false>(cx, [tile.col, k, group], |_, map, at| {
+            if sm90::elect_one() {
+                sm90::tma_prefetch(map, at, b.policy);
+            }
+        });
+    }
+}
+
+/// The whole warp keeps count, which ptxas then does in uniform registers, and one lane acts.
+#[inline]
+pub unsafe fn run(cx: &Context) {
+    prefetch_maps(cx);
+    let [a, b] = Share::of_a_and_b(cx);
+    await_barriers(cx);
+    let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
+    sm90::wait_for_previous_kernel();
+    loop {
+        let (_, tile) = Tile::await_next(cx, cursor);
+        if tile.is_end() {
+            break;
+        }
+        cursor.signal(cx, Barrier::Free);
+        cursor.advance(cx.schedule.record_count);
+        let (group_a, group_b) =
+            (map_group(&cx.problem.a, tile.group), map_group(&cx.problem.b, tile.group));
+
+        let origin = [[tile.row, group_a], [tile.col, group_b]];
+        let is_usual = cx.schedule.plain_loads == PlainLoads::Never
+            && !(a.is_transposed(cx) || b.is_transposed(cx));
+        // Each arm gets a loop of its own, in which the sharing is a constant.
+        let shared = |by_a, by_b| [Share { is_shared: by_a, ..a }, Share { is_shared: by_b, ..b }];
+        match (is_usual, a.is_shared, b.is_shared) {
+            (true, false, false) => {
+                fill::<true>(cx, &tile, shared(false, false), origin, &mut stage)
+            }
+            (true, false, true) => fill::<true>(cx, &tile, shared(false, true), origin, &mut stage),
+            (true, true, false) => fill::<true>(cx, &tile, shared(true, false), origin, &mut stage),
+            _ => fill::<false>(cx, &tile, [a, b], origin, &mut stage),
+        }
+    }
+    sm90::let_next_kernel_start();
+    // The block must outlive the last signals that the cluster's other blocks send it.
+    for _ in 0..cx.schedule.stages {
+        stage.wait_read(cx, Barrier::Empty);
+        stage.advance(cx.schedule.stages);
+    }
+}

@@ -1,0 +1,29 @@
+//! How stages are multiplied.
+#![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
+
+mod promoted;
+pub mod stages;
+pub mod swapped;
+
+use crate::block::{Accumulators, Config, Tile, lane};
+use crate::schedule::WarpPosition;
+use crate::spec::sm90::layout::SLAB_ROWS;
+
+/// Rows past the end hold whatever their stages did. A tree visits those that share a slab with the
+/// last row, and a user's closure might panic on them.
+#[inline(always)]
+pub fn clear_missing_rows<C: Config>(
+    tile: &Tile,
+    position: WarpPosition,
+    results: &mut Accumulators,
+) {
+    let rows = tile.end_row.saturating_sub(tile.row);
+    if !rows.is_multiple_of(SLAB_ROWS) {
+        core::hint::cold_path();
+        let first = position.slab_row() + lane() / 4;
+        for at in 0..const { C::SHAPE.accumulators() } {
+            let down = at / (C::SHAPE.variant.cols / 2) * 64 + at / 2 % 2 * 8;
+            results[at] = if first + (down as u32) < rows { results[at] } else { 0.0 };
+        }
+    }
+}

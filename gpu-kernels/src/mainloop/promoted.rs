@@ -1,0 +1,122 @@
+//! The loop over K for fp8 inputs that are promoted or block-scaled.
+//!
+//! fp8 wgmma drops low bits as it accumulates, so each k-block's product is made from zero in spare
+//! registers and then added in f32. While one warpgroup adds, the other has the tensor cores.
+
+use super::stages::{Instruction, Mainloop};
+use crate::block::{Accumulators, Config, lane};
+use crate::isa::sm90;
+use crate::isa::sm90::MmaShape;
+use evt_core::math::fma;
+
+#[inline(always)]
+pub unsafe fn run<C: Config>(walk: Mainloop, results: &mut Accumulators) {
+    if C::SHAPE.block_scaled && !walk.coarse_scales {
+        k_blocks::<C, true>(walk, results)
+    } else {
+        k_blocks::<C, false>(walk, results)
+    }
+}
+
+/// All that a warpgroup does between two of its products delays the second. So it finds and
+/// awaits the next stage while the first is still running.
+#[inline]
+unsafe fn k_blocks<C: Config, const BY_COLUMNS: bool>(
+    mut walk: Mainloop,
+    results: &mut Accumulators,
+) {
+    let width = Instruction::<C, false, false>::N;
+    let (len, across) = (width / 2, C::SHAPE.variant.cols / width);
+    let pieces = const { C::SHAPE.slabs() } * across;
+    let mut spare = [0.0; 64];
+    let product = &mut spare[..len];
+
+    if walk.k_blocks > 0 {
+        walk.wait_for_stage();
+    }
+    for remaining in (0..walk.k_blocks).rev() {
+        let scales = Scales::read::<C>(&walk);
+        for piece in 0..pieces {
+            let corner = [64 * (piece / across) as u32, (width * (piece % across)) as u32];
+            let (sum, is_last, stage) =
+                (&mut results[piece * len..][..len], piece + 1 == pieces, walk.stage.index);
+            walk.start_product::<Instruction<C, false, false>>(product, corner);
+
+            if is_last {
+                walk.advance();
+                if remaining > 0 {
+                    walk.wait_for_stage();
+                }
+            }
+            sm90::wgmma_wait::<0>();
+            sm90::wgmma_collect(product);
+
+            if is_last && !BY_COLUMNS {
+                walk.release(stage, true);
+            }
+            scales.add::<C, BY_COLUMNS>(sum, product, corner);
+            if is_last && BY_COLUMNS {
+                sm90::sync_warp();
+                walk.release(stage, true);
+            }
+        }
+    }
+}
+
+/// One k-block's scales, as `source::scales` laid them out.
+#[derive(Clone, Copy, Default)]
+struct Scales {
+    /// Of this thread's two rows in each slab.
+    rows: [[f32; 2]; 2],
+    /// Of each run of columns, if they are coarse.
+    runs: [f32; 4],
+    /// The address of this thread's first four per-column scales, if they are not.
+    columns: u32,
+}
+
+impl Scales {
+    #[inline(always)]
+    unsafe fn read<C: Config>(walk: &Mainloop) -> Self {
+        let mut scales = Self::default();
+        if !C::SHAPE.block_scaled {
+            return scales;
+        }
+        let (of_a, of_b) = walk.scales();
+        let mine = of_a + 4 * (walk.slab_row + lane() / 4);
+        for at in 0..const { 2 * C::SHAPE.slabs() } {
+            let row = 64 * (at / 2) + 8 * (at % 2);
+            scales.rows[at / 2][at % 2] = f32::from_bits(sm90::load_shared(mine + 4 * row as u32));
+        }
+        let runs: [u32; 4] = sm90::load_shared(of_b);
+        for at in 0..4 {
+            scales.runs[at] = f32::from_bits(runs[at]);
+        }
+        Self { columns: of_b + 16 * (lane() % 4), ..scales }
+    }
+
+    /// Adds the product whose first row and column are `corner`.
+    #[inline(always)]
+    unsafe fn add<C: Config, const BY_COLUMNS: bool>(
+        &self,
+        sum: &mut [f32],
+        product: &[f32],
+        [row, col]: [u32; 2],
+    ) {
+        let rows = self.rows[row as usize / 64];
+        for sixteen in 0..sum.len() / 8 {
+            let col = col + 16 * sixteen as u32;
+            let run = self.runs[(col / const { C::SHAPE.scale_cols() }) as usize].to_bits();
+            let cols =
+                if BY_COLUMNS { sm90::load_shared(self.columns + 4 * col) } else { [run; 4] };
+            for within in 0..8 {
+                let (at, of_col) =
+                    (8 * sixteen + within, f32::from_bits(cols[within / 4 * 2 + within % 2]));
+                sum[at] = if C::SHAPE.block_scaled {
+                    fma(product[at], rows[within / 2 % 2] * of_col, sum[at])
+                } else {
+                    sum[at] + product[at]
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The loop over K for a tile of one slab.
+//!
+//! wgmma's first operand has 64 rows, but its second may have 16. So B goes first, and a stage
+//! holds and a k-block reads little but the weights. The results come out transposed. They pass
+//! through shared memory to the first warp, in the usual layout, so that every tree runs unchanged.
+
+use super::stages::{Mainloop, Product};
+use crate::block::pipeline::WARPGROUP_BARRIER;
+use crate::block::{Accumulators, Config, Context, lane, per_col_offset};
+use crate::isa::sm90;
+use crate::isa::sm90::{MmaShape, MmaType};
+use crate::schedule::WarpPosition;
+use crate::spec::sm90::layout::{SLAB_ROWS, swap_bytes};
+use core::marker::PhantomData;
+use evt_core::math::fma;
+
+/// Eight for each run of 64 columns: see [`place`].
+type Sums = [f32; 16];
+
+struct Swapped<C>(PhantomData<C>);
+
+impl<C: Config> MmaShape for Swapped<C> {
+    const N: usize = SLAB_ROWS as usize;
+    const TYPES: (MmaType, MmaType) = (C::SHAPE.mma_types().1, C::SHAPE.mma_types().0);
+    const TRANSPOSED: (bool, bool) = (false, false);
+}
+
+impl<C: Config> Product for Swapped<C> {
+    const RUNS: usize = C::SHAPE.variant.cols / 64;
+}
+
+/// The row and the column of a thread's sum `at`, counted from its [`corner`].
+#[inline(always)]
+const fn place(at: usize) -> (u32, u32) {
+    ((at / 4 % 2 * 8 + at % 2) as u32, (at / 8 * 64 + at / 2 % 2 * 8) as u32)
+}
+
+/// The tile's row and column of this thread's first sum.
+#[inline(always)]
+fn corner(position: WarpPosition) -> (u32, u32) {
+    (lane() % 4 * 2, position.warp % 4 * 16 + lane() / 4)
+}
+
+/// Sets the first warp's `results` to the tile's product, and calls `issued` once it needs the
+/// tensor cores no more.
+#[inline(always)]
+pub unsafe fn run<C: Config>(
+    walk: Mainloop,
+    position: WarpPosition,
+    results: &mut Accumulators,
+    issued: impl Fn(),
+) {
+    let (cx, mut all): (_, Sums) = (walk.cx, [0.0; _]);
+    let sums = &mut all[..const { C::SHAPE.variant.cols / 8 }];
+    if const { C::SHAPE.variant.promoted } {
+        promote::<C>(walk.swapped(), position, sums);
+        issued();
+    } else {
+        walk.swapped().accumulate::<Swapped<C>>(sums, issued);
+    }
+    transpose::<C>(cx, position, &all, results);
+}
+
+/// Adds each k-block's product in f32, as `promoted` does.
+#[inline(always)]
+unsafe fn promote<C: Config>(mut walk: Mainloop, position: WarpPosition, sums: &mut [f32]) {
+    let mut spare: Sums = [0.0; _];
+    let product = &mut spare[..const { C::SHAPE.variant.cols / 8 }];
+    for _ in 0..walk.k_blocks {
+        walk.wait_for_stage();
+        walk.start_k_block::<Swapped<C>>(product, false);
+        let scales = read_scales::<C>(&walk, position);
+        let stage = walk.advance();
+        sm90::wgmma_wait::<0>();
+        sm90::wgmma_collect(product);
+        walk.release(stage, true);
+        for at in 0..const { C::SHAPE.variant.cols / 8 } {
+            sums[at] = if C::SHAPE.block_scaled {
+                fma(product[at], scales[at], sums[at])
+            } else {
+                sums[at] + product[at]
+            };
+        }
+    }
+}
+
+/// The product of the current k-block's block scales, for each of a thread's sums.
+#[inline(always)]
+unsafe fn read_scales<C: Config>(walk: &Mainloop, position: WarpPosition) -> Sums {
+    let (mut scales, mut of_rows): (Sums, _) = ([0.0; _], [0.0; 4]);
+    if !C::SHAPE.block_scaled {
+        return scales;
+    }
+    let ((of_a, of_b), (row, col)) = (walk.scales(), corner(position));
+    let read = |address| f32::from_bits(sm90::load_shared(address));
+    for at in 0..4 {
+        of_rows[at] = read(of_a + 4 * (row + place(at / 2 * 4 + at % 2).0));
+    }
+    for half in 0..const { C::SHAPE.variant.cols / 32 } {
+        let first = half / 2 * 8 + half % 2 * 2;
+        let col = col + place(first).1;
+        let run = col / const { C::SHAPE.scale_cols() };
+        let of_col = read(of_b + if walk.coarse_scales { 4 * run } else { per_col_offset(col) });
+        for at in 0..4 {
+            scales[first + at / 2 * 4 + at % 2] = of_rows[at] * of_col;
+        }
+    }
+    scales
+}
+
+/// Where a result lies in the buffer: each lane's four of every eight columns are together. The
+/// offsets of a [`corner`] and a [`place`] add up, since they have no bit in common.
+#[inline(always)]
+const fn offset((row, col): (u32, u32)) -> u32 {
+    let lane = row % 8 * 4 + col % 8 / 2;
+    16 * (col / 8 * 32 + lane) + 4 * (row / 8 * 2 + col % 2)
+}
+
+#[inline(always)]
+unsafe fn transpose<C: Config>(
+    cx: &Context,
+    position: WarpPosition,
+    sums: &Sums,
+    results: &mut Accumulators,
+) {
+    let warpgroup = position.warp / 4;
+    let buffer = cx.shared(cx.schedule.swaps) + warpgroup * swap_bytes(&C::SHAPE.variant);
+    // The first warp may not have read the last tile's yet.
+    sm90::named_barrier_sync(WARPGROUP_BARRIER + warpgroup, 128);
+    for at in 0..const { C::SHAPE.variant.cols / 8 } {
+        sm90::store_shared(
+            buffer + offset(corner(position)) + offset(place(at)),
+            sums[at].to_bits(),
+        );
+    }
+    sm90::named_barrier_sync(WARPGROUP_BARRIER + warpgroup, 128);
+    // The other warps have no rows. Overwriting theirs too frees the registers during the loop.
+    *results = [0.0; _];
+    if position.warp.is_multiple_of(4) {
+        for eight in 0..const { C::SHAPE.variant.cols / 8 } {
+            let words: [u32; 4] =
+                sm90::load_shared(buffer + offset((0, 8 * eight as u32)) + 16 * lane());
+            for at in 0..4 {
+                results[4 * eight + at] = f32::from_bits(words[at]);
+            }
+        }
+    }
+}

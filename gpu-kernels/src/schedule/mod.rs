@@ -1,0 +1,35 @@
+//! Who takes which tile.
+#![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
+
+pub mod order;
+pub mod split_k;
+pub mod stream_k;
+
+use crate::block::{Context, Tile};
+use crate::spec::sm90::layout::SLAB_ROWS;
+use split_k::Split;
+
+/// A consumer warp's place in a tile.
+#[derive(Clone, Copy)]
+pub struct WarpPosition {
+    /// Among the consumer warps.
+    pub warp: u32,
+    /// The tile's row at which the warpgroup's rows start.
+    pub first_row: u32,
+    pub split: Split,
+}
+
+impl WarpPosition {
+    #[inline(always)]
+    pub fn new(cx: &Context, warp: u32, tile: &Tile) -> Self {
+        let warp = warp + tile.zero();
+        let first_row = if cx.is_ping_pong() { 0 } else { warp / 4 * cx.shape.variant.rows as u32 };
+        Self { warp, first_row, split: Split::new(cx, warp) }
+    }
+
+    /// The tile's row at which the warp's first slab starts.
+    #[inline(always)]
+    pub fn slab_row(&self) -> u32 {
+        self.first_row + self.warp % 4 * SLAB_ROWS
+    }
+}

@@ -1,0 +1,82 @@
+//! Summing a tile whose K the blocks of a cluster have split.
+//!
+//! Each warp's rows belong to one of the blocks. Once all have left their mainloops, each sends its
+//! results there, into what were the stages. The epilogue then sums each fragment in the order of
+//! the blocks, and goes on as if its own block had done all of K.
+
+use crate::block::{Accumulators, Config, Context, lane};
+use crate::isa::sm90;
+
+/// Four results from each lane.
+pub const ROUND_BYTES: u32 = 32 * 16;
+
+#[inline(always)]
+pub fn round_of(results: &Accumulators, round: usize) -> [u32; 4] {
+    let word = |at: usize| results[4 * round + at].to_bits();
+    [word(0), word(1), word(2), word(3)]
+}
+
+/// The block that owns a warp's rows, and their place among those that it owns.
+#[inline(always)]
+fn home(cx: &Context, warp: u32) -> (u32, u32) {
+    let ways = cx.split_k().max(1);
+    // A per-column reduction joins the warps of a warpgroup, so they must stay in one block.
+    if cx.shape.per_col_outputs != 0 { (warp / 4, warp % 4) } else { (warp % ways, warp / ways) }
+}
+
+/// Where this lane's results from block `rank` lie, in the block that owns them.
+#[inline(always)]
+fn inbox(cx: &Context, place: u32, rank: u32) -> u32 {
+    let warp_bytes = cx.shape.accumulators() as u32 / 4 * ROUND_BYTES;
+    cx.shared((place * cx.split_k() + rank) * warp_bytes + 16 * lane())
+}
+
+/// A warp's part in the sum.
+#[derive(Clone, Copy)]
+pub struct Split {
+    owner: u32,
+    place: u32,
+}
+
+impl Split {
+    #[inline(always)]
+    pub fn new(cx: &Context, warp: u32) -> Self {
+        let (owner, place) =
+            if cx.split_k() > 1 { home(cx, warp) } else { (sm90::cluster_rank(), 0) };
+        Self { owner, place }
+    }
+
+    /// Whether this block's warp runs the epilogue of its rows.
+    #[inline(always)]
+    pub fn is_mine(self) -> bool {
+        self.owner == sm90::cluster_rank()
+    }
+
+    #[inline]
+    pub unsafe fn send<C: Config>(self, cx: &Context, has_rows: bool, results: &Accumulators) {
+        sm90::meet_cluster();
+        if has_rows {
+            let to =
+                sm90::shared_address_in(inbox(cx, self.place, sm90::cluster_rank()), self.owner);
+            for round in 0..const { C::SHAPE.accumulators() / 4 } {
+                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of(results, round));
+            }
+        }
+        sm90::sync_cluster();
+    }
+
+    /// The four results from `first` on, as block `rank` sent them.
+    #[inline(always)]
+    pub unsafe fn received(self, cx: &Context, rank: u32, first: u32) -> [u32; 4] {
+        sm90::load_shared(inbox(cx, self.place, rank) + first * (ROUND_BYTES / 4))
+    }
+}
+
+/// What a warp that has no results does in place of [`Split::send`].
+#[inline(always)]
+pub unsafe fn stand_by(cx: &Context) {
+    if cx.split_k() > 1 {
+        sm90::meet_cluster();
+        sm90::meet_cluster();
+    }
+}

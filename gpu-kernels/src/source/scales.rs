@@ -1,0 +1,79 @@
+//! Block scales, on their way to shared memory.
+//!
+//! A stage's scales are one for each row of the tile, and then B's: one for each run of
+//! `scale_cols` columns where they are coarse, or else one for each column.
+
+use crate::block::{Context, Tile, lane, per_col_offset};
+use crate::isa::sm90;
+use crate::spec::sm90::layout::scale_bytes;
+use crate::spec::{Matrix, SCALE_DEPTH};
+
+/// A tile's scales, as one lane sees them. Past the edge they are zeros.
+pub struct Scales {
+    /// From this lane's first row, and from its run of columns if they are coarse.
+    a: Matrix,
+    b: Matrix,
+    rows: u32,
+    /// The bytes of this lane's coarse scale, or `None` if the scales are not coarse.
+    coarse_bytes: Option<u32>,
+}
+
+/// The row of B's scales for column `at` of the tile, counting the ups after the gates, and the
+/// bytes to read there.
+#[inline(always)]
+fn row_of(cx: &Context, tile: &Tile, at: u32) -> (u32, u32) {
+    let (part, col) = (at / cx.shape.tile_cols, tile.col + at % cx.shape.tile_cols);
+    let row = if cx.shape.is_gated() {
+        cx.problem.gate.column(part as usize % 2, col, tile.cols)
+    } else {
+        col
+    };
+    let inside = (at < cx.shape.variant.cols as u32) & (col < tile.cols);
+    (row >> cx.problem.scale_b_shift, 4 * u32::from(inside))
+}
+
+impl Scales {
+    #[inline]
+    pub unsafe fn new(cx: &Context, tile: &Tile) -> Self {
+        let (a, b) = (
+            cx.matrix(&cx.problem.scale_a, tile.group),
+            cx.matrix(&cx.problem.scale_b, tile.group),
+        );
+        let (is_coarse, (row, bytes)) =
+            (cx.scales_are_coarse(tile.cols), row_of(cx, tile, lane() * cx.shape.scale_cols()));
+        Self {
+            a: Matrix { address: a.at(tile.row + lane(), 0), ..a },
+            b: Matrix { address: b.at(if is_coarse { row } else { 0 }, 0), ..b },
+            rows: tile.end_row.saturating_sub(tile.row),
+            coarse_bytes: is_coarse.then_some(bytes),
+        }
+    }
+
+    /// Starts copying the scales of the k-block at `k`.
+    #[inline]
+    pub unsafe fn copy(&self, cx: &Context, record: u32, k: u32, stage: u32) {
+        let (block, rows) = (k / SCALE_DEPTH, cx.padded_rows());
+        let to = cx.shared(cx.schedule.scales) + stage * scale_bytes(&cx.shape.variant, rows);
+        let mut from = self.a.at(0, block);
+        for turn in 0..rows / 64 {
+            for half in 0..2 {
+                let row = 64 * turn + 32 * half + lane();
+                sm90::copy_async::<4>(to + 4 * row, from, 4 * u32::from(row < self.rows));
+                from = from.wrapping_add(self.a.row_stride.wrapping_mul(32));
+            }
+        }
+        let to = to + 4 * rows;
+        if let Some(bytes) = self.coarse_bytes {
+            return sm90::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), bytes);
+        }
+        let tile = Tile::read(record);
+        for turn in 0..sm90::opaque(cx.shape.variant.cols as u32 / 32) {
+            let (row, bytes) = row_of(cx, &tile, 32 * turn + lane());
+            sm90::copy_async::<4>(
+                to + 128 * turn + per_col_offset(lane()),
+                self.b.at(row, block),
+                bytes,
+            );
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The sizes of what a block keeps in shared memory. The planner lays them out for each launch,
+//! so an input or a reduction that is absent costs nothing.
+
+use super::{MAX_VARIANTS, Team, Variant};
+use evt_core::__private::{Kind, Needs, OperandInfo, OperandType, TypeSet};
+use evt_core::element::DType;
+
+pub const PRODUCER_WARPS: u32 = 4;
+/// At most.
+pub const CONSUMER_WARPS: u32 = 8;
+pub const THREADS: u32 = 32 * (PRODUCER_WARPS + CONSUMER_WARPS);
+/// Of the service kernel.
+pub const SERVICE_THREADS: u32 = 256;
+/// The rows of a slab: what one warp holds of each 64 rows of accumulators.
+pub const SLAB_ROWS: u32 = 16;
+/// All that a block may have.
+pub const SHARED_BYTES: u32 = 227 * 1024;
+/// All that each of two blocks on one multiprocessor may have.
+pub const SOLO_SHARED_BYTES: u32 = 113 * 1024;
+/// A k-block, which fills one stage: this much of each row of A and B.
+pub const K_BLOCK_BYTES: u32 = 128;
+pub const MAX_STAGES: u32 = 16;
+pub const MAX_RECORDS: u32 = 3;
+/// The deepest that a warp's ring of input buffers goes.
+pub const MAX_DEPTH: u32 = 4;
+/// Of the start of a tile's record, ahead of its scalars and vectors.
+pub const RECORD_HEADER_BYTES: u32 = 48;
+/// Two for each stage, three for each record, and one for each input buffer.
+pub const BARRIER_BYTES: u32 = 8 * (2 * MAX_STAGES + 3 * MAX_RECORDS + CONSUMER_WARPS * MAX_DEPTH);
+/// The maps of A, of B and of B's ups come first, and then that of A's last, short box.
+pub const EDGE_MAP: usize = 3;
+pub const INPUT_MAPS: usize = 4;
+pub const MAX_MAPS: usize = 17;
+
+/// The words that are zero between launches: those through which blocks join their totals, and
+/// then `STREAMING_WORDS` for each block that streams K.
+pub const COUNTER_BYTES: u32 = 16 * 1024;
+pub const TOTALS_WORDS: u32 = 3;
+pub const STREAMING_WORDS: u32 = CONSUMER_WARPS + 1;
+pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - TOTALS_WORDS) / STREAMING_WORDS;
+
+/// The threads among which ptxas divides a multiprocessor's registers: a block's, or those of two
+/// solo blocks.
+pub const fn thread_bound(variant: &Variant) -> u32 {
+    if variant.can_swap() { 2 * Team::Solo.threads() } else { THREADS }
+}
+
+/// The rows for which a tile has per-row values and scales. Their loaders work in runs of 64.
+#[inline(always)]
+pub const fn padded_rows(tile_rows: u32) -> u32 {
+    if tile_rows < 64 { 64 } else { tile_rows }
+}
+
+/// What a warpgroup passes its swapped results through.
+#[inline(always)]
+pub const fn swap_bytes(variant: &Variant) -> u32 {
+    4 * SLAB_ROWS * variant.cols as u32
+}
+
+/// Whether the operand passes through shared memory in boxes, and so may have tensor maps.
+#[inline(always)]
+pub const fn is_boxed(ty: &OperandType) -> bool {
+    let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
+    is_matrix && !matches!(ty.types, TypeSet::One(DType::Bits))
+}
+
+/// The index of the first map of operand `index`, which has one for each part.
+pub const fn first_map(operands: &[OperandInfo], needs: &Needs, index: usize) -> usize {
+    let (mut maps, mut at) = (INPUT_MAPS, 0);
+    while at < index {
+        if is_boxed(&operands[at].ty) {
+            maps += needs.pairing.parts(operands[at].ty.width);
+        }
+        at += 1;
+    }
+    maps
+}
+
+/// The columns of one box: a slab's rows of at most 128 bytes, within one chunk.
+#[inline(always)]
+pub const fn box_cols(chunk_cols: usize, element_bytes: usize) -> usize {
+    if element_bytes == 4 || chunk_cols == 32 { 32 } else { 64 }
+}
+
+/// The size of each buffer in a warp's ring of outputs.
+pub const fn output_box_bytes(operands: &[OperandInfo], chunk_cols: usize) -> u32 {
+    let (mut most, mut at) = (0, 0);
+    while at < operands.len() {
+        let ty = &operands[at].ty;
+        if let (Kind::Out | Kind::InOut, true, TypeSet::One(dtype)) =
+            (ty.kind, is_boxed(ty), ty.types)
+        {
+            let bytes = SLAB_ROWS * (box_cols(chunk_cols, dtype.bytes()) * dtype.bytes()) as u32;
+            most = if bytes > most { bytes } else { most };
+        }
+        at += 1;
+    }
+    most
+}
+
+/// What one operand takes, when it is present.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// In each tile record.
+    pub record: u32,
+    /// In each input buffer of each warp.
+    pub input: u32,
+    /// Once for the block.
+    pub block: u32,
+}
+
+impl Footprint {
+    pub const fn of(
+        ty: &OperandType,
+        element_bytes: usize,
+        variant: &Variant,
+        needs: &Needs,
+        tile_rows: u32,
+    ) -> Self {
+        let parts = needs.pairing.parts(ty.width);
+        let cols = (parts * variant.narrow_cols(needs)) as u32;
+        let none = Self { record: 0, input: 0, block: 0 };
+        match ty.kind {
+            Kind::Scalar => Self { record: 8, ..none },
+            Kind::PerRow => Self { record: 4 * padded_rows(tile_rows), ..none },
+            Kind::PerCol => Self { record: 4 * cols, ..none },
+            Kind::In | Kind::Src | Kind::InOut if is_boxed(ty) => {
+                let chunk_bytes = (parts * variant.chunk_cols(needs) * element_bytes) as u32;
+                // Every box starts where its swizzle pattern does.
+                Self { input: (SLAB_ROWS * chunk_bytes).next_multiple_of(1024), ..none }
+            }
+            Kind::PerColOut => {
+                Self { block: CONSUMER_WARPS * cols * ty.state_bytes as u32, ..none }
+            }
+            Kind::ScalarOut => Self { block: CONSUMER_WARPS * ty.state_bytes as u32, ..none },
+            _ => none,
+        }
+    }
+}
+
+/// The size of one stage's block scales: one for each row of A and of B.
+pub const fn scale_bytes(variant: &Variant, tile_rows: u32) -> u32 {
+    4 * (padded_rows(tile_rows) + variant.cols as u32)
+}
+
+/// What a block receives, where its stages were, when `ways` blocks split K. `warps` consumer
+/// warps have results; each goes to one block, whole warpgroups together if `by_warpgroup`.
+pub const fn split_bytes(variant: &Variant, warps: u32, ways: u32, by_warpgroup: bool) -> u32 {
+    let owned = if by_warpgroup && warps > 1 { 4 } else { warps.div_ceil(ways) };
+    owned * ways * (variant.rows * variant.cols) as u32
+}
+
+/// Fails to compile unless some variant fits, at its leanest, with every operand at its largest.
+pub(crate) const fn check_resources(
+    variants: &[Option<Variant>; MAX_VARIANTS],
+    block_scaled: bool,
+    operands: &[OperandInfo],
+    needs: &Needs,
+) {
+    let maps = first_map(operands, needs, operands.len());
+    assert!(maps <= MAX_MAPS, "an epilogue has at most 13 matrix operands; gated ones count twice");
+    let (mut fits, mut at) = (false, 0);
+    while at < MAX_VARIANTS {
+        if let Some(variant) = &variants[at] {
+            fits |= leanest_bytes(variant, block_scaled, operands, needs) <= SHARED_BYTES;
+        }
+        at += 1;
+    }
+    assert!(
+        fits,
+        "the epilogue needs more than a block's 227 KiB of shared memory; \
+         use fewer or narrower matrix inputs, or a narrower span"
+    );
+}
+
+/// Ping-pong with two stages and one of each buffer.
+const fn leanest_bytes(
+    variant: &Variant,
+    block_scaled: bool,
+    operands: &[OperandInfo],
+    needs: &Needs,
+) -> u32 {
+    let rows = variant.rows as u32;
+    let mut bytes = 2 * (rows + variant.cols as u32) * K_BLOCK_BYTES + BARRIER_BYTES;
+    bytes += if block_scaled { 2 * scale_bytes(variant, rows) } else { 0 };
+    bytes += (CONSUMER_WARPS * output_box_bytes(operands, variant.chunk_cols(needs)))
+        .next_multiple_of(1024);
+    bytes += MAX_RECORDS * (RECORD_HEADER_BYTES + 16);
+    let mut at = 0;
+    while at < operands.len() {
+        let ty = &operands[at].ty;
+        let element_bytes = if let TypeSet::One(dtype) = ty.types { dtype.bytes() } else { 4 };
+        let Footprint { record, input, block } =
+            Footprint::of(ty, element_bytes, variant, needs, rows);
+        bytes += MAX_RECORDS * record + CONSUMER_WARPS * input + block;
+        at += 1;
+    }
+    bytes
+}

@@ -1,0 +1,195 @@
+//! How a Hopper computes a problem: what is compiled in, and what the planner chooses at launch.
+
+pub mod layout;
+mod variant;
+
+pub use variant::{MAX_VARIANTS, Variant};
+
+use super::{Problem, Slot};
+use evt_core::__private::MAX_OPERANDS;
+use layout::{CONSUMER_WARPS, PRODUCER_WARPS};
+
+/// The resources that the planner gave an operand.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement {
+    /// The address of a reduction's partial results, in rows of one for each output.
+    pub partials: u64,
+    /// How many of those rows each group has.
+    pub partial_rows: u32,
+    /// An offset in bytes: of a scalar or a vector in a tile's record, of a matrix input in a
+    /// warp's input buffer, or of a per-column reduction in the block's shared memory.
+    pub shared: u32,
+}
+
+/// How A or B reaches shared memory.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Feed {
+    /// The rows in one box of the tensor map.
+    pub box_rows: u32,
+    /// Whether rows, and not K, are contiguous in shared memory.
+    pub transposed: bool,
+}
+
+/// Which k-blocks the plain loader fills, where TMA cannot.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PlainLoads {
+    #[default]
+    Never,
+    /// Those that reach past the end of their group, or do not start on 16 bytes.
+    Ragged,
+    Always,
+}
+
+/// How a block's consumer warpgroups share its tiles.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Team {
+    /// Two take tiles in turn.
+    #[default]
+    PingPong,
+    /// Two split each tile by rows.
+    Cooperative,
+    /// There is only one, and the block leaves half of its multiprocessor to another.
+    Solo,
+}
+
+impl Team {
+    /// The consumer warps of a block.
+    #[inline(always)]
+    pub const fn warps(self) -> u32 {
+        if matches!(self, Self::Solo) { CONSUMER_WARPS / 2 } else { CONSUMER_WARPS }
+    }
+
+    /// Of a block, the producers included.
+    pub const fn threads(self) -> u32 {
+        32 * (PRODUCER_WARPS + self.warps())
+    }
+
+    /// The consumer warps that work on one tile.
+    #[inline(always)]
+    pub const fn warps_per_tile(self) -> u32 {
+        if matches!(self, Self::Cooperative) { CONSUMER_WARPS } else { CONSUMER_WARPS / 2 }
+    }
+}
+
+/// How the blocks join the scalar reductions that fold all groups together.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Totals {
+    /// There is no such output.
+    #[default]
+    None,
+    /// The last block to end folds every block's result, in a fixed order.
+    InOrder,
+    /// Every output is an `f32` amax, which each block raises with one atomic.
+    Atomic,
+}
+
+/// Stream-K: the k-blocks of the last tiles, laid end to end and dealt out evenly to the clusters.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Streamed {
+    /// The address of a tile of `f32` for each block.
+    pub carries: u64,
+    /// The number of the first of those tiles.
+    pub first_tile: u32,
+    /// The k-blocks of each cluster: at least a tile's, or 0 if nothing is streamed.
+    pub share: u32,
+    /// How many clusters take one k-block more.
+    pub longer: u32,
+}
+
+/// How the work is divided, and where things lie in shared memory, as offsets in bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Schedule {
+    pub team: Team,
+    pub plain_loads: PlainLoads,
+    pub totals: Totals,
+    /// Whether the next kernel starts only once a block has asked for its last k-block, so that its
+    /// early k-blocks keep memory busy between the two without delaying these.
+    pub yields_late: bool,
+    /// Whether each byte of B is loaded once, so that it should not displace anything from L2.
+    pub reads_b_once: bool,
+    /// Whether loads stop at A's last row, and leave the rest of a tile as it was. TMA is slow
+    /// to fill rows with zeros.
+    pub trims_a: bool,
+    /// The operands that were given, with a bit for each.
+    pub present: u32,
+    /// The matrix operands that have tensor maps, with a bit for each. The warps copy the others.
+    pub mapped: u32,
+    /// The blocks of a cluster along M and along N. They share B and A by multicast.
+    pub cluster: [u32; 2],
+    /// The blocks of a cluster that split K. If above 1, `cluster` is `[1, 1]` and no cluster has
+    /// more than one tile.
+    pub split_k: u32,
+    /// How many k-blocks of B to bring into L2 while the kernel before this one finishes.
+    pub early_k_blocks: u32,
+    /// Tiles are visited in bands of this many clusters' rows, so that operands stay in L2.
+    pub band: u32,
+    /// The rows of a block's tile. If they are one slab, A and B are swapped.
+    pub tile_rows: u32,
+    pub a: Feed,
+    pub b: Feed,
+    /// A stage, from offset 0, holds A and then B.
+    pub stages: u32,
+    pub stage_bytes: u32,
+    /// Each stage's block scales.
+    pub scales: u32,
+    /// Each consumer warp has `output_depth` boxes for stores, 1 or 2.
+    pub outputs: u32,
+    pub output_depth: u32,
+    /// Each consumer warp has `input_depth` buffers of `input_bytes` for matrix inputs, a power
+    /// of two up to 4, or none.
+    pub inputs: u32,
+    pub input_depth: u32,
+    pub input_bytes: u32,
+    /// Each warpgroup's buffer for swapped results.
+    pub swaps: u32,
+    /// The ring of tile records.
+    pub records: u32,
+    pub record_count: u32,
+    pub record_bytes: u32,
+    pub barriers: u32,
+    /// The address of the words that are zero between launches.
+    pub counter: u64,
+    pub streamed: Streamed,
+}
+
+/// What the service kernel does, before or after the product.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Task {
+    /// Copies `problem.a`, of `rows` x `depth` for each group, to `problem.b`, whose rows are
+    /// contiguous and aligned to 16 bytes.
+    #[default]
+    Repack,
+    /// Gives atomic outputs and raw partials the fold's identity.
+    Prepare,
+    /// Folds partial results into the outputs.
+    Finish,
+}
+
+/// A kernel's second parameter; the first is its tensor maps. A kernel declares as many operands
+/// as it has, and so reads a prefix of the host's block.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Params<const OPERANDS: usize = MAX_OPERANDS> {
+    pub problem: Problem,
+    pub schedule: Schedule,
+    pub task: Task,
+    /// The rows and columns of one warpgroup's results, for the service kernel.
+    pub warpgroup_tile: [u32; 2],
+    pub operands: [Placed; OPERANDS],
+}
+
+/// An operand's argument and its resources.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Placed {
+    pub slot: Slot,
+    pub placement: Placement,
+}
