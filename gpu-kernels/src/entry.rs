@@ -1,23 +1,18 @@
 //! Entry points: where a launch on the GPU, or in the simulator, meets the generic kernel.
+#![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
-#[cfg(any(target_arch = "nvptx64", feature = "simulator"))]
-pub use running::*;
+use crate::block::{Compiled, Config, Context};
+use crate::instance::Instance;
+use crate::isa::sm90::TensorMap;
+use crate::source::Matrices;
+use crate::spec::sm90::{MAX_VARIANTS, Params, layout};
+use crate::{arch, helper};
+use evt_core::__private::Signature;
 
 /// Emits the GPU entry point of one variant of an instance, or of its service kernel.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! entry_point {
-    ($name:ident, $instance:ty, $index:expr) => {
-        #[cfg(target_arch = "nvptx64")]
-        $crate::ptx_entry_point!($name, $instance, $index);
-    };
-}
-
-/// The body of [`entry_point`], which the host's compiler must not even parse.
-#[cfg(target_arch = "nvptx64")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! ptx_entry_point {
     ($name:ident, $instance:ty, $index:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "ptx-kernel" fn $name(
@@ -39,101 +34,91 @@ macro_rules! ptx_entry_point {
     };
 }
 
-#[cfg(any(target_arch = "nvptx64", feature = "simulator"))]
-mod running {
-    use crate::block::{Compiled, Config, Context};
-    use crate::instance::Instance;
-    use crate::isa::sm90::TensorMap;
-    use crate::spec::sm90::{MAX_VARIANTS, Params, layout};
-    use crate::{arch, helper};
-    use evt_core::__private::Signature;
+/// A kernel's first parameter.
+#[repr(C)]
+pub struct Maps<const COUNT: usize>([TensorMap; COUNT]);
 
-    /// A kernel's first parameter.
-    #[repr(C)]
-    pub struct Maps<const COUNT: usize>([TensorMap; COUNT]);
+/// A kernel's second parameter. rustc reads a parameter in pieces as large as its alignment, and
+/// 64-bit pieces would have to be taken apart again.
+#[repr(C, packed(4))]
+pub struct Words<const OPERANDS: usize>(Params<OPERANDS>);
 
-    /// A kernel's second parameter. rustc reads a parameter in pieces as large as its alignment, and
-    /// 64-bit pieces would have to be taken apart again.
-    #[repr(C, packed(4))]
-    pub struct Words<const OPERANDS: usize>(Params<OPERANDS>);
-
-    impl<const OPERANDS: usize> Words<OPERANDS> {
-        #[inline(always)]
-        pub fn unpack(self) -> Params<OPERANDS> {
-            self.0
-        }
-    }
-
-    pub const fn operand_count<I: Instance>() -> usize {
-        I::Epilogue::OPERANDS.len()
-    }
-
-    pub const fn map_count<I: Instance>() -> usize {
-        layout::first_map(I::Epilogue::OPERANDS, &I::Epilogue::NEEDS, operand_count::<I>())
-    }
-
-    /// The body of one thread of entry `INDEX`. It is empty where there is no such variant.
-    ///
-    /// # Safety
-    ///
-    /// The launch and its parameters must be a step of a plan for `I`.
+impl<const OPERANDS: usize> Words<OPERANDS> {
     #[inline(always)]
-    pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
-        maps: u64,
-        params: &Params<OPERANDS>,
-    ) {
-        let cx = Context::new(
-            const { &Compiled::<I, INDEX>::SHAPE },
-            params,
-            operand_count::<I>(),
-            maps,
+    pub fn unpack(self) -> Params<OPERANDS> {
+        self.0
+    }
+}
+
+pub const fn operand_count<I: Instance>() -> usize {
+    I::Epilogue::OPERANDS.len()
+}
+
+pub const fn map_count<I: Instance>() -> usize {
+    layout::first_map(I::Epilogue::OPERANDS, &I::Epilogue::NEEDS, operand_count::<I>())
+}
+
+/// The body of one thread of entry `INDEX`. It is empty where there is no such variant.
+///
+/// # Safety
+///
+/// The launch and its parameters must be a step of a plan for `I`.
+#[inline(always)]
+pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
+    maps: u64,
+    params: &Params<OPERANDS>,
+) {
+    let cx =
+        Context::new(const { &Compiled::<I, INDEX>::SHAPE }, params, operand_count::<I>(), maps);
+    if const { INDEX == MAX_VARIANTS } {
+        mark::<I, INDEX>();
+        // SAFETY: the caller's contract.
+        unsafe { helper::run::<Compiled<I, INDEX>>(&cx, params.task, params.warpgroup_tile) };
+    } else if const { Compiled::<I, INDEX>::EXISTS } {
+        mark::<I, INDEX>();
+        // SAFETY: the caller's contract.
+        unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Matrices>(&cx) };
+    }
+}
+
+/// Leaves the comment in the PTX that the builder and the host read.
+#[inline(always)]
+fn mark<I: Instance, const INDEX: usize>() {
+    #[cfg(target_arch = "nvptx64")]
+    // SAFETY: a comment.
+    unsafe {
+        core::arch::asm!(
+            "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
+            const match INDEX {
+                MAX_VARIANTS => layout::SERVICE_THREADS,
+                _ => layout::thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
+            },
+            const Compiled::<I, INDEX>::DESCRIPTION.fingerprint,
+            const Compiled::<I, INDEX>::SHAPE.variant.rows,
+            const Compiled::<I, INDEX>::SHAPE.variant.cols,
+            const Compiled::<I, INDEX>::SHAPE.variant.promoted as u32,
+            const if INDEX == MAX_VARIANTS { 0 } else { layout::SHARED_BYTES },
+            options(nostack),
         );
-        if const { INDEX == MAX_VARIANTS } {
-            mark::<I, INDEX>();
-            // SAFETY: the caller's contract.
-            unsafe { helper::run::<Compiled<I, INDEX>>(&cx, params.task, params.warpgroup_tile) };
-        } else if const { Compiled::<I, INDEX>::EXISTS } {
-            mark::<I, INDEX>();
-            // SAFETY: the caller's contract.
-            unsafe { arch::sm90::gemm::<Compiled<I, INDEX>>(&cx) };
-        }
     }
+}
 
-    /// Leaves the comment in the PTX that the builder and the host read.
-    #[inline(always)]
-    fn mark<I: Instance, const INDEX: usize>() {
-        #[cfg(target_arch = "nvptx64")]
-        // SAFETY: a comment.
-        unsafe {
-            core::arch::asm!(
-                "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
-                const match INDEX {
-                    MAX_VARIANTS => layout::SERVICE_THREADS,
-                    _ => layout::thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
-                },
-                const Compiled::<I, INDEX>::DESCRIPTION.fingerprint,
-                const Compiled::<I, INDEX>::SHAPE.variant.rows,
-                const Compiled::<I, INDEX>::SHAPE.variant.cols,
-                const Compiled::<I, INDEX>::SHAPE.variant.promoted as u32,
-                const if INDEX == MAX_VARIANTS { 0 } else { layout::SHARED_BYTES },
-                options(nostack),
-            );
-        }
-    }
+/// [`simulate`] for some instance.
+pub type Thread = unsafe fn(usize, &[TensorMap; layout::MAX_MAPS], &Params);
 
-    /// The body of one simulated thread of entry `entry`.
-    ///
-    /// # Safety
-    ///
-    /// As for [`run`].
-    #[cfg(not(target_arch = "nvptx64"))]
-    pub unsafe fn simulate<I: Instance>(
-        entry: usize,
-        maps: &[TensorMap; layout::MAX_MAPS],
-        params: &Params,
-    ) {
-        let maps = maps.as_ptr().expose_provenance() as u64;
-        macro_rules! entries {
+/// The body of one simulated thread of entry `entry`.
+///
+/// # Safety
+///
+/// As for [`run`].
+#[cfg(not(target_arch = "nvptx64"))]
+pub unsafe fn simulate<I: Instance>(
+    entry: usize,
+    maps: &[TensorMap; layout::MAX_MAPS],
+    params: &Params,
+) {
+    let maps = maps.as_ptr().expose_provenance() as u64;
+    macro_rules! entries {
             ($($index:literal)*) => {
                 match entry {
                     // SAFETY: the caller's contract.
@@ -143,6 +128,5 @@ mod running {
                 }
             };
         }
-        entries!(0 1 2 3 4 5 6 7 8 9);
-    }
+    entries!(0 1 2 3 4 5 6 7 8 9);
 }

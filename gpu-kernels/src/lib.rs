@@ -41,6 +41,6 @@ pub use evt_macros::kernels;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::instance::*;
-    pub use crate::{entry_point, origin_here};
+    pub use crate::origin_here;
     pub use evt_core::__private::*;
 }

@@ -43,7 +43,7 @@ impl Line<'_> {
         let selected = self.entries().enumerate().filter(|&(index, _)| self.is_selected(index));
         let entry_points = selected.map(|(index, entry)| {
             let symbol = format_ident!("{entry}__of_{number}");
-            quote!(::evt::__private::entry_point!(#symbol, Instance, #index);)
+            quote!(#[cfg(target_arch = "nvptx64")] ::evt::entry_point!(#symbol, Instance, #index);)
         });
         let (comment, code) = (format!("// evt-origin {number} {} ", self.key()), self.embedded());
         quote! {

@@ -1,14 +1,25 @@
-//! Hopper's kernel.
+//! Hopper's kernel: persistent and warp-specialised.
+//!
+//! | warps | job |
+//! |---|---|
+//! | 0 | fills the stages by TMA |
+//! | 1 | picks tiles, and starts a *record* for each |
+//! | 2 | adds the tile's scalars and vectors to its record |
+//! | 3 | loads block scales, and what TMA cannot reach |
+//! | 4 to 11 | one or two warpgroups multiply the stages, and then visit the tree |
 
-use crate::block::pipeline::{Barrier, Cursor, WARPGROUP_TURN_BARRIER, await_barriers};
-use crate::block::{Accumulators, Config, Context, Tile, pipeline};
+use crate::block::pipeline::{
+    Barrier, Cursor, WARPGROUP_TURN_BARRIER, await_barriers, init_barriers,
+};
+use crate::block::{Accumulators, Config, Context, Tile};
 use crate::epilogue::{Epilogue, totals};
 use crate::isa::sm90;
-use crate::load::{operands, plain, tma};
-use crate::mainloop::stages::Mainloop;
-use crate::mainloop::{clear_missing_rows, swapped};
-use crate::schedule::order::{Scheduler, reads_sizes};
-use crate::schedule::{WarpPosition, split_k, stream_k};
+use crate::load::{Loader, PlainLoader, TmaLoader, operands};
+use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, clear_missing_rows};
+use crate::schedule::split_k::SplitK;
+use crate::schedule::stream_k::StreamK;
+use crate::schedule::{KSplit, Scheduler, WarpPosition, reads_sizes, split_k, stream_k};
+use crate::source::Source;
 use crate::spec::sm90::layout::PRODUCER_WARPS;
 
 /// The registers of each thread: 40 + 2 * 232 is all that 3 * 168 gives. A kernel that may
@@ -19,7 +30,7 @@ const LEAN_CONSUMER_REGISTERS: u32 = 168;
 
 /// The body of one thread.
 #[inline]
-pub unsafe fn gemm<C: Config>(cx: &Context) {
+pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
     let warp = sm90::uniform(sm90::thread_index() / 32);
     if !cx.schedule.yields_late {
         sm90::let_next_kernel_start();
@@ -28,16 +39,18 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
     if warp < PRODUCER_WARPS {
         sm90::release_registers::<PRODUCER_REGISTERS>();
         match warp {
-            0 => tma::run(cx),
-            1 => schedule(cx),
+            0 => TmaLoader::run::<S>(cx),
+            1 => pick_tiles::<S>(cx),
             2 => load_operands::<C>(cx),
-            _ => plain::run(cx),
+            _ => PlainLoader::run::<S>(cx),
         }
         sm90::sync_warp();
         split_k::stand_by(cx);
     } else {
-        pipeline::init_barriers(cx, warp - PRODUCER_WARPS);
-        pipeline::await_barriers(cx);
+        let loaders = 1 + u32::from(PlainLoader::is_active(cx));
+        let arrivals = TmaLoader::arrivals(cx) + PlainLoader::arrivals(cx);
+        init_barriers(cx, warp - PRODUCER_WARPS, loaders, arrivals);
+        await_barriers(cx);
         if const { C::SHAPE.variant.can_swap() } {
             sm90::acquire_registers::<LEAN_CONSUMER_REGISTERS>();
         } else {
@@ -47,8 +60,9 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
     }
 }
 
+/// Runs ahead of all the other warps.
 #[inline]
-unsafe fn schedule(cx: &Context) {
+unsafe fn pick_tiles<S: Source>(cx: &Context) {
     if reads_sizes(cx) {
         sm90::wait_for_previous_kernel();
     }
@@ -66,7 +80,7 @@ unsafe fn schedule(cx: &Context) {
         let Some(tile) = next else { break };
         describe(cx, cursor, &Tile { stage, ..tile });
         if is_first != 0 {
-            tma::prefetch_k_blocks(cx, &tile);
+            TmaLoader::prefetch::<S>(cx, &tile);
             stream_k::announce(cx);
         }
         is_first = 0;
@@ -116,7 +130,9 @@ unsafe fn load_operands<C: Config>(cx: &Context) {
     totals::prepare::<C>(cx);
 }
 
-/// `warp` counts the consumer warps.
+/// In ping-pong the warpgroups take whole tiles in turn, and one's epilogue hides behind the other's
+/// mainloop. When they cooperate, each takes half the rows of a tile twice as tall. A solo block has
+/// only the first. `warp` counts the consumer warps.
 #[inline]
 unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
     let (ping_pong, warpgroup) = (cx.is_ping_pong(), warp / 4);
@@ -150,35 +166,35 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
             }
             break;
         }
-        if position.split.is_mine() && !stream_k::hands_on(cx, &tile) {
+        if position.split.is_mine() && !StreamK::passes_on(cx, &tile) {
             epilogue.prefetch(position, cursor, &tile);
         }
         let mut results: Accumulators = [0.0; _];
-        if stream_k::takes_over(cx, &tile) {
-            stream_k::take_over::<C>(cx, &tile, position, &mut results);
-        }
+        StreamK::resume::<C>(cx, &tile, position, &mut results);
         await_turn();
 
-        let mut walk = Mainloop::new(cx, &tile, position);
+        let mut stages = Stages::new(cx, &tile, position);
         let is_outside = tile.row + position.first_row >= tile.end_row || tile.col >= tile.cols;
         if !C::SHAPE.variant.promoted && is_outside {
-            walk.pass_over();
+            stages.pass_over();
         }
         if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
-            swapped::run::<C>(walk, position, &mut results, pass_turn);
+            Swapped::run::<C>(stages, position, &mut results, pass_turn);
+        } else if const { C::SHAPE.variant.promoted } {
+            Promoted::run::<C>(stages, position, &mut results, pass_turn);
         } else {
-            walk.run::<C>(&mut results, pass_turn);
+            Plain::run::<C>(stages, position, &mut results, pass_turn);
         }
         // Reading the tile again spares its registers during the mainloop.
         let tile = Tile::read(record);
         let position = WarpPosition::new(cx, warp, &tile);
         clear_missing_rows::<C>(&tile, position, &mut results);
-        if cx.split_k() + tile.zero() > 1 && !C::SHAPE.variant.is_wide() {
-            position.split.send::<C>(cx, tile.row + position.slab_row() < tile.end_row, &results);
+        if SplitK::passes_on(cx, &tile) {
+            SplitK::pass_on::<C>(cx, &tile, position, &results);
         }
         cursor.wait_written(cx, Barrier::Loaded);
-        if stream_k::hands_on(cx, &tile) {
-            stream_k::hand_on::<C>(cx, &tile, position, &results);
+        if StreamK::passes_on(cx, &tile) {
+            StreamK::pass_on::<C>(cx, &tile, position, &results);
         } else if position.split.is_mine() {
             epilogue.run(position, record, &tile, &results);
         }

@@ -4,7 +4,7 @@ use super::Shape;
 use crate::isa::sm90;
 use crate::isa::sm90::TensorMap;
 use crate::spec::sm90::layout::{CONSUMER_WARPS, SLAB_ROWS};
-use crate::spec::sm90::{Params, Placed, PlainLoads, Schedule, Team, layout};
+use crate::spec::sm90::{Params, Placed, Schedule, Team, layout};
 use crate::spec::{Group, Matrix, Problem, View};
 use evt_core::operand::GateOrder;
 
@@ -100,12 +100,6 @@ impl<'a> Context<'a> {
         let (rank, rows) =
             (sm90::cluster_rank() & (self.multicast_size() - 1), self.schedule.cluster[0]);
         [rank & (rows - 1), rank >> (rows / 2)]
-    }
-
-    /// Whether the plain loader has a part in filling each stage.
-    #[inline(always)]
-    pub fn has_plain_loader(&self) -> bool {
-        self.shape.block_scaled || self.schedule.plain_loads != PlainLoads::Never
     }
 
     #[inline(always)]

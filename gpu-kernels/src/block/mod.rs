@@ -13,3 +13,25 @@ pub use tile::{Tile, per_col_offset};
 /// A thread's results, of which a variant uses the first `Shape::accumulators`. Integer results
 /// are held as their bits.
 pub type Accumulators = [f32; 192];
+
+/// Runs `body` for each operand of these kinds in `C`'s epilogue, with its type and its index as
+/// constants. A closure cannot be generic, so the variables that `body` uses are listed.
+macro_rules! for_each_operand {
+    ($C:ident, [$($name:ident: $ty:ty),*], $kinds:pat, |$O:ident, $INDEX:ident| $body:expr) => {{
+        use evt_core::__private::{Kind::*, Operand, OperandVisitor, Signature};
+        struct Captures<$C, T>(T, core::marker::PhantomData<$C>);
+        impl<$C: $crate::block::Config> OperandVisitor for Captures<$C, ($($ty,)*)> {
+            #[inline(always)]
+            fn visit<$O: Operand, const $INDEX: usize>(&mut self) {
+                if const { matches!($O::TYPE.kind, $kinds) } {
+                    let ($($name,)*) = &mut self.0;
+                    $(let $name: $ty = *$name;)*
+                    // SAFETY: it runs within the function that holds the macro, under its contract.
+                    unsafe { $body };
+                }
+            }
+        }
+        $C::Epilogue::for_each_operand(&mut Captures::<$C, ($($ty,)*)>(($($name,)*), core::marker::PhantomData));
+    }};
+}
+pub(crate) use for_each_operand;

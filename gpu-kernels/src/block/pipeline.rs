@@ -2,7 +2,6 @@
 
 use super::Context;
 use crate::isa::sm90;
-use crate::spec::sm90::PlainLoads;
 use crate::spec::sm90::layout::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES, PRODUCER_WARPS};
 
 /// Named barriers. Those of the warpgroups are followed by the second warpgroup's.
@@ -86,16 +85,15 @@ impl Cursor {
 }
 
 /// The hardware makes one barrier at a time in each warp, so the consumer warps share the job.
-/// Meanwhile the producers work out their first loads.
+/// Meanwhile the producers work out their first loads. `loaders` warps fill the stages, and arrive
+/// `arrivals` times in all for each.
 #[inline]
-pub unsafe fn init_barriers(cx: &Context, warp: u32) {
+pub unsafe fn init_barriers(cx: &Context, warp: u32, loaders: u32, arrivals: u32) {
     let readers = cx.schedule.team.warps_per_tile();
-    let (plain_warps, by_hand) =
-        (u32::from(cx.has_plain_loader()), u32::from(cx.schedule.plain_loads != PlainLoads::Never));
     if sm90::elect_one() {
         let mut stage = warp;
         while stage < cx.schedule.stages {
-            sm90::mbarrier_init(Barrier::Full.at(cx, stage), 1 + 32 * (plain_warps + by_hand));
+            sm90::mbarrier_init(Barrier::Full.at(cx, stage), arrivals);
             sm90::mbarrier_init(Barrier::Empty.at(cx, stage), readers * cx.multicast_size());
             stage += cx.consumer_warps();
         }
@@ -103,7 +101,7 @@ pub unsafe fn init_barriers(cx: &Context, warp: u32) {
         if from_last < MAX_RECORDS {
             sm90::mbarrier_init(Barrier::Described.at(cx, from_last), 1);
             sm90::mbarrier_init(Barrier::Loaded.at(cx, from_last), 2 * 32);
-            sm90::mbarrier_init(Barrier::Free.at(cx, from_last), 32 * (readers + 1 + plain_warps));
+            sm90::mbarrier_init(Barrier::Free.at(cx, from_last), 32 * (readers + loaders));
         }
         if cx.shape.boxed_inputs != 0 {
             for buffer in 0..cx.schedule.input_depth {

@@ -1,10 +1,11 @@
 //! Matrix inputs, which reach a warp through its own ring of buffers, a chunk to each.
 
-use super::boxes::Box;
+use super::boxes::{Box, Piece};
+use super::direct;
 use super::partials::merge_lanes;
 use super::{Corner, Work};
 use crate::block::pipeline::Barrier;
-use crate::block::{Config, Context, lane, map_group};
+use crate::block::{Config, Context, lane};
 use crate::isa::sm90;
 use crate::spec::sm90::layout::{MAX_DEPTH, SLAB_ROWS};
 use evt_core::__private::{Operand, Signature, TypeSet, decode_pair};
@@ -15,14 +16,6 @@ use evt_core::node::Fragment;
 pub struct Inputs {
     /// How many chunks the warp has taken since the launch began.
     taken: u32,
-}
-
-/// One box of one operand in a buffer.
-struct Piece {
-    operand: usize,
-    part: u32,
-    corner: Corner,
-    to: Box,
 }
 
 #[inline(always)]
@@ -50,7 +43,7 @@ fn for_each_piece<C: Config>(
         let (mut col, mut to) = (0, first);
         while col < cols {
             let corner = Corner { col: corner.col + col % cx.shape.chunk_cols, ..corner };
-            each(Piece { operand, part: col / cx.shape.chunk_cols, corner, to });
+            each(Piece { operand, part: col / cx.shape.chunk_cols, corner, shared: to });
             (col, to) = (col + to.cols, to.after(1));
         }
     }
@@ -76,29 +69,17 @@ impl Inputs {
         let (buffer, barrier) = self.place(cx, work, ahead);
         let in_reach = ahead < cx.schedule.input_depth;
         let mut bytes = 0;
-        for_each_piece::<C>(
-            cx,
-            work,
-            corner,
-            buffer,
-            true,
-            |Piece { operand, part, corner, to }| {
-                let map = cx.map(cx.shape.first_map[operand] + part as usize);
-                let at = [
-                    corner.col,
-                    corner.row,
-                    map_group(&cx.operands[operand].slot.view, work.tile.group),
-                ];
-                if sm90::elect_one() {
-                    if in_reach {
-                        sm90::tma_load(to.address, map, at, barrier, sm90::cache_policy(false));
-                    } else {
-                        sm90::tma_prefetch(map, at, sm90::cache_policy(false));
-                    }
+        for_each_piece::<C>(cx, work, corner, buffer, true, |piece| {
+            let ((map, at), to) = (piece.in_map(cx, work), piece.shared);
+            if sm90::elect_one() {
+                if in_reach {
+                    sm90::tma_load(to.address, map, at, barrier, sm90::cache_policy(false));
+                } else {
+                    sm90::tma_prefetch(map, at, sm90::cache_policy(false));
                 }
-                bytes += SLAB_ROWS * to.line_bytes();
-            },
-        );
+            }
+            bytes += SLAB_ROWS * to.line_bytes();
+        });
         if in_reach && sm90::elect_one() {
             sm90::mbarrier_arrive_expecting(barrier, bytes);
         }
@@ -121,16 +102,7 @@ impl Inputs {
             return 0;
         }
         let (buffer, barrier) = self.place(cx, work, 0);
-        for_each_piece::<C>(
-            cx,
-            work,
-            corner,
-            buffer,
-            false,
-            |Piece { operand, part, corner, to }| {
-                to.copy_in(cx, work, operand, part, corner);
-            },
-        );
+        for_each_piece::<C>(cx, work, corner, buffer, false, |piece| direct::load(cx, work, piece));
         sm90::mbarrier_wait(barrier, u32::from(self.taken & cx.schedule.input_depth != 0));
         sm90::sync_warp();
         buffer

@@ -6,6 +6,7 @@
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
 mod boxes;
+mod direct;
 mod edges;
 mod fragments;
 mod inputs;

@@ -1,9 +1,10 @@
 //! Matrix outputs, which all leave a warp through its one ring of boxes.
 
-use super::boxes::Box;
+use super::boxes::{Box, ByTma, Piece, Route};
+use super::direct::Direct;
 use super::partials::merge_lanes;
 use super::{Corner, Work};
-use crate::block::{Config, Context, lane, map_group};
+use crate::block::{Config, Context, lane};
 use crate::isa::sm90;
 use crate::spec::sm90::layout::box_cols;
 use evt_core::__private::{Operand, encode, encode_pair};
@@ -35,7 +36,11 @@ impl Outputs {
             if first.is_multiple_of(narrow) || corner.col < work.tile.cols {
                 let to = Box::new(cx, self.acquire(cx, work.position.warp), bytes);
                 fill::<C, T, V, N>(to, values, first);
-                send(cx, work, operand, (first / narrow) as u32, corner, to);
+                send(
+                    cx,
+                    work,
+                    Piece { operand, part: (first / narrow) as u32, corner, shared: to },
+                );
             }
         }
     }
@@ -88,20 +93,15 @@ unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
 }
 
 #[inline]
-unsafe fn send(cx: &Context, work: &Work, operand: usize, part: u32, corner: Corner, from: Box) {
-    let (tile, placed) = (&work.tile, &cx.operands[operand]);
-    let by_tma = work.has_map(operand) & (work.tma_sizes & from.element_bytes != 0);
-
+unsafe fn send(cx: &Context, work: &Work, piece: Piece) {
+    let by_tma = work.has_map(piece.operand) & (work.tma_sizes & piece.shared.element_bytes != 0);
     sm90::fence_async_proxy();
     sm90::sync_warp();
-    let at = [corner.col, corner.row, map_group(&placed.slot.view, tile.group)];
     if by_tma {
-        if sm90::elect_one() {
-            sm90::tma_store(cx.map(cx.shape.first_map[operand] + part as usize), at, from.address);
-        }
+        ByTma::store(cx, work, piece);
     } else {
         core::hint::cold_path();
-        from.copy_out(cx, work, operand, part, corner);
+        Direct::store(cx, work, piece);
     }
     // Every box is one bulk group, even an empty one, so that counting groups counts boxes.
     sm90::tma_store_commit();

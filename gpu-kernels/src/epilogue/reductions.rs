@@ -10,13 +10,12 @@ use super::partials::{
 use super::site::Visit;
 use super::{Cells, Work};
 use crate::block::pipeline::WARPGROUP_BARRIER;
-use crate::block::{Config, Context, lane};
+use crate::block::{Config, Context, for_each_operand, lane};
 use crate::isa::sm90;
 use crate::schedule::WarpPosition;
 use crate::spec::sm90::Placed;
 use crate::spec::sm90::layout::SLAB_ROWS;
-use core::marker::PhantomData;
-use evt_core::__private::{Backend, Kind, Operand, OperandVisitor, ReduceMode, Signature};
+use evt_core::__private::{Backend, Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 use evt_core::node::{Fragment, Site};
 
@@ -25,21 +24,16 @@ type Values<O, const N: usize> = Fragment<<<O as Operand>::Fold as Fold>::Input,
 /// Gives the warp's states their identities. Those in shared memory get them back as they are read.
 #[inline(always)]
 pub unsafe fn identities<C: Config>(cx: &Context, warp: u32) -> Cells {
-    struct Identities<'a, C>(&'a Context<'a>, u32, Cells, PhantomData<C>);
-    impl<C: Config> OperandVisitor for Identities<'_, C> {
-        #[inline(always)]
-        fn visit<O: Operand, const INDEX: usize>(&mut self) {
-            if const { matches!(O::TYPE.kind, Kind::PerColOut) } {
-                // SAFETY: the caller's contract.
-                unsafe { clear_columns::<C, O>(self.0, INDEX, self.1) };
-            } else if const { O::TYPE.kind.is_reduction() } {
-                self.2[INDEX] = [to_words(O::Fold::IDENTITY); 2];
-            }
+    let mut all: Cells = [[[0; 4]; 2]; _];
+    let cells = &mut all;
+    for_each_operand!(C, [cx: &Context<'_>, warp: u32, cells: &mut Cells], ScalarOut | PerRowOut | PerColOut, |O, AT| {
+        if const { matches!(O::TYPE.kind, PerColOut) } {
+            clear_columns::<C, O>(cx, AT, warp);
+        } else {
+            cells[AT] = [to_words(O::Fold::IDENTITY); 2];
         }
-    }
-    let mut cells = Identities::<C>(cx, warp, [[[0; 4]; 2]; _], PhantomData);
-    C::Epilogue::for_each_operand(&mut cells);
-    cells.2
+    });
+    all
 }
 
 #[inline]
@@ -171,19 +165,8 @@ unsafe fn publish<C: Config, O: Operand>(
 /// Hands on the per-row results of the slab at `row`, and the scalar ones that are per group.
 #[inline(always)]
 pub unsafe fn finish_slab<C: Config>(cx: &Context, work: &Work, row: u32, cells: &mut Cells) {
-    struct Slab<'a, C>(&'a Context<'a>, &'a Work, u32, &'a mut Cells, PhantomData<C>);
-    impl<C: Config> OperandVisitor for Slab<'_, C> {
-        #[inline(always)]
-        fn visit<O: Operand, const INDEX: usize>(&mut self) {
-            if const { matches!(O::TYPE.kind, Kind::PerRowOut | Kind::ScalarOut) } {
-                // SAFETY: the caller's contract.
-                unsafe {
-                    finish_slab_of::<C, O>(self.0, self.1, INDEX, self.2, &mut self.3[INDEX])
-                };
-            }
-        }
-    }
-    C::Epilogue::for_each_operand(&mut Slab::<C>(cx, work, row, cells, PhantomData));
+    for_each_operand!(C, [cx: &Context<'_>, work: &Work, row: u32, cells: &mut Cells], PerRowOut | ScalarOut,
+        |O, AT| finish_slab_of::<C, O>(cx, work, AT, row, &mut cells[AT]));
 }
 
 #[inline]
@@ -220,20 +203,11 @@ unsafe fn finish_slab_of<C: Config, O: Operand>(
 /// Joins the warpgroup's per-column results, and hands them on.
 #[inline(always)]
 pub unsafe fn finish_columns<C: Config>(cx: &Context, work: &Work) {
-    struct Columns<'a, C>(&'a Context<'a>, &'a Work, PhantomData<C>);
-    impl<C: Config> OperandVisitor for Columns<'_, C> {
-        #[inline(always)]
-        fn visit<O: Operand, const INDEX: usize>(&mut self) {
-            if const { matches!(O::TYPE.kind, Kind::PerColOut) } {
-                // SAFETY: the caller's contract.
-                unsafe { finish_columns_of::<C, O>(self.0, self.1, INDEX) };
-            }
-        }
-    }
     let warp = work.position.warp;
     if C::SHAPE.per_col_outputs & work.present != 0 {
         sm90::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
-        C::Epilogue::for_each_operand(&mut Columns::<C>(cx, work, PhantomData));
+        for_each_operand!(C, [cx: &Context<'_>, work: &Work], PerColOut,
+            |O, AT| finish_columns_of::<C, O>(cx, work, AT));
         sm90::sync_warp();
         sm90::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
     }

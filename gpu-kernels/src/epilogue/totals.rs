@@ -13,30 +13,16 @@ use super::partials::{
     write_result, write_state,
 };
 use crate::block::pipeline::CONSUMERS_BARRIER;
-use crate::block::{Config, Context, lane};
+use crate::block::{Config, Context, for_each_operand, lane};
 use crate::isa::sm90;
 use crate::spec::Origin;
 use crate::spec::sm90::{Placed, Totals};
-use evt_core::__private::{Kind, Operand, OperandVisitor, Signature};
+use evt_core::__private::Operand;
 use evt_core::fold::Fold;
 
 #[inline(always)]
 fn is_total(Placed { slot, .. }: &Placed) -> bool {
     slot.origin != Origin::Absent && slot.view.strides[0] == 0
-}
-
-struct Reset<'a>(&'a Context<'a>);
-
-impl OperandVisitor for Reset<'_> {
-    #[inline(always)]
-    fn visit<O: Operand, const INDEX: usize>(&mut self) {
-        let placed = &self.0.operands[INDEX];
-        if const { matches!(O::TYPE.kind, Kind::ScalarOut) && O::TYPE.is_amax } && is_total(placed)
-        {
-            // SAFETY: only `prepare` makes a `Reset`, under the kernel's contract.
-            unsafe { write_result::<O>(placed, placed.slot.view.address, O::Fold::IDENTITY) };
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -46,59 +32,40 @@ enum Level {
     Grid,
 }
 
-struct Join<'a> {
-    cx: &'a Context<'a>,
-    warp: u32,
-    cells: &'a Cells,
-    level: Level,
-}
-
-impl OperandVisitor for Join<'_> {
-    #[inline(always)]
-    fn visit<O: Operand, const INDEX: usize>(&mut self) {
-        if const { matches!(O::TYPE.kind, Kind::ScalarOut) } {
-            // SAFETY: only `finish` makes a `Join`, under the kernel's contract.
-            unsafe { self.join::<O>(INDEX) };
-        }
+#[inline]
+unsafe fn join<O: Operand>(cx: &Context, warp: u32, cells: &Cells, level: Level, index: usize) {
+    let placed = &cx.operands[index];
+    if !is_total(placed) {
+        return;
     }
-}
-
-impl Join<'_> {
-    #[inline]
-    unsafe fn join<O: Operand>(&self, index: usize) {
-        let placed = &self.cx.operands[index];
-        if !is_total(placed) {
-            return;
+    let bytes = O::TYPE.state_bytes as u32;
+    let of_warp = |warp: u32| cx.shared(placed.placement.shared) + warp * bytes;
+    let of_block = |block: u32| placed.placement.partials + u64::from(block * bytes);
+    let mine: State<O> = match level {
+        Level::Warp => from_words(cells[index][0]),
+        Level::Block if lane() >= cx.consumer_warps() => O::Fold::IDENTITY,
+        Level::Block => read_state(|offset| sm90::load_shared(of_warp(lane()) + offset)),
+        Level::Grid => {
+            let count = (sm90::block_count() + 31 - lane()) / 32;
+            merge_partials::<O::Fold>(
+                O::Fold::IDENTITY,
+                of_block(lane()),
+                32 * u64::from(bytes),
+                count,
+            )
         }
-        let bytes = O::TYPE.state_bytes as u32;
-        let of_warp = |warp: u32| self.cx.shared(placed.placement.shared) + warp * bytes;
-        let of_block = |block: u32| placed.placement.partials + u64::from(block * bytes);
-        let mine: State<O> = match self.level {
-            Level::Warp => from_words(self.cells[index][0]),
-            Level::Block if lane() >= self.cx.consumer_warps() => O::Fold::IDENTITY,
-            Level::Block => read_state(|offset| sm90::load_shared(of_warp(lane()) + offset)),
-            Level::Grid => {
-                let count = (sm90::block_count() + 31 - lane()) / 32;
-                merge_partials::<O::Fold>(
-                    O::Fold::IDENTITY,
-                    of_block(lane()),
-                    32 * u64::from(bytes),
-                    count,
-                )
+    };
+    let state = merge_lanes::<32, _>(mine, O::Fold::merge);
+    if lane() == 0 {
+        match level {
+            Level::Warp => {
+                write_state(state, |offset, word| sm90::store_shared(of_warp(warp) + offset, word))
             }
-        };
-        let state = merge_lanes::<32, _>(mine, O::Fold::merge);
-        if lane() == 0 {
-            match self.level {
-                Level::Warp => write_state(state, |offset, word| {
-                    sm90::store_shared(of_warp(self.warp) + offset, word)
-                }),
-                Level::Block if O::TYPE.is_amax && self.cx.schedule.totals == Totals::Atomic => {
-                    sm90::atomic_max(placed.slot.view.address, to_words(state)[0])
-                }
-                Level::Block => store_partial(of_block(sm90::block_index()), state),
-                Level::Grid => write_result::<O>(placed, placed.slot.view.address, state),
+            Level::Block if O::TYPE.is_amax && cx.schedule.totals == Totals::Atomic => {
+                sm90::atomic_max(placed.slot.view.address, to_words(state)[0])
             }
+            Level::Block => store_partial(of_block(sm90::block_index()), state),
+            Level::Grid => write_result::<O>(placed, placed.slot.view.address, state),
         }
     }
 }
@@ -127,7 +94,12 @@ pub unsafe fn prepare<C: Config>(cx: &Context) {
     if cx.schedule.totals == Totals::Atomic {
         let [came, is_reset, left] = [0, 4, 8].map(|offset| cx.schedule.counter + offset);
         if take_ticket(came) == 0 && lane() == 0 {
-            C::Epilogue::for_each_operand(&mut Reset(cx));
+            for_each_operand!(C, [cx: &Context<'_>], ScalarOut, |O, AT| {
+                let placed = &cx.operands[AT];
+                if O::TYPE.is_amax && is_total(placed) {
+                    write_result::<O>(placed, placed.slot.view.address, O::Fold::IDENTITY);
+                }
+            });
             sm90::flip_flag(is_reset);
         }
         sm90::sync_warp();
@@ -145,16 +117,19 @@ pub unsafe fn finish<C: Config>(cx: &Context, warp: u32, cells: &Cells) {
     if C::SHAPE.scalar_outputs == 0 || cx.schedule.totals == Totals::None {
         return;
     }
-    let join = |level| C::Epilogue::for_each_operand(&mut Join { cx, warp, cells, level });
-    join(Level::Warp);
+    let join_all = |level| {
+        for_each_operand!(C, [cx: &Context<'_>, warp: u32, cells: &Cells, level: Level], ScalarOut,
+            |O, AT| join::<O>(cx, warp, cells, level, AT));
+    };
+    join_all(Level::Warp);
     sm90::sync_warp();
     sm90::named_barrier_sync(CONSUMERS_BARRIER, meeting_threads(cx));
     if warp == 0 {
-        join(Level::Block);
+        join_all(Level::Block);
         if cx.schedule.totals == Totals::InOrder
             && take_ticket(cx.schedule.counter) == sm90::block_count() - 1
         {
-            join(Level::Grid);
+            join_all(Level::Grid);
         }
     }
 }

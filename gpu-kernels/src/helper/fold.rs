@@ -3,115 +3,90 @@
 use super::{for_my_share, split};
 use crate::block::{Context, lane};
 use crate::epilogue::partials::{
-    Partials, merge_lanes, merge_partials, store_partial, write_result,
+    Partials, State, merge_lanes, merge_partials, store_partial, write_result,
 };
 use crate::spec::Origin;
 use crate::spec::sm90::Task;
 use crate::spec::sm90::layout::SLAB_ROWS;
-use evt_core::__private::{Kind, Operand, OperandVisitor, ReduceMode};
+use evt_core::__private::{Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 
-pub struct Reductions<'a> {
-    pub cx: &'a Context<'a>,
-    pub task: Task,
-    pub tile: [u32; 2],
-}
-
-impl OperandVisitor for Reductions<'_> {
-    #[inline(always)]
-    fn visit<O: Operand, const INDEX: usize>(&mut self) {
-        if const { O::TYPE.kind.is_reduction() } {
-            // SAFETY: only `run` makes a `Reductions`, under the kernel's contract.
-            unsafe { self.serve::<O>(INDEX) };
-        }
+#[inline]
+pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, tile: [u32; 2], index: usize) {
+    let placed = &cx.operands[index];
+    let (slot, per_group) = (&placed.slot, placed.slot.view.strides[0] != 0);
+    let is_scalar = O::TYPE.kind == Kind::ScalarOut;
+    if slot.origin == Origin::Absent || (is_scalar && !per_group) {
+        return;
     }
-}
+    let len = match O::TYPE.kind {
+        Kind::PerRowOut => cx.problem.rows,
+        Kind::PerColOut => cx.problem.cols * cx.shape.parts(index),
+        _ => 1,
+    };
+    let outputs = u64::from(if per_group { cx.problem.groups } else { 1 }) * u64::from(len);
+    let output = |group: u64, at: u32| cx.matrix(&slot.view, group as u32).at(0, at);
 
-impl Reductions<'_> {
-    #[inline]
-    unsafe fn serve<O: Operand>(&self, index: usize) {
-        let (cx, placed) = (self.cx, &self.cx.operands[index]);
-        let (slot, per_group) = (&placed.slot, placed.slot.view.strides[0] != 0);
-        let is_scalar = O::TYPE.kind == Kind::ScalarOut;
-        if slot.origin == Origin::Absent || (is_scalar && !per_group) {
-            return;
+    match (task, slot.mode) {
+        (Task::Prepare, ReduceMode::Partials) => {
+            for_my_share(outputs * u64::from(slot.view.extent), 1, |at| {
+                store_partial(
+                    slot.view.address + at * O::TYPE.state_bytes as u64,
+                    O::Fold::IDENTITY,
+                );
+            });
         }
-        let len = match O::TYPE.kind {
-            Kind::PerRowOut => cx.problem.rows,
-            Kind::PerColOut => cx.problem.cols * cx.shape.parts(index),
-            _ => 1,
-        };
-        let outputs = u64::from(if per_group { cx.problem.groups } else { 1 }) * u64::from(len);
-        let output = |group: u64, at: u32| cx.matrix(&slot.view, group as u32).at(0, at);
-
-        match (self.task, slot.mode) {
-            (Task::Prepare, ReduceMode::Partials) => {
-                for_my_share(outputs * u64::from(slot.view.extent), 1, |at| {
-                    store_partial(
-                        slot.view.address + at * O::TYPE.state_bytes as u64,
-                        O::Fold::IDENTITY,
-                    );
+        (Task::Prepare, ReduceMode::Atomic) if !slot.accumulate => for_my_share(outputs, 1, |at| {
+            let (group, at) = split(at, len);
+            store_partial(output(group, at), O::Fold::IDENTITY);
+        }),
+        (Task::Finish, ReduceMode::Deterministic) => {
+            for_my_share(outputs, if is_scalar { 32 } else { 1 }, |at| {
+                let (group, at) = split(at, len);
+                let groups =
+                    if per_group { group as u32..group as u32 + 1 } else { 0..cx.problem.groups };
+                let state = groups.fold(O::Fold::IDENTITY, |state, group| {
+                    merge_group::<O>(cx, tile, index, group, at, state)
                 });
-            }
-            (Task::Prepare, ReduceMode::Atomic) if !slot.accumulate => {
-                for_my_share(outputs, 1, |at| {
-                    let (group, at) = split(at, len);
-                    store_partial(output(group, at), O::Fold::IDENTITY);
-                })
-            }
-            (Task::Finish, ReduceMode::Deterministic) => {
-                for_my_share(outputs, if is_scalar { 32 } else { 1 }, |at| {
-                    let (group, at) = split(at, len);
-                    let groups = if per_group {
-                        group as u32..group as u32 + 1
-                    } else {
-                        0..cx.problem.groups
-                    };
-                    let state = groups.fold(O::Fold::IDENTITY, |state, group| {
-                        self.merge_group::<O>(index, group, at, state)
-                    });
-                    let state =
-                        if is_scalar { merge_lanes::<32, _>(state, O::Fold::merge) } else { state };
-                    if !is_scalar || lane() == 0 {
-                        write_result::<O>(placed, output(group, at), state);
-                    }
-                })
-            }
-            _ => {}
-        }
-    }
-
-    /// Merges into `state` the partial results that group `number` has for output `at`. The lanes
-    /// of a warp share a scalar's.
-    #[inline]
-    unsafe fn merge_group<O: Operand>(
-        &self,
-        index: usize,
-        number: u32,
-        at: u32,
-        mut state: <O::Fold as Fold>::State,
-    ) -> <O::Fold as Fold>::State {
-        let (cx, [tile_rows, tile_cols]) = (self.cx, self.tile);
-        let group = cx.group(number);
-        let table = Partials::of::<O>(cx, index, self.tile, number, group.first_row);
-        let stride = table.at(1, 0) - table.at(0, 0);
-        let (rows, tiles) =
-            (group.end_row - group.first_row, group.cols.div_ceil(tile_cols.max(1)));
-        let count = match O::TYPE.kind {
-            Kind::PerRowOut if (group.first_row..group.end_row).contains(&at) => tiles,
-            Kind::PerColOut if at < group.cols * cx.shape.parts(index) => {
-                rows.div_ceil(tile_rows.max(1))
-            }
-            Kind::ScalarOut => {
-                let mine = (rows.div_ceil(SLAB_ROWS) + 31 - lane()) / 32;
-                for tile in 0..tiles {
-                    state =
-                        merge_partials::<O::Fold>(state, table.at(lane(), tile), 32 * stride, mine);
+                let state =
+                    if is_scalar { merge_lanes::<32, _>(state, O::Fold::merge) } else { state };
+                if !is_scalar || lane() == 0 {
+                    write_result::<O>(placed, output(group, at), state);
                 }
-                0
-            }
-            _ => 0,
-        };
-        merge_partials::<O::Fold>(state, table.at(0, at), stride, count)
+            })
+        }
+        _ => {}
     }
+}
+
+/// Merges into `state` the partial results that group `number` has for output `at`. The lanes
+/// of a warp share a scalar's.
+#[inline]
+unsafe fn merge_group<O: Operand>(
+    cx: &Context,
+    tile @ [tile_rows, tile_cols]: [u32; 2],
+    index: usize,
+    number: u32,
+    at: u32,
+    mut state: State<O>,
+) -> State<O> {
+    let group = cx.group(number);
+    let table = Partials::of::<O>(cx, index, tile, number, group.first_row);
+    let stride = table.at(1, 0) - table.at(0, 0);
+    let (rows, tiles) = (group.end_row - group.first_row, group.cols.div_ceil(tile_cols.max(1)));
+    let count = match O::TYPE.kind {
+        Kind::PerRowOut if (group.first_row..group.end_row).contains(&at) => tiles,
+        Kind::PerColOut if at < group.cols * cx.shape.parts(index) => {
+            rows.div_ceil(tile_rows.max(1))
+        }
+        Kind::ScalarOut => {
+            let mine = (rows.div_ceil(SLAB_ROWS) + 31 - lane()) / 32;
+            for tile in 0..tiles {
+                state = merge_partials::<O::Fold>(state, table.at(lane(), tile), 32 * stride, mine);
+            }
+            0
+        }
+        _ => 0,
+    };
+    merge_partials::<O::Fold>(state, table.at(0, at), stride, count)
 }

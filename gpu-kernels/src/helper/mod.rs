@@ -5,13 +5,10 @@
 mod fold;
 mod repack;
 
-use crate::block::{Config, Context};
+use crate::block::{Config, Context, for_each_operand};
 use crate::isa::sm90;
 use crate::spec::sm90::Task;
 use crate::spec::sm90::layout::SERVICE_THREADS;
-use evt_core::__private::Signature;
-use fold::Reductions;
-use repack::repack;
 
 /// The body of one thread. `tile` is the rows and narrow columns of a warpgroup's results.
 #[inline]
@@ -19,9 +16,10 @@ pub unsafe fn run<C: Config>(cx: &Context, task: Task, tile: [u32; 2]) {
     sm90::let_next_kernel_start();
     sm90::wait_for_previous_kernel();
     if task == Task::Repack {
-        repack::<C>(cx);
+        repack::repack::<C>(cx);
     } else {
-        C::Epilogue::for_each_operand(&mut Reductions { cx, task, tile });
+        for_each_operand!(C, [cx: &Context<'_>, task: Task, tile: [u32; 2]], ScalarOut | PerRowOut | PerColOut,
+            |O, AT| fold::serve::<O>(cx, task, tile, AT));
     }
 }
 

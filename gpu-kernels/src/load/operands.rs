@@ -3,137 +3,115 @@
 //! Types, strides, edges and the choice of host or device are all settled here, off the
 //! consumers' path.
 
-use crate::block::{Config, Context, Tile, lane, per_col_offset};
+use crate::block::{Config, Context, Tile, for_each_operand, lane, per_col_offset};
 use crate::isa::elements::load_global;
 use crate::isa::sm90;
 use crate::spec::Origin;
 use crate::spec::sm90::Placed;
-use evt_core::__private::{Kind, Operand, OperandVisitor, Signature, TypeSet, decode, decode_pair};
+use evt_core::__private::{Kind, OperandType, Signature, TypeSet, decode, decode_pair};
 use evt_core::element::DType;
 
 #[inline(always)]
 pub unsafe fn load_vectors<C: Config>(cx: &Context, record: u32, tile: &Tile) {
-    C::Epilogue::for_each_operand(&mut Vectors { cx, record, tile });
+    for_each_operand!(C, [cx: &Context<'_>, record: u32, tile: &Tile], PerRow | PerCol, |O, AT| {
+        for part in 0..(cx.schedule.present >> AT & 1) * cx.shape.parts(AT) {
+            load_vector(cx, record, tile, AT, O::TYPE.types, part);
+        }
+    });
 }
 
 /// Also writes the set of operands that are present and read.
 #[inline]
 pub unsafe fn load_scalars<C: Config>(cx: &Context, record: u32, group: u32) {
-    let mut scalars = Scalars { cx, record, group, zeros: !cx.schedule.present };
-    C::Epilogue::for_each_operand(&mut scalars);
+    // The operands that are absent or zero throughout.
+    let zeros = &mut !cx.schedule.present;
+    for_each_operand!(C, [cx: &Context<'_>, record: u32, group: u32, zeros: &mut u32], Scalar | PerRow | PerCol,
+        |O, AT| load_scalar(cx, record, group, AT, &O::TYPE, zeros));
     let mut present = cx.schedule.present;
     for index in 0..const { C::Epilogue::OPERANDS.len() } {
         let switch = cx.shape.unread_if_zero[index];
-        present &= !(switch.map_or(0, |other| scalars.zeros >> other & 1) << index);
+        present &= !(switch.map_or(0, |other| *zeros >> other & 1) << index);
     }
     if sm90::elect_one() {
         sm90::store_shared(record + Tile::PRESENT_OFFSET, present);
     }
 }
 
-struct Scalars<'a> {
-    cx: &'a Context<'a>,
+/// A vector matters here only if it is one value throughout, and its zero leaves another unread.
+#[inline(always)]
+unsafe fn load_scalar(
+    cx: &Context,
     record: u32,
     group: u32,
-    /// The operands that are absent or zero throughout.
-    zeros: u32,
-}
-
-impl OperandVisitor for Scalars<'_> {
-    #[inline(always)]
-    fn visit<O: Operand, const INDEX: usize>(&mut self) {
-        if const { matches!(O::TYPE.kind, Kind::Scalar | Kind::PerRow | Kind::PerCol) } {
-            // SAFETY: only `load_scalars` makes one, under the kernel's contract.
-            unsafe { self.load(INDEX, O::TYPE.types, O::TYPE.kind == Kind::Scalar) };
-        }
+    index: usize,
+    ty: &OperandType,
+    zeros: &mut u32,
+) {
+    let (Placed { slot, placement }, is_scalar) = (&cx.operands[index], ty.kind == Kind::Scalar);
+    let is_switch = cx.shape.switches >> index & 1 != 0;
+    if slot.origin == Origin::Absent || !(is_scalar || is_switch && slot.view.strides[2] == 0) {
+        return;
     }
-}
-
-impl Scalars<'_> {
-    /// A vector matters here only if it is one value throughout, and its zero leaves another unread.
-    #[inline(always)]
-    unsafe fn load(&mut self, index: usize, types: TypeSet, is_scalar: bool) {
-        let (cx, Placed { slot, placement }) = (self.cx, &self.cx.operands[index]);
-        let is_switch = cx.shape.switches >> index & 1 != 0;
-        if slot.origin == Origin::Absent || !(is_scalar || is_switch && slot.view.strides[2] == 0) {
-            return;
-        }
-        let mut value = u64::from(slot.words[1]) << 32 | u64::from(slot.words[0]);
-        if slot.origin == Origin::Memory {
-            let dtype = types.narrow(slot.view.dtype);
-            let bits = load_global(cx.matrix(&slot.view, self.group).address, dtype.bytes() as u32);
-            value = if dtype == DType::U64 { bits } else { decode(dtype, bits).into() };
-        }
-        if is_scalar && sm90::elect_one() {
-            sm90::store_shared(self.record + placement.shared, value);
-        }
-        self.zeros |= u32::from(value as u32 & !(1 << 31) == 0) << index;
+    let mut value = u64::from(slot.words[1]) << 32 | u64::from(slot.words[0]);
+    if slot.origin == Origin::Memory {
+        let dtype = ty.types.narrow(slot.view.dtype);
+        let bits = load_global(cx.matrix(&slot.view, group).address, dtype.bytes() as u32);
+        value = if dtype == DType::U64 { bits } else { decode(dtype, bits).into() };
     }
+    if is_scalar && sm90::elect_one() {
+        sm90::store_shared(record + placement.shared, value);
+    }
+    *zeros |= u32::from(value as u32 & !(1 << 31) == 0) << index;
 }
 
-struct Vectors<'a> {
-    cx: &'a Context<'a>,
+/// Puts the tile's share of one part of a vector in the record.
+#[inline]
+unsafe fn load_vector(
+    cx: &Context,
     record: u32,
-    tile: &'a Tile,
-}
+    tile: &Tile,
+    index: usize,
+    types: TypeSet,
+    part: u32,
+) {
+    let Placed { slot, placement } = &cx.operands[index];
+    let per_row = cx.shape.per_row >> index & 1 != 0;
+    let (first, end, count) = if per_row {
+        (tile.row, tile.end_row, cx.padded_rows())
+    } else {
+        (tile.col, tile.cols, cx.shape.tile_cols)
+    };
+    let to = record + placement.shared + 4 * part * count;
+    let place = |at: u32| to + if per_row { 4 * at } else { per_col_offset(at) };
+    let dtype = types.narrow(slot.view.dtype);
+    let valid =
+        if slot.origin == Origin::Memory { end.saturating_sub(first).min(count) } else { 0 };
+    let vector = cx.part(cx.matrix(&slot.view, tile.group), cx.shape.parts(index), part, tile.cols);
+    let is_packed = vector.col_stride == 2 && vector.at(0, first).is_multiple_of(16);
 
-impl OperandVisitor for Vectors<'_> {
-    #[inline(always)]
-    fn visit<O: Operand, const INDEX: usize>(&mut self) {
-        if const { matches!(O::TYPE.kind, Kind::PerRow | Kind::PerCol) } {
-            let is_present = self.cx.schedule.present >> INDEX & 1;
-            for part in 0..is_present * self.cx.shape.parts(INDEX) {
-                // SAFETY: only `load_vectors` makes one, under the kernel's contract.
-                unsafe { self.load(INDEX, O::TYPE.types, part) };
+    // This warp must keep up with the fastest tile, so the usual types wait for memory once at
+    // most. Lanes past the edge repeat the last value, which keeps the warp together.
+    if dtype == DType::Bf16 && valid == count && is_packed {
+        let at = (8 * lane()).min(count - 8);
+        let pairs: [u32; 4] = sm90::load_global(vector.at(0, first) + u64::from(2 * at));
+        if 8 * lane() < count {
+            for pair in 0..4 {
+                let [low, high] = decode_pair(DType::Bf16, pairs[pair]);
+                sm90::store_shared(
+                    place(at + 2 * pair as u32),
+                    u64::from(high) << 32 | u64::from(low),
+                );
             }
         }
+        return;
     }
-}
-
-impl Vectors<'_> {
-    /// Puts the tile's share of one part of a vector in the record.
-    #[inline]
-    unsafe fn load(&self, index: usize, types: TypeSet, part: u32) {
-        let (cx, tile, Placed { slot, placement }) = (self.cx, self.tile, &self.cx.operands[index]);
-        let per_row = cx.shape.per_row >> index & 1 != 0;
-        let (first, end, count) = if per_row {
-            (tile.row, tile.end_row, cx.padded_rows())
-        } else {
-            (tile.col, tile.cols, cx.shape.tile_cols)
-        };
-        let to = self.record + placement.shared + 4 * part * count;
-        let place = |at: u32| to + if per_row { 4 * at } else { per_col_offset(at) };
-        let dtype = types.narrow(slot.view.dtype);
-        let valid =
-            if slot.origin == Origin::Memory { end.saturating_sub(first).min(count) } else { 0 };
-        let vector =
-            cx.part(cx.matrix(&slot.view, tile.group), cx.shape.parts(index), part, tile.cols);
-        let is_packed = vector.col_stride == 2 && vector.at(0, first).is_multiple_of(16);
-
-        // This warp must keep up with the fastest tile, so the usual types wait for memory once at
-        // most. Lanes past the edge repeat the last value, which keeps the warp together.
-        if dtype == DType::Bf16 && valid == count && is_packed {
-            let at = (8 * lane()).min(count - 8);
-            let pairs: [u32; 4] = sm90::load_global(vector.at(0, first) + u64::from(2 * at));
-            if 8 * lane() < count {
-                for pair in 0..4 {
-                    let [low, high] = decode_pair(DType::Bf16, pairs[pair]);
-                    sm90::store_shared(
-                        place(at + 2 * pair as u32),
-                        u64::from(high) << 32 | u64::from(low),
-                    );
-                }
-            }
-            return;
-        }
-        for turn in 0..sm90::opaque(count / 32) {
-            let from = vector.at(0, first + (32 * turn + lane()).min(valid.saturating_sub(1)));
-            let to = place(lane()) + 128 * turn;
-            match dtype.bytes() as u32 {
-                _ if valid == 0 => sm90::store_shared(to, slot.words[0]),
-                4 => sm90::copy_async::<4>(to, from, 4),
-                bytes => sm90::store_shared(to, decode(dtype, load_global(from, bytes))),
-            }
+    for turn in 0..sm90::opaque(count / 32) {
+        let from = vector.at(0, first + (32 * turn + lane()).min(valid.saturating_sub(1)));
+        let to = place(lane()) + 128 * turn;
+        match dtype.bytes() as u32 {
+            _ if valid == 0 => sm90::store_shared(to, slot.words[0]),
+            4 => sm90::copy_async::<4>(to, from, 4),
+            bytes => sm90::store_shared(to, decode(dtype, load_global(from, bytes))),
         }
     }
 }

@@ -3,47 +3,67 @@
 //! A tensor map is made on the host, so it cannot stop at the end of a group of K or follow a
 //! pointer array. This warp can, at any alignment, and writes the layout that TMA would.
 
+use super::Loader;
 use crate::block::pipeline::{Barrier, Cursor, await_barriers};
 use crate::block::{Context, Tile, lane};
 use crate::isa::elements::{load_global, store_shared, swizzled};
 use crate::isa::sm90;
+use crate::source::Source;
 use crate::source::scales::Scales;
 use crate::spec::Matrix;
 use crate::spec::sm90::layout::K_BLOCK_BYTES;
 use crate::spec::sm90::{Feed, PlainLoads};
 use evt_core::element::DType;
 
-#[inline]
-pub unsafe fn run(cx: &Context) {
-    await_barriers(cx);
-    if !cx.has_plain_loader() {
-        return;
+pub struct PlainLoader;
+
+impl PlainLoader {
+    #[inline(always)]
+    pub fn is_active(cx: &Context) -> bool {
+        cx.shape.block_scaled || cx.schedule.plain_loads != PlainLoads::Never
     }
-    sm90::wait_for_previous_kernel();
-    let mut cursor = Cursor::default();
-    loop {
-        let (record, tile) = Tile::await_next(cx, cursor);
-        if tile.is_end() {
-            break;
+}
+
+impl Loader for PlainLoader {
+    /// Each lane arrives for its asynchronous copies, and again if it may also store.
+    #[inline(always)]
+    fn arrivals(cx: &Context) -> u32 {
+        let stores = cx.schedule.plain_loads != PlainLoads::Never;
+        32 * (u32::from(Self::is_active(cx)) + u32::from(stores))
+    }
+
+    #[inline]
+    unsafe fn run<S: Source>(cx: &Context) {
+        await_barriers(cx);
+        if !Self::is_active(cx) {
+            return;
         }
-        // Apart, the two loops each fit a producer's registers.
-        if cx.shape.block_scaled && cx.schedule.plain_loads == PlainLoads::Never {
-            let scales = Scales::new(cx, &tile);
-            let copy = |k, stage: Cursor| scales.copy(cx, record, k, stage.index);
-            for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
-        } else {
-            for_each_stage(
-                cx,
-                &tile,
-                || Tile::read(record).end_of_k_blocks(cx),
-                |k, stage| {
-                    fill_stage(cx, record, k, stage.index);
-                    stage.signal(cx, Barrier::Full);
-                },
-            );
+        sm90::wait_for_previous_kernel();
+        let mut cursor = Cursor::default();
+        loop {
+            let (record, tile) = Tile::await_next(cx, cursor);
+            if tile.is_end() {
+                break;
+            }
+            // Apart, the two loops each fit a producer's registers.
+            if cx.shape.block_scaled && cx.schedule.plain_loads == PlainLoads::Never {
+                let scales = Scales::new(cx, &tile);
+                let copy = |k, stage: Cursor| scales.copy(cx, record, k, stage.index);
+                for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
+            } else {
+                for_each_stage(
+                    cx,
+                    &tile,
+                    || Tile::read(record).end_of_k_blocks(cx),
+                    |k, stage| {
+                        fill_stage::<S>(cx, record, k, stage.index);
+                        stage.signal(cx, Barrier::Full);
+                    },
+                );
+            }
+            cursor.signal(cx, Barrier::Free);
+            cursor.advance(cx.schedule.record_count);
         }
-        cursor.signal(cx, Barrier::Free);
-        cursor.advance(cx.schedule.record_count);
     }
 }
 
@@ -67,27 +87,27 @@ unsafe fn for_each_stage(
 
 /// It reads the tile anew for each part of the job, because a producer has few registers.
 #[inline]
-unsafe fn fill_stage(cx: &Context, record: u32, k: u32, stage: u32) {
+unsafe fn fill_stage<S: Source>(cx: &Context, record: u32, k: u32, stage: u32) {
     if cx.shape.block_scaled {
         Scales::new(cx, &Tile::read(record)).copy(cx, record, k, stage);
     }
     if Tile::read(record).loads_plainly(cx, k) {
         let to = cx.shared(stage * cx.schedule.stage_bytes);
         for side in 0..sm90::opaque(if cx.shape.is_gated() { 3 } else { 2 }) {
-            copy_side(cx, &Tile::read(record), side, k, to);
+            copy_side::<S>(cx, &Tile::read(record), side, k, to);
         }
     }
 }
 
 /// Copies one k-block of A (side 0), of B or its gates (1), or of its ups (2).
 #[inline]
-unsafe fn copy_side(cx: &Context, tile: &Tile, side: u32, k: u32, stage: u32) {
+unsafe fn copy_side<S: Source>(cx: &Context, tile: &Tile, side: u32, k: u32, stage: u32) {
     let (a, b) = (cx.problem.a, cx.problem.b);
     let (matrix, Feed { transposed, .. }, first, end, rows, skipped) = if side == 0 {
-        let a = cx.matrix(&a, tile.group);
+        let a = S::matrix(cx, &a, tile);
         (a, cx.schedule.a, tile.row, tile.end_row, cx.schedule.tile_rows, 0)
     } else {
-        let b = cx.matrix(&b, tile.group).transposed();
+        let b = S::matrix(cx, &b, tile).transposed();
         let b = cx.part(b, 1 + u32::from(cx.shape.is_gated()), side - 1, tile.cols).transposed();
         let skipped = cx.schedule.tile_rows + (side - 1) * cx.shape.tile_cols;
         (b, cx.schedule.b, tile.col, tile.cols, cx.shape.tile_cols, skipped)

@@ -1,8 +1,10 @@
 //! The warp that fills the stages with the copy engine.
 
+use super::Loader;
 use crate::block::pipeline::{Barrier, Cursor, await_barriers};
-use crate::block::{Context, Tile, map_group};
+use crate::block::{Context, Tile};
 use crate::isa::sm90;
+use crate::source::Source;
 use crate::spec::sm90::layout::{EDGE_MAP, K_BLOCK_BYTES};
 use crate::spec::sm90::{Feed, PlainLoads};
 
@@ -162,57 +164,70 @@ unsafe fn fill<const USUAL: bool>(
     }
 }
 
-/// Asks L2 for the first k-blocks of B. L2 is coherent, so this is harmless even if the kernel before
-/// is still writing B.
-#[inline(always)]
-pub unsafe fn prefetch_k_blocks(cx: &Context, tile: &Tile) {
-    let ([_, b], group) = (Share::of_a_and_b(cx), map_group(&cx.problem.b, tile.group));
-    for k_block in 0..cx.schedule.early_k_blocks.min(tile.k_blocks) {
-        let k = tile.first_k + k_block * cx.shape.k_block_depth();
-        b.for_each_box::<false>(cx, [tile.col, k, group], |_, map, at| {
-            if sm90::elect_one() {
-                sm90::tma_prefetch(map, at, b.policy);
-            }
-        });
+pub struct TmaLoader;
+
+impl TmaLoader {
+    /// Asks L2 for the first k-blocks of B. L2 is coherent, so this is harmless even if the kernel before
+    /// is still writing B.
+    #[inline(always)]
+    pub unsafe fn prefetch<S: Source>(cx: &Context, tile: &Tile) {
+        let ([_, b], [_, [col, group]]) = (Share::of_a_and_b(cx), S::origins(cx, tile));
+        for k_block in 0..cx.schedule.early_k_blocks.min(tile.k_blocks) {
+            let k = tile.first_k + k_block * cx.shape.k_block_depth();
+            b.for_each_box::<false>(cx, [col, k, group], |_, map, at| {
+                if sm90::elect_one() {
+                    sm90::tma_prefetch(map, at, b.policy);
+                }
+            });
+        }
     }
 }
 
-/// The whole warp keeps count, which ptxas then does in uniform registers, and one lane acts.
-#[inline]
-pub unsafe fn run(cx: &Context) {
-    prefetch_maps(cx);
-    let [a, b] = Share::of_a_and_b(cx);
-    await_barriers(cx);
-    let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
-    sm90::wait_for_previous_kernel();
-    loop {
-        let (_, tile) = Tile::await_next(cx, cursor);
-        if tile.is_end() {
-            break;
-        }
-        cursor.signal(cx, Barrier::Free);
-        cursor.advance(cx.schedule.record_count);
-        let (group_a, group_b) =
-            (map_group(&cx.problem.a, tile.group), map_group(&cx.problem.b, tile.group));
-
-        let origin = [[tile.row, group_a], [tile.col, group_b]];
-        let is_usual = cx.schedule.plain_loads == PlainLoads::Never
-            && !(a.is_transposed(cx) || b.is_transposed(cx));
-        // Each arm gets a loop of its own, in which the sharing is a constant.
-        let shared = |by_a, by_b| [Share { is_shared: by_a, ..a }, Share { is_shared: by_b, ..b }];
-        match (is_usual, a.is_shared, b.is_shared) {
-            (true, false, false) => {
-                fill::<true>(cx, &tile, shared(false, false), origin, &mut stage)
-            }
-            (true, false, true) => fill::<true>(cx, &tile, shared(false, true), origin, &mut stage),
-            (true, true, false) => fill::<true>(cx, &tile, shared(true, false), origin, &mut stage),
-            _ => fill::<false>(cx, &tile, [a, b], origin, &mut stage),
-        }
+impl Loader for TmaLoader {
+    #[inline(always)]
+    fn arrivals(_: &Context) -> u32 {
+        1
     }
-    sm90::let_next_kernel_start();
-    // The block must outlive the last signals that the cluster's other blocks send it.
-    for _ in 0..cx.schedule.stages {
-        stage.wait_read(cx, Barrier::Empty);
-        stage.advance(cx.schedule.stages);
+
+    /// The whole warp keeps count, which ptxas then does in uniform registers, and one lane acts.
+    #[inline]
+    unsafe fn run<S: Source>(cx: &Context) {
+        prefetch_maps(cx);
+        let [a, b] = Share::of_a_and_b(cx);
+        await_barriers(cx);
+        let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
+        sm90::wait_for_previous_kernel();
+        loop {
+            let (_, tile) = Tile::await_next(cx, cursor);
+            if tile.is_end() {
+                break;
+            }
+            cursor.signal(cx, Barrier::Free);
+            cursor.advance(cx.schedule.record_count);
+            let origin = S::origins(cx, &tile);
+            let is_usual = cx.schedule.plain_loads == PlainLoads::Never
+                && !(a.is_transposed(cx) || b.is_transposed(cx));
+            // Each arm gets a loop of its own, in which the sharing is a constant.
+            let shared =
+                |by_a, by_b| [Share { is_shared: by_a, ..a }, Share { is_shared: by_b, ..b }];
+            match (is_usual, a.is_shared, b.is_shared) {
+                (true, false, false) => {
+                    fill::<true>(cx, &tile, shared(false, false), origin, &mut stage)
+                }
+                (true, false, true) => {
+                    fill::<true>(cx, &tile, shared(false, true), origin, &mut stage)
+                }
+                (true, true, false) => {
+                    fill::<true>(cx, &tile, shared(true, false), origin, &mut stage)
+                }
+                _ => fill::<false>(cx, &tile, [a, b], origin, &mut stage),
+            }
+        }
+        sm90::let_next_kernel_start();
+        // The block must outlive the last signals that the cluster's other blocks send it.
+        for _ in 0..cx.schedule.stages {
+            stage.wait_read(cx, Barrier::Empty);
+            stage.advance(cx.schedule.stages);
+        }
     }
 }

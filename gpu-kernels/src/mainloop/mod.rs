@@ -1,13 +1,28 @@
 //! How stages are multiplied.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod plain;
 mod promoted;
-pub mod stages;
-pub mod swapped;
+mod stages;
+mod swapped;
+
+pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped};
 
 use crate::block::{Accumulators, Config, Tile, lane};
 use crate::schedule::WarpPosition;
 use crate::spec::sm90::layout::SLAB_ROWS;
+
+/// A loop over K.
+pub trait Mainloop {
+    /// Adds the tile's product to `results`, in wgmma's layout, and releases each stage. Calls `issued`
+    /// once it needs the tensor cores no more.
+    unsafe fn run<C: Config>(
+        stages: Stages,
+        position: WarpPosition,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    );
+}
 
 /// Rows past the end hold whatever their stages did. A tree visits those that share a slab with the
 /// last row, and a user's closure might panic on them.

@@ -3,18 +3,30 @@
 //! fp8 wgmma drops low bits as it accumulates, so each k-block's product is made from zero in spare
 //! registers and then added in f32. While one warpgroup adds, the other has the tensor cores.
 
-use super::stages::{Instruction, Mainloop};
+use super::stages::Instruction;
+use super::{Mainloop, Stages};
 use crate::block::{Accumulators, Config, lane};
 use crate::isa::sm90;
 use crate::isa::sm90::MmaShape;
+use crate::schedule::WarpPosition;
 use evt_core::math::fma;
 
-#[inline(always)]
-pub unsafe fn run<C: Config>(walk: Mainloop, results: &mut Accumulators) {
-    if C::SHAPE.block_scaled && !walk.coarse_scales {
-        k_blocks::<C, true>(walk, results)
-    } else {
-        k_blocks::<C, false>(walk, results)
+pub struct Promoted;
+
+impl Mainloop for Promoted {
+    #[inline(always)]
+    unsafe fn run<C: Config>(
+        stages: Stages,
+        _: WarpPosition,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    ) {
+        if C::SHAPE.block_scaled && !stages.coarse_scales {
+            k_blocks::<C, true>(stages, results);
+        } else {
+            k_blocks::<C, false>(stages, results);
+        }
+        issued();
     }
 }
 
@@ -22,7 +34,7 @@ pub unsafe fn run<C: Config>(walk: Mainloop, results: &mut Accumulators) {
 /// awaits the next stage while the first is still running.
 #[inline]
 unsafe fn k_blocks<C: Config, const BY_COLUMNS: bool>(
-    mut walk: Mainloop,
+    mut stages: Stages,
     results: &mut Accumulators,
 ) {
     let width = Instruction::<C, false, false>::N;
@@ -31,33 +43,33 @@ unsafe fn k_blocks<C: Config, const BY_COLUMNS: bool>(
     let mut spare = [0.0; 64];
     let product = &mut spare[..len];
 
-    if walk.k_blocks > 0 {
-        walk.wait_for_stage();
+    if stages.k_blocks > 0 {
+        stages.wait_for_stage();
     }
-    for remaining in (0..walk.k_blocks).rev() {
-        let scales = Scales::read::<C>(&walk);
+    for remaining in (0..stages.k_blocks).rev() {
+        let scales = Scales::read::<C>(&stages);
         for piece in 0..pieces {
             let corner = [64 * (piece / across) as u32, (width * (piece % across)) as u32];
             let (sum, is_last, stage) =
-                (&mut results[piece * len..][..len], piece + 1 == pieces, walk.stage.index);
-            walk.start_product::<Instruction<C, false, false>>(product, corner);
+                (&mut results[piece * len..][..len], piece + 1 == pieces, stages.stage.index);
+            stages.start_product::<Instruction<C, false, false>>(product, corner);
 
             if is_last {
-                walk.advance();
+                stages.advance();
                 if remaining > 0 {
-                    walk.wait_for_stage();
+                    stages.wait_for_stage();
                 }
             }
             sm90::wgmma_wait::<0>();
             sm90::wgmma_collect(product);
 
             if is_last && !BY_COLUMNS {
-                walk.release(stage, true);
+                stages.release(stage, true);
             }
             scales.add::<C, BY_COLUMNS>(sum, product, corner);
             if is_last && BY_COLUMNS {
                 sm90::sync_warp();
-                walk.release(stage, true);
+                stages.release(stage, true);
             }
         }
     }
@@ -76,13 +88,13 @@ struct Scales {
 
 impl Scales {
     #[inline(always)]
-    unsafe fn read<C: Config>(walk: &Mainloop) -> Self {
+    unsafe fn read<C: Config>(stages: &Stages) -> Self {
         let mut scales = Self::default();
         if !C::SHAPE.block_scaled {
             return scales;
         }
-        let (of_a, of_b) = walk.scales();
-        let mine = of_a + 4 * (walk.slab_row + lane() / 4);
+        let (of_a, of_b) = stages.scales();
+        let mine = of_a + 4 * (stages.slab_row + lane() / 4);
         for at in 0..const { 2 * C::SHAPE.slabs() } {
             let row = 64 * (at / 2) + 8 * (at % 2);
             scales.rows[at / 2][at % 2] = f32::from_bits(sm90::load_shared(mine + 4 * row as u32));

@@ -1,8 +1,7 @@
-//! The loop over K.
+//! A warpgroup's way through the stages, and the wgmma instructions that read them.
 
-use super::promoted;
 use crate::block::pipeline::{Barrier, Cursor};
-use crate::block::{Accumulators, Config, Context, Tile, lane};
+use crate::block::{Config, Context, Tile, lane};
 use crate::isa::sm90;
 use crate::isa::sm90::{MmaShape, MmaType};
 use crate::schedule::WarpPosition;
@@ -50,7 +49,7 @@ fn descriptor(tile: u32, row: u32, slice: u32, transposed: bool) -> u64 {
 }
 
 /// A warpgroup's walk through one tile's stages.
-pub struct Mainloop<'a> {
+pub struct Stages<'a> {
     pub cx: &'a Context<'a>,
     pub k_blocks: u32,
     pub stage: Cursor,
@@ -68,13 +67,13 @@ pub struct Mainloop<'a> {
     tiles: [u32; 2],
 }
 
-impl<'a> Mainloop<'a> {
+impl<'a> Stages<'a> {
     #[inline(always)]
     pub unsafe fn new(cx: &'a Context<'a>, tile: &Tile, position: WarpPosition) -> Self {
         // The address's upper bits name the block within its cluster, which a descriptor omits.
         let after = |rows: u32| (cx.shared((rows + tile.zero()) * K_BLOCK_BYTES) & 0x3ffff) / 16;
         let rank = cx.first_sharer() + (lane() & (cx.multicast_size() - 1)) + tile.zero();
-        let mut walk = Self {
+        let mut stages = Self {
             cx,
             k_blocks: tile.k_blocks,
             stage: tile.stage,
@@ -88,8 +87,8 @@ impl<'a> Mainloop<'a> {
                 != PlainLoads::Never as u32,
             tiles: [0; 2],
         };
-        walk.locate();
-        walk
+        stages.locate();
+        stages
     }
 
     /// The same walk, with B as the instruction's first operand and A as its second.
@@ -130,32 +129,6 @@ impl<'a> Mainloop<'a> {
             self.release(stage, true);
             self.k_blocks -= 1;
         }
-    }
-
-    /// Adds the tile's product to `results`, and calls `issued` once it needs the tensor cores no
-    /// more.
-    #[inline(always)]
-    pub unsafe fn run<C: Config>(self, results: &mut Accumulators, issued: impl Fn()) {
-        if const { C::SHAPE.variant.promoted } {
-            promoted::run::<C>(self, results);
-            return issued();
-        }
-        let results = &mut results[..const { C::SHAPE.accumulators() }];
-        if const { C::SHAPE.transposes() } {
-            match (self.cx.schedule.a.transposed, self.cx.schedule.b.transposed) {
-                (false, false) => {}
-                (false, true) => {
-                    return self.accumulate::<Instruction<C, false, true>>(results, issued);
-                }
-                (true, false) => {
-                    return self.accumulate::<Instruction<C, true, false>>(results, issued);
-                }
-                (true, true) => {
-                    return self.accumulate::<Instruction<C, true, true>>(results, issued);
-                }
-            }
-        }
-        self.accumulate::<Instruction<C, false, false>>(results, issued);
     }
 
     /// Accumulates in the tensor cores, with one k-block in flight while the next is issued.

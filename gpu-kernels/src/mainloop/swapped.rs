@@ -4,7 +4,8 @@
 //! holds and a k-block reads little but the weights. The results come out transposed. They pass
 //! through shared memory to the first warp, in the usual layout, so that every tree runs unchanged.
 
-use super::stages::{Mainloop, Product};
+use super::stages::Product;
+use super::{Mainloop, Stages};
 use crate::block::pipeline::WARPGROUP_BARRIER;
 use crate::block::{Accumulators, Config, Context, lane, per_col_offset};
 use crate::isa::sm90;
@@ -17,15 +18,15 @@ use evt_core::math::fma;
 /// Eight for each run of 64 columns: see [`place`].
 type Sums = [f32; 16];
 
-struct Swapped<C>(PhantomData<C>);
+struct Instruction<C>(PhantomData<C>);
 
-impl<C: Config> MmaShape for Swapped<C> {
+impl<C: Config> MmaShape for Instruction<C> {
     const N: usize = SLAB_ROWS as usize;
     const TYPES: (MmaType, MmaType) = (C::SHAPE.mma_types().1, C::SHAPE.mma_types().0);
     const TRANSPOSED: (bool, bool) = (false, false);
 }
 
-impl<C: Config> Product for Swapped<C> {
+impl<C: Config> Product for Instruction<C> {
     const RUNS: usize = C::SHAPE.variant.cols / 64;
 }
 
@@ -41,39 +42,42 @@ fn corner(position: WarpPosition) -> (u32, u32) {
     (lane() % 4 * 2, position.warp % 4 * 16 + lane() / 4)
 }
 
-/// Sets the first warp's `results` to the tile's product, and calls `issued` once it needs the
-/// tensor cores no more.
-#[inline(always)]
-pub unsafe fn run<C: Config>(
-    walk: Mainloop,
-    position: WarpPosition,
-    results: &mut Accumulators,
-    issued: impl Fn(),
-) {
-    let (cx, mut all): (_, Sums) = (walk.cx, [0.0; _]);
-    let sums = &mut all[..const { C::SHAPE.variant.cols / 8 }];
-    if const { C::SHAPE.variant.promoted } {
-        promote::<C>(walk.swapped(), position, sums);
-        issued();
-    } else {
-        walk.swapped().accumulate::<Swapped<C>>(sums, issued);
+/// It leaves the tile's product in the first warp's results.
+pub struct Swapped;
+
+impl Mainloop for Swapped {
+    #[inline(always)]
+    unsafe fn run<C: Config>(
+        stages: Stages,
+        position: WarpPosition,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    ) {
+        let (cx, mut all): (_, Sums) = (stages.cx, [0.0; _]);
+        let sums = &mut all[..const { C::SHAPE.variant.cols / 8 }];
+        if const { C::SHAPE.variant.promoted } {
+            promote::<C>(stages.swapped(), position, sums);
+            issued();
+        } else {
+            stages.swapped().accumulate::<Instruction<C>>(sums, issued);
+        }
+        transpose::<C>(cx, position, &all, results);
     }
-    transpose::<C>(cx, position, &all, results);
 }
 
 /// Adds each k-block's product in f32, as `promoted` does.
 #[inline(always)]
-unsafe fn promote<C: Config>(mut walk: Mainloop, position: WarpPosition, sums: &mut [f32]) {
+unsafe fn promote<C: Config>(mut stages: Stages, position: WarpPosition, sums: &mut [f32]) {
     let mut spare: Sums = [0.0; _];
     let product = &mut spare[..const { C::SHAPE.variant.cols / 8 }];
-    for _ in 0..walk.k_blocks {
-        walk.wait_for_stage();
-        walk.start_k_block::<Swapped<C>>(product, false);
-        let scales = read_scales::<C>(&walk, position);
-        let stage = walk.advance();
+    for _ in 0..stages.k_blocks {
+        stages.wait_for_stage();
+        stages.start_k_block::<Instruction<C>>(product, false);
+        let scales = read_scales::<C>(&stages, position);
+        let stage = stages.advance();
         sm90::wgmma_wait::<0>();
         sm90::wgmma_collect(product);
-        walk.release(stage, true);
+        stages.release(stage, true);
         for at in 0..const { C::SHAPE.variant.cols / 8 } {
             sums[at] = if C::SHAPE.block_scaled {
                 fma(product[at], scales[at], sums[at])
@@ -86,12 +90,12 @@ unsafe fn promote<C: Config>(mut walk: Mainloop, position: WarpPosition, sums: &
 
 /// The product of the current k-block's block scales, for each of a thread's sums.
 #[inline(always)]
-unsafe fn read_scales<C: Config>(walk: &Mainloop, position: WarpPosition) -> Sums {
+unsafe fn read_scales<C: Config>(stages: &Stages, position: WarpPosition) -> Sums {
     let (mut scales, mut of_rows): (Sums, _) = ([0.0; _], [0.0; 4]);
     if !C::SHAPE.block_scaled {
         return scales;
     }
-    let ((of_a, of_b), (row, col)) = (walk.scales(), corner(position));
+    let ((of_a, of_b), (row, col)) = (stages.scales(), corner(position));
     let read = |address| f32::from_bits(sm90::load_shared(address));
     for at in 0..4 {
         of_rows[at] = read(of_a + 4 * (row + place(at / 2 * 4 + at % 2).0));
@@ -100,7 +104,7 @@ unsafe fn read_scales<C: Config>(walk: &Mainloop, position: WarpPosition) -> Sum
         let first = half / 2 * 8 + half % 2 * 2;
         let col = col + place(first).1;
         let run = col / const { C::SHAPE.scale_cols() };
-        let of_col = read(of_b + if walk.coarse_scales { 4 * run } else { per_col_offset(col) });
+        let of_col = read(of_b + if stages.coarse_scales { 4 * run } else { per_col_offset(col) });
         for at in 0..4 {
             scales[first + at / 2 * 4 + at % 2] = of_rows[at] * of_col;
         }

@@ -1,11 +1,13 @@
 //! Who takes which tile.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
-pub mod order;
+mod order;
 pub mod split_k;
 pub mod stream_k;
 
-use crate::block::{Context, Tile};
+pub use order::{Scheduler, reads_sizes};
+
+use crate::block::{Accumulators, Config, Context, Tile};
 use crate::spec::sm90::layout::SLAB_ROWS;
 use split_k::Split;
 
@@ -32,4 +34,20 @@ impl WarpPosition {
     pub fn slab_row(&self) -> u32 {
         self.first_row + self.warp % 4 * SLAB_ROWS
     }
+}
+
+/// A way for several blocks to share one tile's K. [`Scheduler`] gives each its k-blocks.
+pub trait KSplit {
+    /// Replaces the zeros that the mainloop starts from, if another block has begun the sum.
+    #[inline(always)]
+    unsafe fn resume<C: Config>(_: &Context, _: &Tile, _: WarpPosition, _: &mut Accumulators) {}
+    /// Whether the warp must call [`pass_on`](Self::pass_on) after its mainloop.
+    fn passes_on(cx: &Context, tile: &Tile) -> bool;
+    /// Sends the warp's results to the block that runs their epilogue.
+    unsafe fn pass_on<C: Config>(
+        cx: &Context,
+        tile: &Tile,
+        position: WarpPosition,
+        results: &Accumulators,
+    );
 }

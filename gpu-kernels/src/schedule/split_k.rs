@@ -4,7 +4,8 @@
 //! results there, into what were the stages. The epilogue then sums each fragment in the order of
 //! the blocks, and goes on as if its own block had done all of K.
 
-use crate::block::{Accumulators, Config, Context, lane};
+use super::{KSplit, WarpPosition};
+use crate::block::{Accumulators, Config, Context, Tile, lane};
 use crate::isa::sm90;
 
 /// Four results from each lane.
@@ -52,19 +53,6 @@ impl Split {
         self.owner == sm90::cluster_rank()
     }
 
-    #[inline]
-    pub unsafe fn send<C: Config>(self, cx: &Context, has_rows: bool, results: &Accumulators) {
-        sm90::meet_cluster();
-        if has_rows {
-            let to =
-                sm90::shared_address_in(inbox(cx, self.place, sm90::cluster_rank()), self.owner);
-            for round in 0..const { C::SHAPE.accumulators() / 4 } {
-                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of(results, round));
-            }
-        }
-        sm90::sync_cluster();
-    }
-
     /// The four results from `first` on, as block `rank` sent them.
     #[inline(always)]
     pub unsafe fn received(self, cx: &Context, rank: u32, first: u32) -> [u32; 4] {
@@ -72,7 +60,35 @@ impl Split {
     }
 }
 
-/// What a warp that has no results does in place of [`Split::send`].
+pub struct SplitK;
+
+impl KSplit for SplitK {
+    #[inline(always)]
+    fn passes_on(cx: &Context, tile: &Tile) -> bool {
+        cx.split_k() + tile.zero() > 1 && !cx.shape.variant.is_wide()
+    }
+
+    #[inline]
+    unsafe fn pass_on<C: Config>(
+        cx: &Context,
+        tile: &Tile,
+        position: WarpPosition,
+        results: &Accumulators,
+    ) {
+        let (split, has_rows) = (position.split, tile.row + position.slab_row() < tile.end_row);
+        sm90::meet_cluster();
+        if has_rows {
+            let to =
+                sm90::shared_address_in(inbox(cx, split.place, sm90::cluster_rank()), split.owner);
+            for round in 0..const { C::SHAPE.accumulators() / 4 } {
+                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of(results, round));
+            }
+        }
+        sm90::sync_cluster();
+    }
+}
+
+/// What a warp that has no results does in place of [`SplitK::pass_on`].
 #[inline(always)]
 pub unsafe fn stand_by(cx: &Context) {
     if cx.split_k() > 1 {

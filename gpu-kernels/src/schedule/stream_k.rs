@@ -10,8 +10,8 @@
 //! the multiprocessors, and CUDA promises no order. Otherwise it *declines*, and computes the whole
 //! tile itself, to the same bits.
 
-use super::WarpPosition;
 use super::split_k::{ROUND_BYTES, round_of};
+use super::{KSplit, WarpPosition};
 use crate::block::{Accumulators, Config, Context, Tile, lane};
 use crate::isa::sm90;
 use crate::spec::sm90::Streamed;
@@ -120,26 +120,11 @@ unsafe fn declines(cx: &Context) -> bool {
     declined
 }
 
-/// [`is_streaming`] for the scheduling warp. LLVM would test it once for all warps, and the result
+/// Whether K is streamed, for the scheduling warp. LLVM would test it once for all warps, and the result
 /// would hold a register throughout.
 #[inline(always)]
 fn schedules_streams(cx: &Context) -> bool {
     sm90::opaque(cx.schedule.streamed.share) != 0
-}
-
-#[inline(always)]
-fn is_streaming(cx: &Context) -> bool {
-    cx.schedule.streamed.share != 0
-}
-
-#[inline(always)]
-pub fn hands_on(cx: &Context, tile: &Tile) -> bool {
-    is_streaming(cx) & (tile.end_of_k_blocks(cx) < tile.end_k)
-}
-
-#[inline(always)]
-pub fn takes_over(cx: &Context, tile: &Tile) -> bool {
-    is_streaming(cx) & (tile.first_k != 0)
 }
 
 /// The addresses of this lane's first results from `block`, and of its warp's flag.
@@ -151,41 +136,56 @@ fn carry_of(cx: &Context, block: u32, warp: u32) -> (u64, u64) {
     (cx.schedule.streamed.carries + u64::from(offset), word_of(cx, block, place))
 }
 
-#[inline(always)]
-pub unsafe fn hand_on<C: Config>(
-    cx: &Context,
-    tile: &Tile,
-    position: WarpPosition,
-    results: &Accumulators,
-) {
-    let (to, flag) = carry_of(cx, sm90::block_index() + tile.zero(), position.warp);
-    for round in 0..const { C::SHAPE.accumulators() / 4 } {
-        sm90::store_global(to + u64::from(round as u32 * ROUND_BYTES), round_of(results, round));
-    }
-    sm90::sync_warp();
-    if sm90::elect_one() {
-        sm90::flip_flag(flag);
-    }
-    sm90::sync_warp();
-}
+pub struct StreamK;
 
-#[inline(always)]
-pub unsafe fn take_over<C: Config>(
-    cx: &Context,
-    tile: &Tile,
-    position: WarpPosition,
-    results: &mut Accumulators,
-) {
-    let (from, flag) =
-        carry_of(cx, sm90::block_index() + tile.zero() - cx.multicast_size(), position.warp);
-    sm90::await_flag(flag);
-    sm90::sync_warp();
-    sm90::store_global(flag, 0u32);
-    for round in 0..const { C::SHAPE.accumulators() / 4 } {
-        let words: [u32; 4] =
-            sm90::load_global_uncached(from + u64::from(round as u32 * ROUND_BYTES));
-        for at in 0..4 {
-            results[4 * round + at] = f32::from_bits(words[at]);
+impl KSplit for StreamK {
+    #[inline(always)]
+    unsafe fn resume<C: Config>(
+        cx: &Context,
+        tile: &Tile,
+        position: WarpPosition,
+        results: &mut Accumulators,
+    ) {
+        if (cx.schedule.streamed.share == 0) | (tile.first_k == 0) {
+            return;
         }
+        let (from, flag) =
+            carry_of(cx, sm90::block_index() + tile.zero() - cx.multicast_size(), position.warp);
+        sm90::await_flag(flag);
+        sm90::sync_warp();
+        sm90::store_global(flag, 0u32);
+        for round in 0..const { C::SHAPE.accumulators() / 4 } {
+            let words: [u32; 4] =
+                sm90::load_global_uncached(from + u64::from(round as u32 * ROUND_BYTES));
+            for at in 0..4 {
+                results[4 * round + at] = f32::from_bits(words[at]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn passes_on(cx: &Context, tile: &Tile) -> bool {
+        (cx.schedule.streamed.share != 0) & (tile.end_of_k_blocks(cx) < tile.end_k)
+    }
+
+    #[inline(always)]
+    unsafe fn pass_on<C: Config>(
+        cx: &Context,
+        tile: &Tile,
+        position: WarpPosition,
+        results: &Accumulators,
+    ) {
+        let (to, flag) = carry_of(cx, sm90::block_index() + tile.zero(), position.warp);
+        for round in 0..const { C::SHAPE.accumulators() / 4 } {
+            sm90::store_global(
+                to + u64::from(round as u32 * ROUND_BYTES),
+                round_of(results, round),
+            );
+        }
+        sm90::sync_warp();
+        if sm90::elect_one() {
+            sm90::flip_flag(flag);
+        }
+        sm90::sync_warp();
     }
 }

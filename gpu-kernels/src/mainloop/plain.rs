@@ -1,0 +1,35 @@
+//! The loop over K that accumulates in the tensor cores, for each layout of A and B.
+
+use super::stages::Instruction;
+use super::{Mainloop, Stages};
+use crate::block::{Accumulators, Config};
+use crate::schedule::WarpPosition;
+
+pub struct Plain;
+
+impl Mainloop for Plain {
+    #[inline(always)]
+    unsafe fn run<C: Config>(
+        stages: Stages,
+        _: WarpPosition,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    ) {
+        let results = &mut results[..const { C::SHAPE.accumulators() }];
+        if const { C::SHAPE.transposes() } {
+            match (stages.cx.schedule.a.transposed, stages.cx.schedule.b.transposed) {
+                (false, false) => {}
+                (false, true) => {
+                    return stages.accumulate::<Instruction<C, false, true>>(results, issued);
+                }
+                (true, false) => {
+                    return stages.accumulate::<Instruction<C, true, false>>(results, issued);
+                }
+                (true, true) => {
+                    return stages.accumulate::<Instruction<C, true, true>>(results, issued);
+                }
+            }
+        }
+        stages.accumulate::<Instruction<C, false, false>>(results, issued);
+    }
+}
