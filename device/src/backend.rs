@@ -1,10 +1,10 @@
 //! What the CPU, a GPU's stream and the simulator have in common.
 
 use crate::call::Call;
-use crate::check::Layout;
+use crate::check::Job;
 use crate::handle::Handle;
 use crate::{Buffer, Config, Error, Options};
-use evt_core::__private::{Location, Owner};
+use evt_core::__private::Location;
 use evt_core::element::Element;
 use evt_kernels::instance::Instance;
 use std::fmt::Display;
@@ -104,25 +104,4 @@ pub(crate) trait Engine {
         // SAFETY: it is prepared for this very call.
         unsafe { self.launch(&self.prepare(kernel, job.call, options)?, job) }
     }
-}
-
-/// One launch.
-pub(crate) struct Job<'a> {
-    pub call: &'a Call,
-    /// The caller's workspace, if any: aligned to 256 bytes, and large enough.
-    pub workspace: Option<u64>,
-    /// Everything that the launch touches, the caller's workspace included.
-    pub accesses: &'a [Access<'a>],
-}
-
-/// The part of a view's memory that a launch touches. An allocation may appear in several.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Access<'a> {
-    pub operand: &'static str,
-    pub owner: Option<&'a Owner>,
-    /// From the first element to the end of the last; never empty.
-    pub address: u64,
-    pub bytes: u64,
-    pub writes: bool,
-    pub layout: Layout,
 }

@@ -130,36 +130,3 @@ impl<T: Element, S> fmt::Debug for Buffer<T, S> {
         write!(formatter, "Buffer of {} {} at {:?}", self.len, T::DTYPE, self.location)
     }
 }
-
-/// Implements [`Backend`](crate::Backend) for a back end that works on host memory.
-macro_rules! host_backend {
-    ($backend:ty) => {
-        const _: () = {
-            use evt_core::{element::Element, view::Host};
-            use $crate::{Backend, Buffer, Error};
-
-            impl Backend for $backend {
-                type Space = Host;
-
-                fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T, Host>, Error> {
-                    Buffer::host_zeros(len)
-                }
-
-                fn copy_into<T: Element>(
-                    &self,
-                    buffer: &mut Buffer<T, Host>,
-                    data: &[T],
-                ) -> Result<(), Error> {
-                    buffer.check_source(data)?;
-                    buffer.copy_from_slice(data);
-                    Ok(())
-                }
-
-                fn download<T: Element>(&self, buffer: &Buffer<T, Host>) -> Result<Vec<T>, Error> {
-                    Ok(buffer.to_vec())
-                }
-            }
-        };
-    };
-}
-pub(crate) use host_backend;

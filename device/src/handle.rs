@@ -1,8 +1,9 @@
 //! A kernel with its types erased.
 
-use crate::check::{Checker, Request};
+use crate::check::{Checker, Job, Request};
 use crate::cpu::Walker;
-use crate::{Backend, Error, Options};
+use crate::{Error, Options};
+use evt_core::__private::Location;
 use evt_kernels::instance::{Code, Description, Instance};
 use std::any::TypeId;
 
@@ -15,7 +16,7 @@ pub struct Handle {
     pub(crate) epilogue: TypeId,
     pub(crate) cpu: Option<Walker>,
     #[cfg(feature = "simulator")]
-    pub(crate) thread: Option<crate::simulator::Thread>,
+    pub(crate) thread: Option<evt_kernels::entry::Thread>,
 }
 
 impl Handle {
@@ -36,27 +37,21 @@ impl Handle {
         }
     }
 
-    /// `I`, with just the code that `On` runs.
-    pub fn on<On: Backend, I: Instance>() -> Self {
-        On::handle::<I>()
-    }
-
     /// The instance's operands and input types.
     pub fn description(&self) -> &'static Description {
         self.description
     }
 
-    /// As [`Kernel::run`](crate::Kernel::run), with options.
-    pub fn run(
+    /// Checks a request, for a back end whose views are at `location`, and gives its job to `then`.
+    #[inline]
+    pub(crate) fn checked<R>(
         &self,
-        backend: &impl Backend,
+        location: Location,
         request: Request<'_>,
         options: &Options,
-    ) -> Result<(), Error> {
+        then: impl FnOnce(Job<'_>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
         options.check(self.description)?;
-        let mut checker = Checker::new(self.description, backend.location());
-        let job = checker.check(request, None)?;
-        // SAFETY: it has just been checked, against this kernel and at this location.
-        unsafe { backend.run_once(self, &job, options) }
+        then(Checker::new(self.description, location).check(request, None)?)
     }
 }

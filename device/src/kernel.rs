@@ -1,7 +1,7 @@
 //! The typed way to run a kernel, at once or through a plan.
 
 use crate::call::ShapeKey;
-use crate::check::{Checker, Request};
+use crate::check::{Checker, Job, Request};
 use crate::error::ensure;
 use crate::handle::Handle;
 use crate::{Backend, Config, Error, Input, Options};
@@ -87,6 +87,24 @@ pub trait Kernel: Family {
 impl<F: Family> Kernel for F {}
 
 impl Handle {
+    /// `I`, with just the code that `On` runs.
+    pub fn on<On: Backend, I: Instance>() -> Self {
+        On::handle::<I>()
+    }
+
+    /// As [`Kernel::run`], with options.
+    pub fn run(
+        &self,
+        backend: &impl Backend,
+        request: Request<'_>,
+        options: &Options,
+    ) -> Result<(), Error> {
+        self.checked(backend.location(), request, options, |job| {
+            // SAFETY: it has just been checked, against this kernel and at this location.
+            unsafe { backend.run_once(self, &job, options) }
+        })
+    }
+
     /// The configurations that [`plan`](Self::plan) chooses among, each with the cost model's
     /// cycles, the cheapest first. The CPU has none.
     pub fn candidates(
@@ -95,9 +113,9 @@ impl Handle {
         request: Request<'_>,
         options: &Options,
     ) -> Result<Vec<(Config, f64)>, Error> {
-        options.check(self.description)?;
-        let mut checker = Checker::new(self.description, backend.location());
-        backend.candidates(self, checker.check(request, None)?.call, options)
+        self.checked(backend.location(), request, options, |job| {
+            backend.candidates(self, job.call, options)
+        })
     }
 
     /// As [`Kernel::plan`].
@@ -107,12 +125,11 @@ impl Handle {
         request: Request<'_>,
         options: &Options,
     ) -> Result<Plan<On>, Error> {
-        options.check(self.description)?;
         let location = backend.location();
-        let mut checker = Checker::new(self.description, location);
-        let call = checker.check(request, None)?.call;
-        let prepared = backend.prepare(self, call, options)?;
-        Ok(Plan { kernel: *self, location, key: call.shape_key(), prepared })
+        self.checked(location, request, options, |Job { call, .. }| {
+            let prepared = backend.prepare(self, call, options)?;
+            Ok(Plan { kernel: *self, location, key: call.shape_key(), prepared })
+        })
     }
 }
 

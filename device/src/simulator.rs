@@ -1,26 +1,24 @@
 //! The back end that runs the GPU kernel's own source on a CPU.
 
-use crate::backend::{Engine, Job};
-use crate::buffer::host_backend;
+use crate::backend::Engine;
 use crate::call::Call;
+use crate::check::Job;
 use crate::cpu::read;
 use crate::handle::Handle;
+use crate::host::host_backend;
 use crate::plan::{Blueprint, Machine};
 use crate::{Buffer, Config, Error, Options};
 use evt_core::__private::{Kind, Location};
 use evt_core::element::DType;
+use evt_kernels::entry::Thread;
 use evt_kernels::instance::{Description, Instance};
 use evt_kernels::isa::sm90::TensorMap;
 use evt_kernels::isa::sm90::simulator::{self, Launch, Region};
-use evt_kernels::spec::sm90::Params;
 use evt_kernels::spec::sm90::layout::{COUNTER_BYTES, MAX_MAPS};
 use evt_kernels::spec::{self, Group, SCALE_DEPTH, View};
 use std::fmt;
 
 pub use simulator::{Fault, Problem, Report};
-
-/// The body of one simulated thread of an instance's entry point.
-pub(crate) type Thread = unsafe fn(usize, &[TensorMap; MAX_MAPS], &Params);
 
 /// Runs the GPU's plans and kernels on host memory, slowly, and checks every step.
 ///

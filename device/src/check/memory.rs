@@ -1,8 +1,8 @@
 //! One view against the memory that it was made from.
 
-use super::{Checker, Layout};
+use super::Checker;
+use super::overlap::{Access, Layout};
 use crate::Error;
-use crate::backend::Access;
 use crate::error::ensure;
 use evt_core::__private::{Indirect, Location, Memory, RawView, TypeSet};
 use evt_kernels::spec::View;

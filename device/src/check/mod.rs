@@ -8,11 +8,10 @@ mod product;
 mod rules;
 mod tree;
 
-pub(crate) use overlap::Layout;
+pub(crate) use overlap::Access;
 pub(crate) use rules::is_zero;
 
 use crate::Error;
-use crate::backend::{Access, Job};
 use crate::call::Call;
 use crate::error::ensure;
 use crate::input::{Input, RawInput};
@@ -54,6 +53,15 @@ impl Request<'_> {
         let (a, b, list) = (a.into(), b.into(), arguments.into_list());
         then(Request { a: &a.raw, b: &b.raw, arguments: list.as_ref() })
     }
+}
+
+/// One launch.
+pub(crate) struct Job<'a> {
+    pub call: &'a Call,
+    /// The caller's workspace, if any: aligned to 256 bytes, and large enough.
+    pub workspace: Option<u64>,
+    /// Everything that the launch touches, the caller's workspace included.
+    pub accesses: &'a [Access<'a>],
 }
 
 /// A call as it is checked. It is large, and so is filled in where it lies.

@@ -4,7 +4,19 @@
 //! every arrangement that comes from cutting up and transposing one array.
 
 use crate::Error;
-use crate::backend::Access;
+use evt_core::__private::Owner;
+
+/// The part of a view's memory that a launch touches. An allocation may appear in several.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access<'a> {
+    pub operand: &'static str,
+    pub owner: Option<&'a Owner>,
+    /// From the first element to the end of the last; never empty.
+    pub address: u64,
+    pub bytes: u64,
+    pub writes: bool,
+    pub layout: Layout,
+}
 
 /// Where a view's elements lie, from its first. It has at least one.
 #[derive(Clone, Copy, Debug)]

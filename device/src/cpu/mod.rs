@@ -1,4 +1,4 @@
-//! The CPU back end: tiles of the product in f32, and the same tree over each.
+//! Computing a call on the CPU: tiles of the product in f32, and the same tree over each.
 
 mod elements;
 mod product;
@@ -10,103 +10,45 @@ mod walker;
 pub(crate) use elements::read;
 pub(crate) use walker::Walker;
 
-use crate::backend::{Engine, Job};
-use crate::buffer::host_backend;
+use crate::Error;
 use crate::call::Call;
-use crate::check::{Checker, Request};
 use crate::error::ensure;
-use crate::handle::Handle;
-use crate::{Error, Options};
-use evt_core::__private::Location;
-use evt_kernels::instance::{Description, Instance};
+use evt_kernels::instance::Description;
 use evt_kernels::spec::{Group, Grouping, Problem};
 use product::Multiplier;
 use rayon::prelude::*;
 use reductions::Totals;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use tile::Tile;
 
 /// The rows, and the narrow columns, that one thread computes at a time. No span is wider.
-const TILE: u32 = 256;
+pub(crate) const TILE: u32 = 256;
 /// The tiles whose partial reductions are held at once.
 const WAVE: usize = 512;
 /// A call of fewer multiplications ends before anyone could interrupt it.
 const LEAST_WATCHED: f64 = 1e8;
 
-/// Runs kernels on host memory, on the threads of the current `rayon` pool.
+/// Computes `call`. If given, this thread asks now and then whether it `is_interrupted`.
 ///
-/// A call returns when its results are written. They do not depend on the number of threads, and
-/// no row of the product depends on how many others there are. A forked child gets a new pool.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cpu;
-
-host_backend!(Cpu);
-
-/// All that the CPU needs to run a kernel.
-pub(crate) struct Routine {
+/// # Safety
+///
+/// The call must have been checked, on the host, against the instance that the others are of.
+pub(crate) unsafe fn run(
     description: &'static Description,
     walker: Walker,
-}
-
-impl fmt::Display for Routine {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "on the CPU, in tiles of {TILE} x {TILE}, for any shape and strides")
-    }
-}
-
-impl Engine for Cpu {
-    type Prepared = Routine;
-
-    fn location(&self) -> Location {
-        Location::Host
-    }
-
-    fn handle<I: Instance>() -> Handle {
-        Handle::of::<I>()
-    }
-
-    fn prepare(&self, kernel: &Handle, _: &Call, _: &Options) -> Result<Routine, Error> {
-        let missing = || Error::CannotPlan("this handle was not made for the CPU".into());
-        Ok(Routine { description: kernel.description, walker: kernel.cpu.ok_or_else(missing)? })
-    }
-
-    fn workspace_bytes(_: &Routine) -> usize {
-        0
-    }
-
-    unsafe fn launch(&self, routine: &Routine, job: &Job<'_>) -> Result<(), Error> {
-        let stopped = &AtomicBool::new(false);
-        let run = Run { description: routine.description, call: job.call, stopped };
-        threads::run(|| run.all(routine.walker))?
-    }
-}
-
-impl Handle {
-    /// As [`run`](Self::run) on the CPU, while this thread asks now and then whether the call
-    /// `is_interrupted`. Once it is, the call soon returns, with its outputs partly written.
-    pub fn run_interruptibly(
-        &self,
-        request: Request<'_>,
-        options: &Options,
-        mut is_interrupted: impl FnMut() -> bool,
-    ) -> Result<(), Error> {
-        options.check(self.description)?;
-        let mut checker = Checker::new(self.description, Location::Host);
-        let call = checker.check(request, None)?.call;
-        let Routine { description, walker } = Cpu.prepare(self, call, options)?;
-        let stopped = &AtomicBool::new(false);
-        let run = Run { description, call, stopped };
-
-        let Problem { groups, rows, cols, depth, .. } = call.problem;
-        // Padding and the epilogue make even an empty side cost something.
-        let sides = [rows, cols, depth].map(|side| f64::from(side.max(64)));
-        if f64::from(groups) * sides.iter().product::<f64>() < LEAST_WATCHED {
-            return threads::run(|| run.all(walker))?;
-        }
-        let watch = || stopped.store(run.is_stopped() || is_interrupted(), Ordering::Relaxed);
-        threads::run_watched(|| run.all(walker), watch)?
-    }
+    call: &Call,
+    is_interrupted: Option<&mut dyn FnMut() -> bool>,
+) -> Result<(), Error> {
+    let run = Run { description, call, stopped: &AtomicBool::new(false) };
+    let Problem { groups, rows, cols, depth, .. } = call.problem;
+    // Padding and the epilogue make even an empty side cost something.
+    let sides = [rows, cols, depth].map(|side| f64::from(side.max(64)));
+    let is_long = f64::from(groups) * sides.iter().product::<f64>() >= LEAST_WATCHED;
+    let Some(is_interrupted) = is_interrupted.filter(|_| is_long) else {
+        return threads::run(|| run.all(walker))?;
+    };
+    let watch = || run.stopped.store(run.is_stopped() || is_interrupted(), Ordering::Relaxed);
+    threads::run_watched(|| run.all(walker), watch)?
 }
 
 /// A checked call on host memory. Holding one is what makes its addresses safe to use.

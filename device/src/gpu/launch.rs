@@ -7,9 +7,9 @@ use super::scratch::Scratch;
 use super::slices::{self, Loan};
 use super::stream::{Capturing, Stream};
 use super::{Gpu, lock, tensor_map};
-use crate::backend::{Engine, Job};
+use crate::backend::Engine;
 use crate::call::{Call, ShapeKey};
-use crate::check::{Checker, Request};
+use crate::check::{Job, Request};
 use crate::handle::Handle;
 use crate::plan::{Blueprint, Step};
 use crate::{Config, Error, Options};
@@ -124,17 +124,16 @@ impl Handle {
         options: &Options,
         allocate: impl FnOnce(usize) -> Result<u64, E>,
     ) -> Result<Result<(), E>, Error> {
-        options.check(self.description)?;
-        let mut checker = Checker::new(self.description, stream.location());
-        let mut job = checker.check(request, None)?;
-        let loaded = stream.cached_plan(self, job.call, options)?;
-        let bytes = loaded.blueprint.workspace_bytes();
-        match (bytes > 0).then(|| allocate(bytes)).transpose() {
-            Ok(workspace) => job.workspace = workspace,
-            Err(error) => return Ok(Err(error)),
-        }
-        // SAFETY: it was checked and prepared for this kernel, and the workspace is as it must be.
-        unsafe { stream.launch(&loaded, &job) }.map(Ok)
+        self.checked(stream.location(), request, options, |mut job| {
+            let loaded = stream.cached_plan(self, job.call, options)?;
+            let bytes = loaded.blueprint.workspace_bytes();
+            match (bytes > 0).then(|| allocate(bytes)).transpose() {
+                Ok(workspace) => job.workspace = workspace,
+                Err(error) => return Ok(Err(error)),
+            }
+            // SAFETY: it was checked and prepared for this kernel, and the workspace is as it must be.
+            unsafe { stream.launch(&loaded, &job) }.map(Ok)
+        })
     }
 }
 

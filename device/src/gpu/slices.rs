@@ -4,7 +4,7 @@ use super::driver::{Current, During};
 use super::order::join;
 use super::stream::Stream;
 use crate::Error;
-use crate::backend::Access;
+use crate::check::Access;
 use crate::error::ensure;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop, result, sys};
 use evt_core::__private::{Location, Memory, Owner, RawView};
