@@ -11,6 +11,8 @@ pub trait Activation: crate::operand::Parameter {
     /// Whether the derivative depends only on [`mask_bit`](Self::mask_bit), so that a one-bit mask
     /// can stand for the input in the backward pass.
     const MASK_SUFFICES: bool = false;
+    /// Roughly the instructions of [`value`](Self::value), as for [`Functor::COST`].
+    const COST: u32 = 8;
     /// Whether the derivative is 0 on no region, so that the backward step need not look for that.
     #[doc(hidden)]
     const IS_NEVER_FLAT: bool = false;
@@ -45,6 +47,7 @@ pub struct Forward<A>(pub A);
 
 impl<A: Activation> Functor<(f32,)> for Forward<A> {
     type Output = f32;
+    const COST: u32 = A::COST;
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]
@@ -61,6 +64,7 @@ pub struct Backward<A>(pub A);
 
 impl<A: Activation> Functor<(f32, f32)> for Backward<A> {
     type Output = f32;
+    const COST: u32 = A::COST.saturating_mul(2);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]
@@ -75,6 +79,7 @@ pub struct Glu<A>(pub A);
 
 impl<A: Activation> Functor<(f32, f32)> for Glu<A> {
     type Output = f32;
+    const COST: u32 = A::COST.saturating_add(1);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]
@@ -90,6 +95,7 @@ pub struct GluBackward<A>(pub A);
 
 impl<A: Activation> Functor<(f32, f32, f32)> for GluBackward<A> {
     type Output = [f32; 2];
+    const COST: u32 = A::COST.saturating_mul(3);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]

@@ -27,6 +27,9 @@ pub use smooth::*;
 pub trait Functor<Args> {
     /// The result's type.
     type Output: Copy;
+    /// Roughly its instructions, for [`Profile::costing`](crate::node::Profile::costing). The
+    /// default, which closures have, is a short formula's.
+    const COST: u32 = 4;
     /// Whether it is evt's own, and so takes any value.
     #[doc(hidden)]
     const NEVER_PANICS: bool = false;

@@ -9,6 +9,7 @@ use crate::math::{self, fma};
 pub struct Identity;
 
 impl Activation for Identity {
+    const COST: u32 = 0;
     const MASK_SUFFICES: bool = true;
 
     #[inline(always)]
@@ -26,6 +27,7 @@ impl Activation for Identity {
 pub struct Relu;
 
 impl Activation for Relu {
+    const COST: u32 = 1;
     const MASK_SUFFICES: bool = true;
 
     #[inline(always)]
@@ -46,6 +48,7 @@ pub struct LeakyRelu {
 }
 
 impl Activation for LeakyRelu {
+    const COST: u32 = 3;
     const MASK_SUFFICES: bool = true;
 
     #[inline(always)]
@@ -66,6 +69,7 @@ pub struct ThresholdRelu {
 }
 
 impl Activation for ThresholdRelu {
+    const COST: u32 = 3;
     const MASK_SUFFICES: bool = true;
 
     #[inline(always)]
@@ -103,6 +107,7 @@ impl Clamp {
 }
 
 impl Activation for Clamp {
+    const COST: u32 = 2;
     const MASK_SUFFICES: bool = true;
 
     #[inline(always)]
@@ -128,6 +133,8 @@ impl Activation for Clamp {
 pub struct HardSwish;
 
 impl Activation for HardSwish {
+    const COST: u32 = 4;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         x * Clamp { min: 0.0, max: 1.0 }.value(fma(x, 1.0 / 6.0, 0.5))
@@ -143,6 +150,8 @@ impl Activation for HardSwish {
 pub struct SquaredRelu;
 
 impl Activation for SquaredRelu {
+    const COST: u32 = 2;
+
     #[inline(always)]
     fn value(&self, x: f32) -> f32 {
         let positive = Relu.value(x);

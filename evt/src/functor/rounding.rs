@@ -60,7 +60,8 @@ macro_rules! styles {
 
         impl Functor<($($input,)*)> for $name {
             type Output = f32;
-            const NEVER_PANICS: bool = true;
+            const COST: u32 = 12;
+    const NEVER_PANICS: bool = true;
 
             #[inline(always)]
             fn call(&self, ($($x,)*): ($($input,)*)) -> f32 {

@@ -38,6 +38,7 @@ impl ScaleOfAmax {
 
 impl Functor<(f32,)> for ScaleOfAmax {
     type Output = f32;
+    const COST: u32 = 12;
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]

@@ -11,6 +11,7 @@ use core::f32::consts::LOG2_E;
 pub struct Tanh;
 
 impl Activation for Tanh {
+    const COST: u32 = 2;
     const IS_NEVER_FLAT: bool = true;
 
     #[inline(always)]
@@ -29,6 +30,7 @@ impl Activation for Tanh {
 pub struct Sigmoid;
 
 impl Activation for Sigmoid {
+    const COST: u32 = 4;
     const IS_NEVER_FLAT: bool = true;
 
     #[inline(always)]
@@ -49,6 +51,7 @@ impl Activation for Sigmoid {
 pub struct Silu;
 
 impl Activation for Silu {
+    const COST: u32 = 5;
     const IS_NEVER_FLAT: bool = true;
 
     #[inline(always)]
@@ -106,6 +109,7 @@ impl GeluErf {
 }
 
 impl Activation for GeluErf {
+    const COST: u32 = 12;
     const IS_NEVER_FLAT: bool = true;
 
     #[inline(always)]
@@ -141,6 +145,7 @@ impl GeluTanh {
 }
 
 impl Activation for GeluTanh {
+    const COST: u32 = 6;
     const IS_NEVER_FLAT: bool = true;
 
     #[inline(always)]

@@ -24,6 +24,7 @@ impl<Aux: Element, Act> Kept<Aux, Act> {
 
 impl<Aux: Element, Act: Activation> Functor<(f32,)> for Kept<Aux, Act> {
     type Output = f32;
+    const COST: u32 = 1;
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]
@@ -34,6 +35,7 @@ impl<Aux: Element, Act: Activation> Functor<(f32,)> for Kept<Aux, Act> {
 
 impl<Aux: Element, Act: Activation> Functor<(f32, f32)> for Kept<Aux, Act> {
     type Output = f32;
+    const COST: u32 = Act::COST.saturating_mul(2);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]

@@ -48,6 +48,7 @@ struct Total<F>(F);
 
 impl<Args, F: Functor<Args>> Functor<Args> for Total<F> {
     type Output = F::Output;
+    const COST: u32 = F::COST;
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]

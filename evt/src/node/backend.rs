@@ -89,6 +89,8 @@ pub struct Needs {
     pub writes: bool,
     /// How many stores and reductions the tree has.
     pub outputs: usize,
+    /// Roughly the instructions for each element, with every optional operand given.
+    pub cost: u32,
     pub integer_accumulator: bool,
     /// Whether it holds a user's code, which could panic on a value that the matrix does not have.
     pub may_panic: bool,
@@ -97,7 +99,7 @@ pub struct Needs {
 impl Needs {
     /// The needs of the tree that `build` would return, from a function with these parameters.
     pub const fn of<X: Node>(_build: &impl FnOnce() -> X, mut parameters: &[OperandType]) -> Self {
-        let Profile { pairing, span, whole_row, writes, outputs, fault, .. } = X::PROFILE;
+        let Profile { pairing, span, whole_row, writes, outputs, cost, fault, .. } = X::PROFILE;
         if let Some(fault) = fault {
             panic!("{}", fault);
         }
@@ -108,7 +110,7 @@ impl Needs {
             parameters = rest;
         }
         let may_panic = !X::NEVER_PANICS;
-        Self { pairing, span, whole_row, writes, outputs, integer_accumulator, may_panic }
+        Self { pairing, span, whole_row, writes, outputs, cost, integer_accumulator, may_panic }
     }
 
     /// Whether some node asked to see along a row.

@@ -43,7 +43,7 @@ impl<F, I> Compute<F, I> {
 
 impl<F: Functor<I::Values>, I: Inputs> Node for Compute<F, I> {
     type Value = F::Output;
-    const PROFILE: Profile = I::JOINED;
+    const PROFILE: Profile = I::JOINED.costing(if I::ALL_UNIFORM { 0 } else { F::COST });
     const UNIFORM: bool = I::ALL_UNIFORM;
     const NEVER_PANICS: bool = F::NEVER_PANICS && I::NONE_PANICS;
 

@@ -49,7 +49,8 @@ impl<X: Node, F: Functor<(X::Value, X::Value)>> Node for Gated<X, F> {
         .and(Profile::of::<Full>())
         .without_width()
         .and(Profile::of::<Half>())
-        .pairing(Pairing::Gated);
+        .pairing(Pairing::Gated)
+        .costing(F::COST);
     const NEVER_PANICS: bool = X::NEVER_PANICS && F::NEVER_PANICS;
 
     #[inline(always)]
@@ -116,7 +117,8 @@ where
         .without_width()
         .and(Profile::of::<Double>())
         .and(Pre::PROFILE)
-        .pairing(Pairing::Doubled);
+        .pairing(Pairing::Doubled)
+        .costing(F::COST);
     const NEVER_PANICS: bool = X::NEVER_PANICS && Pre::NEVER_PANICS && F::NEVER_PANICS;
 
     #[inline(always)]

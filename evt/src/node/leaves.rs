@@ -182,7 +182,7 @@ impl<T: Stored> Node for ColBroadcast<T> {
 
 impl<T: Stored, W: Width> Node for AuxLoad<T, W> {
     type Value = T::Value;
-    const PROFILE: Profile = Profile::of::<W>();
+    const PROFILE: Profile = Profile::of::<W>().costing(1);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]
@@ -193,7 +193,7 @@ impl<T: Stored, W: Width> Node for AuxLoad<T, W> {
 
 impl<T: Stored> Node for SrcFetch<T> {
     type Value = T::Value;
-    const PROFILE: Profile = Profile::of::<Full>();
+    const PROFILE: Profile = Profile::of::<Full>().costing(1);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]

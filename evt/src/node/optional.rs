@@ -132,7 +132,7 @@ where
     B: Node<Value = f32>,
 {
     type Value = f32;
-    const PROFILE: Profile = X::PROFILE.and(SrcFetch::<T>::PROFILE).and(B::PROFILE);
+    const PROFILE: Profile = X::PROFILE.and(SrcFetch::<T>::PROFILE).and(B::PROFILE).costing(1);
     const NEVER_PANICS: bool = X::NEVER_PANICS && B::NEVER_PANICS;
 
     #[inline(always)]

@@ -40,7 +40,7 @@ impl<X, T: Element, W: Width> AuxStore<X, T, W> {
 
 impl<X: Node<Value: Number>, T: Element, W: Width> Node for AuxStore<X, T, W> {
     type Value = X::Value;
-    const PROFILE: Profile = X::PROFILE.and(Profile::of::<W>()).with_output();
+    const PROFILE: Profile = X::PROFILE.and(Profile::of::<W>()).with_output().costing(2);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
@@ -144,7 +144,7 @@ impl<X, O> Reduction<X, O> {
 
 impl<X: Node, O: ReductionTarget<X::Value>> Node for Reduction<X, O> {
     type Value = X::Value;
-    const PROFILE: Profile = X::PROFILE.and(O::PROFILE).with_output();
+    const PROFILE: Profile = X::PROFILE.and(O::PROFILE).with_output().costing(8);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]

@@ -48,6 +48,8 @@ pub struct Profile {
     pub(crate) depth: usize,
     /// How many stores and reductions there are.
     pub(crate) outputs: usize,
+    /// Roughly the instructions for each element.
+    pub(crate) cost: u32,
     /// Why the nodes do not fit together. The epilogue reports it, so that the error is at its line.
     pub(crate) fault: Option<&'static str>,
 }
@@ -62,6 +64,7 @@ impl Profile {
         writes: false,
         depth: 0,
         outputs: 0,
+        cost: 0,
         fault: None,
     };
 
@@ -97,6 +100,7 @@ impl Profile {
                 self.pairing
             },
             outputs: self.outputs.saturating_add(other.outputs),
+            cost: self.cost.saturating_add(other.cost),
             fault,
             span: if self.span > other.span { self.span } else { other.span },
             whole_row: self.whole_row || other.whole_row,
@@ -116,6 +120,12 @@ impl Profile {
     /// Asks to see whole rows at once, and so limits the matrix to `columns` columns.
     pub const fn whole_rows(self, columns: usize) -> Self {
         Self { whole_row: true, ..self.spanning(columns) }
+    }
+
+    /// Adds the node's own work: roughly its instructions for each element. It changes no result.
+    /// On the GPU, a cheap tree's code is repeated for each part of a tile, and a costly one's loops.
+    pub const fn costing(self, instructions: u32) -> Self {
+        self.and(Self { cost: instructions, ..Self::ANY })
     }
 
     /// Declares that the node writes to an operand.

@@ -45,7 +45,7 @@ impl<X, W, const COLS: usize> BlockQuantize<X, W, COLS> {
 
 impl<X: Node<Value = f32>, W: Width, const COLS: usize> Node for BlockQuantize<X, W, COLS> {
     type Value = f32;
-    const PROFILE: Profile = X::PROFILE.and(PerBlockOut::<W, COLS>::PROFILE);
+    const PROFILE: Profile = X::PROFILE.and(PerBlockOut::<W, COLS>::PROFILE).costing(8);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]

@@ -57,7 +57,7 @@ fn philox(mut counter: [u32; 2], mut key: u32) -> [u32; 2] {
 
 impl<W: Width> Node for Uniform<W> {
     type Value = f32;
-    const PROFILE: Profile = Profile::of::<W>();
+    const PROFILE: Profile = Profile::of::<W>().costing(20);
     const NEVER_PANICS: bool = true;
 
     #[inline(always)]

@@ -120,7 +120,7 @@ where
     type Value = f32;
     const PROFILE: Profile = {
         assert!(HEAD >= 16, "a head has at least 16 columns");
-        X::PROFILE.and(P::PROFILE).spanning(HEAD)
+        X::PROFILE.and(P::PROFILE).spanning(HEAD).costing(12)
     };
     const NEVER_PANICS: bool = X::NEVER_PANICS && P::NEVER_PANICS;
 

@@ -127,7 +127,7 @@ impl Search {
 
 impl<X: Node<Value = f32>> Node for TopKSoftmax<X> {
     type Value = f32;
-    const PROFILE: Profile = X::PROFILE.whole_rows(256).writing();
+    const PROFILE: Profile = X::PROFILE.whole_rows(256).writing().costing(40);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]

@@ -38,8 +38,6 @@ pub struct Shape {
     pub tile_cols: u32,
     pub chunk_cols: u32,
     pub output_box_bytes: u32,
-    /// Whether the tree is likely so short that a copy for each chunk costs less than a loop.
-    pub is_light: bool,
     /// Sets of operands, with a bit for each.
     pub scalars: u32,
     pub per_row: u32,
@@ -83,7 +81,6 @@ impl Shape {
             optional_inputs: 0,
             unsupported: 0,
             switches: 0,
-            is_light: false,
             boxed_inputs: 0,
             input_list: [0; MAX_OPERANDS],
             per_col_outputs: 0,
@@ -91,7 +88,7 @@ impl Shape {
             unread_if_zero: [None; MAX_OPERANDS],
             first_map: [0; MAX_OPERANDS],
         };
-        let (mut at, mut outputs, mut only_broadcasts) = (0, 0, true);
+        let mut at = 0;
         while at < operands.len() {
             let (ty, bit) = (&operands[at].ty, 1 << at);
             match ty.kind {
@@ -111,11 +108,6 @@ impl Shape {
             shape.boxed |= if layout::is_boxed(ty) { bit } else { 0 };
             shape.reductions |= if ty.kind.is_reduction() { bit } else { 0 };
             shape.optional_inputs |= if ty.optional { shape.boxed_inputs & bit } else { 0 };
-            match ty.kind {
-                Kind::Out => outputs += 1,
-                Kind::Scalar | Kind::PerRow | Kind::PerCol => {}
-                _ => only_broadcasts &= shape.optional_inputs & bit != 0,
-            }
             shape.first_map[at] = layout::first_map(operands, needs, at);
             let mut rules = operands[at].rules;
             while let [rule, rest @ ..] = rules {
@@ -130,7 +122,6 @@ impl Shape {
         if variant.is_wide() {
             shape.unsupported = shape.optional_inputs;
         }
-        shape.is_light = only_broadcasts && outputs == 1;
         shape
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A warp holds a *slab* of 16 rows from each 64, and visits it in *chunks* of columns. It has
 //! its own buffers, so warps meet only to finish reductions. The loop over chunks stays rolled
-//! for all but the lightest trees, so that they fit the instruction cache and compile quickly.
+//! for all but the cheapest trees, so that they fit the instruction cache and compile quickly.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
 mod boxes;
@@ -46,6 +46,11 @@ pub struct Epilogue<'a, C> {
 }
 
 impl<'a, C: Config> Epilogue<'a, C> {
+    /// Whether a copy of the tree for each chunk costs less than a loop. Each copy would also hold the
+    /// bookkeeping of any matrix input that must be read.
+    const UNROLLS: bool =
+        C::Epilogue::NEEDS.cost <= 10 && C::SHAPE.boxed_inputs == C::SHAPE.optional_inputs;
+
     #[inline(always)]
     pub unsafe fn new(cx: &'a Context<'a>, warp: u32) -> Self {
         let (inputs, outputs) = (Inputs::default(), Outputs::default());
@@ -99,7 +104,7 @@ impl<'a, C: Config> Epilogue<'a, C> {
             self.visit_unrolled::<N>(work, results);
         } else if !work.is_plain::<C>() {
             self.visit_rolled::<N>(work, results);
-        } else if const { C::SHAPE.is_light } {
+        } else if const { Self::UNROLLS } {
             self.visit_unrolled::<N>(&work.as_plain::<C>(), results);
         } else {
             self.visit_rolled::<N>(&work.as_plain::<C>(), results);
