@@ -3,11 +3,11 @@
 use crate::call::Call;
 use crate::check::Job;
 use crate::handle::Handle;
-use crate::{Buffer, Config, Error, Options};
+use crate::plan::{Blueprint, Machine};
+use crate::{Buffer, Error, Options};
 use evt_core::__private::Location;
 use evt_core::element::Element;
 use evt_kernels::instance::Instance;
-use std::fmt::Display;
 
 /// Where kernels run: the CPU, a GPU's stream or the simulator.
 ///
@@ -46,8 +46,8 @@ pub trait Backend: Engine {
 
 /// How a back end plans and launches.
 pub(crate) trait Engine {
-    /// What a plan keeps. It displays what was chosen and why.
-    type Prepared: Display + Send + Sync;
+    /// What a plan keeps.
+    type Prepared: Send + Sync;
 
     /// Where every view must be.
     fn location(&self) -> Location;
@@ -71,18 +71,15 @@ pub(crate) trait Engine {
         options: &Options,
     ) -> Result<Self::Prepared, Error>;
 
-    /// What `prepare` could pin, each with the cost model's cycles, the cheapest first.
-    fn candidates(&self, _: &Handle, _: &Call, _: &Options) -> Result<Vec<(Config, f64)>, Error> {
-        Ok(Vec::new())
+    /// The GPU that it plans for. The CPU has no plans to choose among.
+    fn machine(&self) -> Result<Option<Machine>, Error> {
+        Ok(None)
     }
 
     /// What `prepare` chose, if there was a choice.
-    fn config(_: &Self::Prepared) -> Option<Config> {
+    fn blueprint(_: &Self::Prepared) -> Option<&Blueprint> {
         None
     }
-
-    /// The scratch memory that one launch needs.
-    fn workspace_bytes(prepared: &Self::Prepared) -> usize;
 
     /// # Safety
     ///

@@ -1,8 +1,7 @@
 //! A way to divide a problem on the GPU, and its name.
 
 use crate::Error;
-use evt_kernels::spec::sm90::Team;
-use evt_kernels::spec::sm90::layout::SLAB_ROWS;
+use evt_kernels::spec::sm90::{SLAB_ROWS, Team};
 use std::fmt;
 use std::str::FromStr;
 

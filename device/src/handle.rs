@@ -28,7 +28,7 @@ impl Handle {
     /// `I`, without compiling its tree for the CPU.
     pub fn gpu_only<I: Instance>() -> Self {
         Self {
-            description: const { &Description::of::<I>() },
+            description: I::DESCRIPTION,
             code: I::code(),
             epilogue: TypeId::of::<I::Epilogue>(),
             cpu: None,

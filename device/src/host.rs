@@ -3,12 +3,11 @@
 use crate::backend::Engine;
 use crate::call::Call;
 use crate::check::{Job, Request};
-use crate::cpu::{self, TILE, Walker};
+use crate::cpu::{self, Walker};
 use crate::handle::Handle;
 use crate::{Error, Options};
 use evt_core::__private::Location;
 use evt_kernels::instance::{Description, Instance};
-use std::fmt;
 
 /// Implements `Backend` for a back end that works on host memory.
 macro_rules! host_backend {
@@ -41,6 +40,7 @@ macro_rules! host_backend {
         };
     };
 }
+#[cfg(feature = "simulator")]
 pub(crate) use host_backend;
 
 /// Runs kernels on host memory, on the threads of the current `rayon` pool.
@@ -58,12 +58,6 @@ pub(crate) struct Routine {
     walker: Walker,
 }
 
-impl fmt::Display for Routine {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "on the CPU, in tiles of {TILE} x {TILE}, for any shape and strides")
-    }
-}
-
 impl Engine for Cpu {
     type Prepared = Routine;
 
@@ -78,10 +72,6 @@ impl Engine for Cpu {
     fn prepare(&self, kernel: &Handle, _: &Call, _: &Options) -> Result<Routine, Error> {
         let missing = || Error::CannotPlan("this handle was not made for the CPU".into());
         Ok(Routine { description: kernel.description, walker: kernel.cpu.ok_or_else(missing)? })
-    }
-
-    fn workspace_bytes(_: &Routine) -> usize {
-        0
     }
 
     unsafe fn launch(&self, routine: &Routine, job: &Job<'_>) -> Result<(), Error> {

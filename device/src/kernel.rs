@@ -2,8 +2,10 @@
 
 use crate::call::ShapeKey;
 use crate::check::{Checker, Job, Request};
+use crate::cpu::TILE;
 use crate::error::ensure;
 use crate::handle::Handle;
+use crate::plan::Blueprint;
 use crate::{Backend, Config, Error, Input, Options};
 use evt_core::__private::{Arguments, Location, RawView, Signature, StatedElement};
 use evt_core::view::VecMut;
@@ -114,7 +116,8 @@ impl Handle {
         options: &Options,
     ) -> Result<Vec<(Config, f64)>, Error> {
         self.checked(backend.location(), request, options, |job| {
-            backend.candidates(self, job.call, options)
+            let Some(machine) = backend.machine()? else { return Ok(Vec::new()) };
+            Blueprint::candidates(self.description, job.call, options, &machine)
         })
     }
 
@@ -147,12 +150,12 @@ pub struct Plan<On: Backend> {
 impl<On: Backend> Plan<On> {
     /// What it chose, for [`Options::config`] to pin. The CPU has no configurations.
     pub fn config(&self) -> Option<Config> {
-        On::config(&self.prepared)
+        On::blueprint(&self.prepared).map(Blueprint::config)
     }
 
     /// The scratch memory that a launch needs.
     pub fn workspace_bytes(&self) -> usize {
-        On::workspace_bytes(&self.prepared)
+        On::blueprint(&self.prepared).map_or(0, Blueprint::workspace_bytes)
     }
 
     /// Launches, with a workspace that the back end provides.
@@ -220,7 +223,13 @@ impl<On: Backend> Plan<On> {
 
 impl<On: Backend> fmt::Display for Plan<On> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.prepared.fmt(formatter)
+        match On::blueprint(&self.prepared) {
+            Some(blueprint) => blueprint.fmt(formatter),
+            None => write!(
+                formatter,
+                "on the CPU, in tiles of {TILE} x {TILE}, for any shape and strides"
+            ),
+        }
     }
 }
 

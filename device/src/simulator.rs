@@ -7,16 +7,15 @@ use crate::cpu::read;
 use crate::handle::Handle;
 use crate::host::host_backend;
 use crate::plan::{Blueprint, Machine};
-use crate::{Buffer, Config, Error, Options};
+use crate::{Buffer, Error, Options};
 use evt_core::__private::{Kind, Location};
 use evt_core::element::DType;
 use evt_kernels::entry::Thread;
 use evt_kernels::instance::{Description, Instance};
 use evt_kernels::isa::sm90::TensorMap;
 use evt_kernels::isa::sm90::simulator::{self, Launch, Region};
-use evt_kernels::spec::sm90::layout::{COUNTER_BYTES, MAX_MAPS};
+use evt_kernels::spec::sm90::{COUNTER_BYTES, MAX_MAPS};
 use evt_kernels::spec::{self, Group, SCALE_DEPTH, View};
-use std::fmt;
 
 pub use simulator::{Fault, Problem, Report};
 
@@ -50,7 +49,7 @@ impl Simulator {
         Self { fault: Some(fault), ..self }
     }
 
-    fn machine(&self) -> Result<Machine, Error> {
+    fn simulated(&self) -> Result<Machine, Error> {
         if self.sms == 0 {
             return Err(Error::CannotPlan("the simulator has no SMs".into()));
         }
@@ -66,12 +65,6 @@ pub(crate) struct Simulation {
     description: &'static Description,
     blueprint: Blueprint,
     thread: Thread,
-}
-
-impl fmt::Display for Simulation {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.blueprint.fmt(formatter)
-    }
 }
 
 impl Engine for Simulator {
@@ -96,25 +89,16 @@ impl Engine for Simulator {
             return refuse("this handle was not made for the simulator");
         };
         let description = kernel.description;
-        let blueprint = Blueprint::new(description, call, options, &self.machine()?)?;
+        let blueprint = Blueprint::new(description, call, options, &self.simulated()?)?;
         Ok(Simulation { description, blueprint, thread })
     }
 
-    fn candidates(
-        &self,
-        kernel: &Handle,
-        call: &Call,
-        options: &Options,
-    ) -> Result<Vec<(Config, f64)>, Error> {
-        Blueprint::candidates(kernel.description, call, options, &self.machine()?)
+    fn machine(&self) -> Result<Option<Machine>, Error> {
+        self.simulated().map(Some)
     }
 
-    fn config(simulation: &Simulation) -> Option<Config> {
-        Some(simulation.blueprint.config())
-    }
-
-    fn workspace_bytes(simulation: &Simulation) -> usize {
-        simulation.blueprint.workspace_bytes()
+    fn blueprint(simulation: &Simulation) -> Option<&Blueprint> {
+        Some(&simulation.blueprint)
     }
 
     unsafe fn launch(&self, simulation: &Simulation, job: &Job<'_>) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use crate::block::{Compiled, Config, Context};
 use crate::instance::Instance;
 use crate::isa::sm90::TensorMap;
 use crate::source::Matrices;
-use crate::spec::sm90::{MAX_VARIANTS, Params, layout};
+use crate::spec::sm90::*;
 use crate::{arch, helper};
 use evt_core::__private::Signature;
 
@@ -55,7 +55,7 @@ pub const fn operand_count<I: Instance>() -> usize {
 }
 
 pub const fn map_count<I: Instance>() -> usize {
-    layout::first_map(I::Epilogue::OPERANDS, &I::Epilogue::NEEDS, operand_count::<I>())
+    first_map(I::Epilogue::OPERANDS, &I::Epilogue::NEEDS, operand_count::<I>())
 }
 
 /// The body of one thread of entry `INDEX`. It is empty where there is no such variant.
@@ -90,21 +90,21 @@ fn mark<I: Instance, const INDEX: usize>() {
         core::arch::asm!(
             "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
             const match INDEX {
-                MAX_VARIANTS => layout::SERVICE_THREADS,
-                _ => layout::thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
+                MAX_VARIANTS => SERVICE_THREADS,
+                _ => thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
             },
-            const Compiled::<I, INDEX>::DESCRIPTION.fingerprint,
+            const I::DESCRIPTION.fingerprint,
             const Compiled::<I, INDEX>::SHAPE.variant.rows,
             const Compiled::<I, INDEX>::SHAPE.variant.cols,
             const Compiled::<I, INDEX>::SHAPE.variant.promoted as u32,
-            const if INDEX == MAX_VARIANTS { 0 } else { layout::SHARED_BYTES },
+            const if INDEX == MAX_VARIANTS { 0 } else { SHARED_BYTES },
             options(nostack),
         );
     }
 }
 
 /// [`simulate`] for some instance.
-pub type Thread = unsafe fn(usize, &[TensorMap; layout::MAX_MAPS], &Params);
+pub type Thread = unsafe fn(usize, &[TensorMap; MAX_MAPS], &Params);
 
 /// The body of one simulated thread of entry `entry`.
 ///
@@ -112,11 +112,7 @@ pub type Thread = unsafe fn(usize, &[TensorMap; layout::MAX_MAPS], &Params);
 ///
 /// As for [`run`].
 #[cfg(not(target_arch = "nvptx64"))]
-pub unsafe fn simulate<I: Instance>(
-    entry: usize,
-    maps: &[TensorMap; layout::MAX_MAPS],
-    params: &Params,
-) {
+pub unsafe fn simulate<I: Instance>(entry: usize, maps: &[TensorMap; MAX_MAPS], params: &Params) {
     let maps = maps.as_ptr().expose_provenance() as u64;
     macro_rules! entries {
             ($($index:literal)*) => {

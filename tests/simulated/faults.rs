@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 #[track_caller]
 fn assert_caught(fault: Fault, as_one_of: &[Problem]) {
     let (case, mut caught) = (Setup::ping_pong([64, 64]).case(DEEP_16), 0);
-    let reads_stale_stages = fault == Fault::SkipWait("mainloop.rs");
+    let reads_stale_stages = fault == Fault::SkipWait("stages.rs");
     for simulator in (0..4).map(Simulator::new) {
         BF16.check(&simulator, &case).expect("without the fault");
         match catch_unwind(AssertUnwindSafe(|| BF16.check(&simulator.fault(fault), &case))) {
@@ -31,7 +31,7 @@ fn assert_caught(fault: Fault, as_one_of: &[Problem]) {
 fn a_missing_wait_for_a_stage() {
     // Consumers that run ahead also signal too early, which can strand the producer first.
     let problems = [Problem::Race, Problem::Unwritten, Problem::Deadlock];
-    assert_caught(Fault::SkipWait("mainloop.rs"), &problems);
+    assert_caught(Fault::SkipWait("stages.rs"), &problems);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_missing_wait_for_a_store() {
 #[test]
 fn a_wrong_parity() {
     let problems = [Problem::Deadlock, Problem::Race, Problem::Unwritten];
-    assert_caught(Fault::FlipParity("mainloop.rs"), &problems);
+    assert_caught(Fault::FlipParity("stages.rs"), &problems);
 }
 
 #[test]

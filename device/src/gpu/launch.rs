@@ -11,17 +11,16 @@ use crate::backend::Engine;
 use crate::call::{Call, ShapeKey};
 use crate::check::{Job, Request};
 use crate::handle::Handle;
-use crate::plan::{Blueprint, Step};
-use crate::{Config, Error, Options};
+use crate::plan::{Blueprint, Machine, Step};
+use crate::{Error, Options};
 use cudarc::driver::sys::{self, CUlaunchAttributeID as AttributeId};
 use evt_core::__private::Location;
-use evt_kernels::spec::sm90::MAX_VARIANTS;
-use evt_kernels::spec::sm90::layout::{MAX_MAPS, SOLO_SHARED_BYTES};
+use evt_kernels::spec::sm90::{MAX_MAPS, MAX_VARIANTS, SOLO_SHARED_BYTES};
 use lru::LruCache;
 use std::ffi::c_void;
 use std::num::NonZero;
+use std::ptr;
 use std::sync::{Arc, Mutex};
-use std::{fmt, ptr};
 
 const MOST_CACHED_PLANS: NonZero<usize> = NonZero::new(1024).unwrap();
 
@@ -31,12 +30,6 @@ pub(crate) struct Loaded {
     blueprint: Blueprint,
     /// By entry; present for those that the blueprint uses.
     functions: [Option<Function>; MAX_VARIANTS + 1],
-}
-
-impl fmt::Display for Loaded {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.blueprint.fmt(formatter)
-    }
 }
 
 /// The address of an instance's code, a call's shape, and the options.
@@ -68,21 +61,12 @@ impl Engine for Stream {
         Loaded::new(self.gpu(), kernel, call, options)
     }
 
-    fn candidates(
-        &self,
-        kernel: &Handle,
-        call: &Call,
-        options: &Options,
-    ) -> Result<Vec<(Config, f64)>, Error> {
-        Blueprint::candidates(kernel.description, call, options, &self.gpu().0.machine)
+    fn machine(&self) -> Result<Option<Machine>, Error> {
+        Ok(Some(self.gpu().0.machine))
     }
 
-    fn config(loaded: &Loaded) -> Option<Config> {
-        Some(loaded.blueprint.config())
-    }
-
-    fn workspace_bytes(loaded: &Loaded) -> usize {
-        loaded.blueprint.workspace_bytes()
+    fn blueprint(loaded: &Loaded) -> Option<&Blueprint> {
+        Some(&loaded.blueprint)
     }
 
     unsafe fn launch(&self, loaded: &Loaded, job: &Job<'_>) -> Result<(), Error> {

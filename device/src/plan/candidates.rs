@@ -7,8 +7,7 @@ use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::layout::SLAB_ROWS;
-use evt_kernels::spec::sm90::{Streamed, Variant};
+use evt_kernels::spec::sm90::{SLAB_ROWS, Streamed, Variant};
 
 const CLUSTERS: [[u32; 2]; 3] = [[1, 1], [2, 1], [1, 2]];
 const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];

@@ -6,8 +6,7 @@
 
 use super::candidates::{Candidate, Planner};
 use evt_core::__private::Kind;
-use evt_kernels::spec::sm90::Team;
-use evt_kernels::spec::sm90::layout::K_BLOCK_BYTES;
+use evt_kernels::spec::sm90::{K_BLOCK_BYTES, Team};
 use evt_kernels::spec::{Grouping, Origin};
 
 /// What a call comes to in one configuration. Sizes are those of the mean group.

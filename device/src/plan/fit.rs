@@ -5,8 +5,9 @@ use super::routes::is_empty;
 use super::shared_memory::SharedMemory;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
-use evt_kernels::spec::sm90::layout::{self, K_BLOCK_BYTES, MAX_STREAMING_BLOCKS};
-use evt_kernels::spec::sm90::{PlainLoads, Streamed, Team, Variant};
+use evt_kernels::spec::sm90::{
+    K_BLOCK_BYTES, MAX_STREAMING_BLOCKS, PlainLoads, Streamed, Team, Variant, split_bytes,
+};
 use evt_kernels::spec::{Grouping, Origin};
 
 fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
@@ -77,7 +78,7 @@ impl Planner<'_> {
         let memory = SharedMemory::new(self.description, self.call, &variant, &config)
             .ok_or("the tile and the operands do not fit in shared memory")?;
         let warps = if config.is_swapped() { 1 } else { team.warps_per_tile() };
-        let received = layout::split_bytes(&variant, warps, split_k, self.has(Kind::PerColOut));
+        let received = split_bytes(&variant, warps, split_k, self.has(Kind::PerColOut));
         require(
             split_k == 1 || received <= memory.schedule.stages * memory.schedule.stage_bytes,
             "the tile is too large to sum in shared memory",

@@ -3,8 +3,7 @@
 use super::candidates::Candidate;
 use super::routes::{Routes, rows_per_group};
 use super::workspace::input_shape;
-use evt_kernels::spec::sm90::PlainLoads;
-use evt_kernels::spec::sm90::layout::K_BLOCK_BYTES;
+use evt_kernels::spec::sm90::{K_BLOCK_BYTES, PlainLoads};
 use evt_kernels::spec::{Grouping, Problem};
 
 /// With up to this many rows, a product is bound by reading B.

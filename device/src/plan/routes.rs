@@ -5,8 +5,7 @@ use super::maps::{Obstacle, Tensor};
 use crate::call::Call;
 use evt_core::__private::{MAX_OPERANDS, OperandInfo};
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::PlainLoads;
-use evt_kernels::spec::sm90::layout;
+use evt_kernels::spec::sm90::{PlainLoads, is_boxed};
 use evt_kernels::spec::{Grouping, Origin, Problem};
 use std::fmt;
 
@@ -90,7 +89,7 @@ impl Routes {
         let (mut obstacles, mut mapped) = ([None; MAX_OPERANDS], 0);
         for (index, OperandInfo { ty, .. }) in description.operands.iter().enumerate() {
             let slot = &call.slots[index];
-            if layout::is_boxed(ty) && slot.origin == Origin::Memory && !is_empty(problem) {
+            if is_boxed(ty) && slot.origin == Origin::Memory && !is_empty(problem) {
                 obstacles[index] = match () {
                     () if slot.view.indirect => Some(INDIRECT),
                     () if has_shapes && description.needs.pairing.parts(ty.width) == 2 => {

@@ -5,10 +5,10 @@ use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::Origin;
-use evt_kernels::spec::sm90::layout::{
-    self, Footprint, K_BLOCK_BYTES, MAX_STAGES, SHARED_BYTES, SOLO_SHARED_BYTES,
+use evt_kernels::spec::sm90::{
+    BARRIER_BYTES, Footprint, K_BLOCK_BYTES, MAX_STAGES, RECORD_HEADER_BYTES, SHARED_BYTES,
+    SOLO_SHARED_BYTES, Schedule, Team, Variant, output_box_bytes, scale_bytes, swap_bytes,
 };
-use evt_kernels::spec::sm90::{Schedule, Team, Variant};
 
 /// Stages beyond these gain less than a second buffer for the epilogue does.
 const ENOUGH_STAGES: u32 = 4;
@@ -42,8 +42,7 @@ impl SharedMemory {
         config: &Config,
     ) -> Option<Self> {
         let (Description { operands, needs, .. }, tile_rows) = (description, config.tile[0]);
-        let (mut record, mut input, mut block) =
-            (Bump(layout::RECORD_HEADER_BYTES), Bump(0), Bump(0));
+        let (mut record, mut input, mut block) = (Bump(RECORD_HEADER_BYTES), Bump(0), Bump(0));
         let mut offsets = [0; MAX_OPERANDS];
         // Vectors are read 16 bytes at a time, so they go before the scalars.
         let mut order: Vec<_> =
@@ -63,12 +62,11 @@ impl SharedMemory {
             (record.0.next_multiple_of(16), 2 + u32::from(config.team == Team::PingPong));
         let stage_bytes = (tile_rows + config.tile[1]) * K_BLOCK_BYTES;
         let scale_bytes =
-            if description.block_scaled { layout::scale_bytes(variant, tile_rows) } else { 0 };
-        let output_bytes = layout::output_box_bytes(operands, variant.chunk_cols(needs));
+            if description.block_scaled { scale_bytes(variant, tile_rows) } else { 0 };
+        let output_bytes = output_box_bytes(operands, variant.chunk_cols(needs));
         let warps = config.team.warps();
-        let swap_bytes =
-            if config.is_swapped() { warps / 4 * layout::swap_bytes(variant) } else { 0 };
-        let fixed = block.0 + swap_bytes + record_count * record_bytes + layout::BARRIER_BYTES;
+        let swap_bytes = if config.is_swapped() { warps / 4 * swap_bytes(variant) } else { 0 };
+        let fixed = block.0 + swap_bytes + record_count * record_bytes + BARRIER_BYTES;
         let room = if config.team == Team::Solo { SOLO_SHARED_BYTES } else { SHARED_BYTES };
         let stages_with = |[inputs, outputs]: [u32; 2]| {
             let buffers = warps * (inputs * input.0 + outputs * output_bytes);
@@ -96,7 +94,7 @@ impl SharedMemory {
         let swaps = all.take(swap_bytes);
         let scales = all.take(stages * scale_bytes);
         let records = all.take(record_count * record_bytes);
-        let barriers = all.take(layout::BARRIER_BYTES);
+        let barriers = all.take(BARRIER_BYTES);
         let cells = all.take(block.0);
         for at in order.into_iter().filter(|&at| operands[at].ty.kind.is_reduction()) {
             offsets[at] += cells;

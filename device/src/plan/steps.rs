@@ -8,11 +8,9 @@ use crate::Error;
 use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::isa::sm90::TensorMapSpec;
-use evt_kernels::spec::sm90::layout::{
-    self, EDGE_MAP, K_BLOCK_BYTES, MAX_MAPS, SERVICE_THREADS, SLAB_ROWS,
-};
 use evt_kernels::spec::sm90::{
-    Feed, MAX_VARIANTS, Params, Placed, Placement, PlainLoads, Schedule, Streamed, Task, Totals,
+    EDGE_MAP, Feed, K_BLOCK_BYTES, MAX_MAPS, MAX_VARIANTS, Params, Placed, Placement, PlainLoads,
+    SERVICE_THREADS, SLAB_ROWS, Schedule, Streamed, Task, Totals, box_cols, first_map,
 };
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
@@ -205,9 +203,8 @@ impl Blueprint {
         };
         if self.routes.mapped >> index & 1 != 0 {
             let cols =
-                layout::box_cols(self.chosen.variant.chunk_cols(needs), slot.view.dtype.bytes())
-                    as u32;
-            let maps = &mut maps[layout::first_map(operands, needs, index)..];
+                box_cols(self.chosen.variant.chunk_cols(needs), slot.view.dtype.bytes()) as u32;
+            let maps = &mut maps[first_map(operands, needs, index)..];
             for (map, part) in maps.iter_mut().zip(operand_tensors(&self.description, call, index))
             {
                 *map = Some(part.map([cols, SLAB_ROWS], false));

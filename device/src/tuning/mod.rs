@@ -7,7 +7,7 @@ mod key;
 mod race;
 mod rehearsal;
 
-use crate::check::{Checker, Request};
+use crate::check::Request;
 use crate::error::ensure;
 use crate::handle::Handle;
 use crate::kernel::{Line, LineOf};
@@ -146,8 +146,8 @@ impl<'a, On: Backend> Task<'a, On> {
         let ranking = kernel.candidates(backend, request, options)?;
         let contenders = ranking.iter().filter(|(_, cycles)| cycles.is_finite()).count();
         let candidates = ranking.into_iter().map(|(config, _)| config).collect();
-        let mut checker = Checker::new(description, backend.location());
-        let shape = checker.check(request, None)?.call.shape_key();
+        let shape =
+            kernel.checked(backend.location(), request, options, |job| Ok(job.call.shape_key()))?;
         let key = Key::new(backend.card(), description, &shape, options);
         Ok(Self { kernel, backend, request, options, key, candidates, contenders })
     }

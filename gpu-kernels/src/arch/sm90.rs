@@ -8,10 +8,10 @@
 //! | 3 | loads block scales, and what TMA cannot reach |
 //! | 4 to 11 | one or two warpgroups multiply the stages, and then visit the tree |
 
-use crate::block::pipeline::{
-    Barrier, Cursor, WARPGROUP_TURN_BARRIER, await_barriers, init_barriers,
+use crate::block::{
+    Accumulators, Barrier, Config, Context, Cursor, Tile, WARPGROUP_TURN_BARRIER, await_barriers,
+    init_barriers,
 };
-use crate::block::{Accumulators, Config, Context, Tile};
 use crate::epilogue::{Epilogue, totals};
 use crate::isa::sm90;
 use crate::load::{Loader, PlainLoader, TmaLoader, operands};
@@ -20,7 +20,7 @@ use crate::schedule::split_k::SplitK;
 use crate::schedule::stream_k::StreamK;
 use crate::schedule::{KSplit, Scheduler, WarpPosition, reads_sizes, split_k, stream_k};
 use crate::source::Source;
-use crate::spec::sm90::layout::PRODUCER_WARPS;
+use crate::spec::sm90::PRODUCER_WARPS;
 
 /// The registers of each thread: 40 + 2 * 232 is all that 3 * 168 gives. A kernel that may
 /// run as solo blocks starts with 128.
@@ -179,11 +179,11 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
             stages.pass_over();
         }
         if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
-            Swapped::run::<C>(stages, position, &mut results, pass_turn);
+            Swapped::run::<C>(stages, &mut results, pass_turn);
         } else if const { C::SHAPE.variant.promoted } {
-            Promoted::run::<C>(stages, position, &mut results, pass_turn);
+            Promoted::run::<C>(stages, &mut results, pass_turn);
         } else {
-            Plain::run::<C>(stages, position, &mut results, pass_turn);
+            Plain::run::<C>(stages, &mut results, pass_turn);
         }
         // Reading the tile again spares its registers during the mainloop.
         let tile = Tile::read(record);

@@ -2,7 +2,9 @@
 
 use crate::instance::{Description, Instance};
 use crate::isa::sm90::MmaType;
-use crate::spec::sm90::{MAX_VARIANTS, Variant, layout};
+use crate::spec::sm90::{
+    K_BLOCK_BYTES, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
+};
 use core::marker::PhantomData;
 use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
 use evt_core::element::DType;
@@ -17,14 +19,13 @@ pub trait Config: 'static {
 pub struct Compiled<I, const INDEX: usize>(PhantomData<I>);
 
 impl<I: Instance, const INDEX: usize> Compiled<I, INDEX> {
-    pub const DESCRIPTION: Description = Description::of::<I>();
-    pub const EXISTS: bool = INDEX < MAX_VARIANTS && Self::DESCRIPTION.variants[INDEX].is_some();
+    pub const EXISTS: bool = INDEX < MAX_VARIANTS && I::DESCRIPTION.variants[INDEX].is_some();
 }
 
 impl<I: Instance, const INDEX: usize> Config for Compiled<I, INDEX> {
     type Epilogue = I::Epilogue;
     // The service kernel and the unused entries have no variant of their own; any will do.
-    const SHAPE: Shape = Shape::of(&Self::DESCRIPTION, if Self::EXISTS { INDEX } else { 0 });
+    const SHAPE: Shape = Shape::of(I::DESCRIPTION, if Self::EXISTS { INDEX } else { 0 });
 }
 
 /// A [`Config`] as a value. On the GPU it folds away; in the simulator it lets all kernels share
@@ -41,7 +42,6 @@ pub struct Shape {
     /// Sets of operands, with a bit for each.
     pub scalars: u32,
     pub per_row: u32,
-    pub per_col: u32,
     pub paired: u32,
     pub boxed: u32,
     pub reductions: u32,
@@ -71,10 +71,9 @@ impl Shape {
             pairing: needs.pairing,
             tile_cols: variant.narrow_cols(needs) as u32,
             chunk_cols: variant.chunk_cols(needs) as u32,
-            output_box_bytes: layout::output_box_bytes(operands, variant.chunk_cols(needs)),
+            output_box_bytes: output_box_bytes(operands, variant.chunk_cols(needs)),
             scalars: 0,
             per_row: 0,
-            per_col: 0,
             paired: 0,
             boxed: 0,
             reductions: 0,
@@ -94,8 +93,7 @@ impl Shape {
             match ty.kind {
                 Kind::Scalar => shape.scalars |= bit,
                 Kind::PerRow => shape.per_row |= bit,
-                Kind::PerCol => shape.per_col |= bit,
-                Kind::In | Kind::Src | Kind::InOut if layout::is_boxed(ty) => {
+                Kind::In | Kind::Src | Kind::InOut if is_boxed(ty) => {
                     shape.input_list[shape.boxed_inputs.count_ones() as usize] = at;
                     shape.boxed_inputs |= bit;
                 }
@@ -105,10 +103,10 @@ impl Shape {
             }
             let has_columns = !matches!(ty.kind, Kind::PerRow);
             shape.paired |= if has_columns && needs.pairing.parts(ty.width) == 2 { bit } else { 0 };
-            shape.boxed |= if layout::is_boxed(ty) { bit } else { 0 };
+            shape.boxed |= if is_boxed(ty) { bit } else { 0 };
             shape.reductions |= if ty.kind.is_reduction() { bit } else { 0 };
             shape.optional_inputs |= if ty.optional { shape.boxed_inputs & bit } else { 0 };
-            shape.first_map[at] = layout::first_map(operands, needs, at);
+            shape.first_map[at] = first_map(operands, needs, at);
             let mut rules = operands[at].rules;
             while let [rule, rest @ ..] = rules {
                 if let Rule::UnreadIfZero(other) = rule {
@@ -180,7 +178,7 @@ impl Shape {
     /// The elements of K in one stage.
     #[inline(always)]
     pub const fn k_block_depth(&self) -> u32 {
-        layout::K_BLOCK_BYTES / self.input_bytes()
+        K_BLOCK_BYTES / self.input_bytes()
     }
 
     #[inline(always)]

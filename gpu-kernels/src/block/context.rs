@@ -3,8 +3,7 @@
 use super::Shape;
 use crate::isa::sm90;
 use crate::isa::sm90::TensorMap;
-use crate::spec::sm90::layout::{CONSUMER_WARPS, SLAB_ROWS};
-use crate::spec::sm90::{Params, Placed, Schedule, Team, layout};
+use crate::spec::sm90::{CONSUMER_WARPS, Params, Placed, SLAB_ROWS, Schedule, Team, padded_rows};
 use crate::spec::{Group, Matrix, Problem, View};
 use evt_core::operand::GateOrder;
 
@@ -68,7 +67,7 @@ impl<'a> Context<'a> {
     #[inline(always)]
     pub fn padded_rows(&self) -> u32 {
         let rows = self.schedule.tile_rows;
-        if self.shape.variant.can_swap() { layout::padded_rows(rows) } else { rows }
+        if self.shape.variant.can_swap() { padded_rows(rows) } else { rows }
     }
 
     /// The blocks that share operands by multicast.

@@ -3,11 +3,12 @@
 
 mod config;
 mod context;
-pub mod pipeline;
+mod pipeline;
 mod tile;
 
 pub use config::{Compiled, Config, Shape};
 pub use context::{Context, lane, map_group};
+pub use pipeline::*;
 pub use tile::{Tile, per_col_offset};
 
 /// A thread's results, of which a variant uses the first `Shape::accumulators`. Integer results
@@ -26,12 +27,14 @@ macro_rules! for_each_operand {
                 if const { matches!($O::TYPE.kind, $kinds) } {
                     let ($($name,)*) = &mut self.0;
                     $(let $name: $ty = *$name;)*
+                    #[allow(unused_unsafe)]
                     // SAFETY: it runs within the function that holds the macro, under its contract.
                     unsafe { $body };
                 }
             }
         }
-        $C::Epilogue::for_each_operand(&mut Captures::<$C, ($($ty,)*)>(($($name,)*), core::marker::PhantomData));
+        let mut captures = Captures::<$C, ($($ty,)*)>(($($name,)*), core::marker::PhantomData);
+        $C::Epilogue::for_each_operand(&mut captures);
     }};
 }
 pub(crate) use for_each_operand;

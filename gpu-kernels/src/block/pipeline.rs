@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::isa::sm90;
-use crate::spec::sm90::layout::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES, PRODUCER_WARPS};
+use crate::spec::sm90::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES, PRODUCER_WARPS};
 
 /// Named barriers. Those of the warpgroups are followed by the second warpgroup's.
 const BLOCK_BARRIER: u32 = 0;

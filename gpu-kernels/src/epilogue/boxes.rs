@@ -4,7 +4,7 @@ use super::{Corner, Work};
 use crate::block::{Context, lane, map_group};
 use crate::isa::elements::swizzled;
 use crate::isa::sm90;
-use crate::spec::sm90::layout::{SLAB_ROWS, box_cols};
+use crate::spec::sm90::{SLAB_ROWS, box_cols};
 
 #[derive(Clone, Copy)]
 pub struct Box {

@@ -6,7 +6,7 @@ use crate::block::{Context, lane};
 use crate::isa::elements::{load_global, load_shared, store_global, store_shared, swizzled};
 use crate::isa::sm90;
 use crate::spec::Matrix;
-use crate::spec::sm90::layout::SLAB_ROWS;
+use crate::spec::sm90::SLAB_ROWS;
 
 pub struct Direct;
 

@@ -13,12 +13,11 @@ mod inputs;
 mod outputs;
 pub mod partials;
 mod reductions;
-mod site;
+pub mod site;
 pub mod totals;
 mod work;
 
-use crate::block::pipeline::{Barrier, Cursor};
-use crate::block::{Accumulators, Config, Context, Tile};
+use crate::block::{Accumulators, Barrier, Config, Context, Cursor, Tile};
 use crate::isa::sm90;
 use crate::schedule::WarpPosition;
 use core::marker::PhantomData;

@@ -6,7 +6,7 @@ use super::partials::merge_lanes;
 use super::{Corner, Work};
 use crate::block::{Config, Context, lane};
 use crate::isa::sm90;
-use crate::spec::sm90::layout::box_cols;
+use crate::spec::sm90::box_cols;
 use evt_core::__private::{Operand, encode, encode_pair};
 use evt_core::element::{Element, Number};
 use evt_core::node::Fragment;

@@ -9,12 +9,10 @@ use super::partials::{
 };
 use super::site::Visit;
 use super::{Cells, Work};
-use crate::block::pipeline::WARPGROUP_BARRIER;
-use crate::block::{Config, Context, for_each_operand, lane};
+use crate::block::{Config, Context, WARPGROUP_BARRIER, for_each_operand, lane};
 use crate::isa::sm90;
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::Placed;
-use crate::spec::sm90::layout::SLAB_ROWS;
+use crate::spec::sm90::{Placed, SLAB_ROWS};
 use evt_core::__private::{Backend, Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 use evt_core::node::{Fragment, Site};
@@ -26,7 +24,8 @@ type Values<O, const N: usize> = Fragment<<<O as Operand>::Fold as Fold>::Input,
 pub unsafe fn identities<C: Config>(cx: &Context, warp: u32) -> Cells {
     let mut all: Cells = [[[0; 4]; 2]; _];
     let cells = &mut all;
-    for_each_operand!(C, [cx: &Context<'_>, warp: u32, cells: &mut Cells], ScalarOut | PerRowOut | PerColOut, |O, AT| {
+    for_each_operand!(C, [cx: &Context<'_>, warp: u32, cells: &mut Cells],
+        ScalarOut | PerRowOut | PerColOut, |O, AT| {
         if const { matches!(O::TYPE.kind, PerColOut) } {
             clear_columns::<C, O>(cx, AT, warp);
         } else {
@@ -165,8 +164,8 @@ unsafe fn publish<C: Config, O: Operand>(
 /// Hands on the per-row results of the slab at `row`, and the scalar ones that are per group.
 #[inline(always)]
 pub unsafe fn finish_slab<C: Config>(cx: &Context, work: &Work, row: u32, cells: &mut Cells) {
-    for_each_operand!(C, [cx: &Context<'_>, work: &Work, row: u32, cells: &mut Cells], PerRowOut | ScalarOut,
-        |O, AT| finish_slab_of::<C, O>(cx, work, AT, row, &mut cells[AT]));
+    for_each_operand!(C, [cx: &Context<'_>, work: &Work, row: u32, cells: &mut Cells],
+        PerRowOut | ScalarOut, |O, AT| finish_slab_of::<C, O>(cx, work, AT, row, &mut cells[AT]));
 }
 
 #[inline]

@@ -7,7 +7,7 @@ use crate::block::{Config, Context, lane};
 use crate::isa::elements::{load_global, store_global};
 use crate::isa::sm90;
 use crate::spec::View;
-use crate::spec::sm90::layout;
+use crate::spec::sm90::is_boxed;
 use core::marker::PhantomData;
 use evt_core::__private::{
     Backend, Bindings, Kind, MAX_FIELDS, MAX_OPERANDS, Needs, Operand, Permit, Scope, Signature,
@@ -164,7 +164,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
         let dtype = cx.operands[index].slot.view.dtype;
         // SAFETY: see the type.
         unsafe {
-            if const { layout::is_boxed(&O::TYPE) } {
+            if const { is_boxed(&O::TYPE) } {
                 inputs::read::<C, O, N>(cx, address, dtype)
             } else {
                 inputs::read_bits(cx, self.work, index, self.corner)

@@ -12,8 +12,7 @@ use super::partials::{
     State, from_words, merge_lanes, merge_partials, read_state, store_partial, to_words,
     write_result, write_state,
 };
-use crate::block::pipeline::CONSUMERS_BARRIER;
-use crate::block::{Config, Context, for_each_operand, lane};
+use crate::block::{CONSUMERS_BARRIER, Config, Context, for_each_operand, lane};
 use crate::isa::sm90;
 use crate::spec::Origin;
 use crate::spec::sm90::{Placed, Totals};

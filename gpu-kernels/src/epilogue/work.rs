@@ -3,7 +3,7 @@
 use crate::block::{Config, Context, Tile};
 use crate::isa::sm90;
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::layout::SLAB_ROWS;
+use crate::spec::sm90::SLAB_ROWS;
 use evt_core::__private::Signature;
 
 /// Elements of 1, 2 and 4 bytes, as a set.

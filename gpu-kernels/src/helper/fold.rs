@@ -6,8 +6,7 @@ use crate::epilogue::partials::{
     Partials, State, merge_lanes, merge_partials, store_partial, write_result,
 };
 use crate::spec::Origin;
-use crate::spec::sm90::Task;
-use crate::spec::sm90::layout::SLAB_ROWS;
+use crate::spec::sm90::{SLAB_ROWS, Task};
 use evt_core::__private::{Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 

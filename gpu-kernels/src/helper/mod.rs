@@ -7,8 +7,7 @@ mod repack;
 
 use crate::block::{Config, Context, for_each_operand};
 use crate::isa::sm90;
-use crate::spec::sm90::Task;
-use crate::spec::sm90::layout::SERVICE_THREADS;
+use crate::spec::sm90::{SERVICE_THREADS, Task};
 
 /// The body of one thread. `tile` is the rows and narrow columns of a warpgroup's results.
 #[inline]
@@ -18,8 +17,8 @@ pub unsafe fn run<C: Config>(cx: &Context, task: Task, tile: [u32; 2]) {
     if task == Task::Repack {
         repack::repack::<C>(cx);
     } else {
-        for_each_operand!(C, [cx: &Context<'_>, task: Task, tile: [u32; 2]], ScalarOut | PerRowOut | PerColOut,
-            |O, AT| fold::serve::<O>(cx, task, tile, AT));
+        for_each_operand!(C, [cx: &Context<'_>, task: Task, tile: [u32; 2]],
+            ScalarOut | PerRowOut | PerColOut, |O, AT| fold::serve::<O>(cx, task, tile, AT));
     }
 }
 

@@ -4,7 +4,7 @@ mod origin;
 
 pub use origin::code_from;
 
-use crate::spec::sm90::{MAX_VARIANTS, Params, Variant, layout};
+use crate::spec::sm90::{MAX_VARIANTS, Params, Variant, check_resources};
 #[cfg(not(target_arch = "nvptx64"))]
 use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{
@@ -29,7 +29,7 @@ pub trait InstanceVisitor {
     message = "`{Self}` has no kernel for `{E}` with inputs of `{A}` and `{B}`",
     note = "to compile one in your own crate, add: evt::kernels! {{ pub MINE: {E}, inputs = ({A}, {B}); }}",
     note = "for inputs with block scales, end that line with `, block_scaled` (here: {BLOCK_SCALED})",
-    note = "`Prebuilt` has only the kernels of the Cargo features of evt-gemm that are on: `linear` (biases, activations, backward passes), `scaled` (fp8, a scale per tensor), `rowwise` (8 bits, a scale per row), `blockwise` (block scales) and `layers` (gates, norms, RoPE, top-k, cross-entropy, dropout)"
+    note = "`Prebuilt` has only the kernels of the Cargo features of evt-gemm that are on: one with the fusion's own name, or a whole family: `linear` (biases, activations, backward passes), `scaled` (fp8, a scale per tensor), `rowwise` (8 bits, a scale per row), `blockwise` (block scales) and `layers` (gates, norms, RoPE, top-k, cross-entropy, dropout)"
 )]
 pub trait Provides<E, A, B, const BLOCK_SCALED: bool>: Family {
     #[doc(hidden)]
@@ -37,7 +37,7 @@ pub trait Provides<E, A, B, const BLOCK_SCALED: bool>: Family {
 }
 
 /// One line of `kernels!`.
-pub trait Instance: 'static {
+pub trait Instance: Sized + 'static {
     type Epilogue: Signature;
     type A: Element;
     type B: Element;
@@ -45,6 +45,8 @@ pub trait Instance: 'static {
     const BLOCK_SCALED: bool;
     /// Empty for the default set.
     const TILES: &'static [(usize, usize)];
+    /// One constant, so that the compiler works it out once.
+    const DESCRIPTION: &'static Description = &Description::of::<Self>();
 
     #[cfg(not(target_arch = "nvptx64"))]
     fn code() -> &'static Code;
@@ -95,7 +97,7 @@ impl Description {
             #[cfg(not(target_arch = "nvptx64"))]
             audit: Audit::of::<I::Epilogue>,
         };
-        layout::check_resources(&description.variants, I::BLOCK_SCALED, operands, &needs);
+        check_resources(&description.variants, I::BLOCK_SCALED, operands, &needs);
         description.fingerprint = description.hash();
         description
     }

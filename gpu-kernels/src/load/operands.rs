@@ -25,8 +25,8 @@ pub unsafe fn load_vectors<C: Config>(cx: &Context, record: u32, tile: &Tile) {
 pub unsafe fn load_scalars<C: Config>(cx: &Context, record: u32, group: u32) {
     // The operands that are absent or zero throughout.
     let zeros = &mut !cx.schedule.present;
-    for_each_operand!(C, [cx: &Context<'_>, record: u32, group: u32, zeros: &mut u32], Scalar | PerRow | PerCol,
-        |O, AT| load_scalar(cx, record, group, AT, &O::TYPE, zeros));
+    for_each_operand!(C, [cx: &Context<'_>, record: u32, group: u32, zeros: &mut u32],
+        Scalar | PerRow | PerCol, |O, AT| load_scalar(cx, record, group, AT, &O::TYPE, zeros));
     let mut present = cx.schedule.present;
     for index in 0..const { C::Epilogue::OPERANDS.len() } {
         let switch = cx.shape.unread_if_zero[index];

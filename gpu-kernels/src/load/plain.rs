@@ -4,15 +4,13 @@
 //! pointer array. This warp can, at any alignment, and writes the layout that TMA would.
 
 use super::Loader;
-use crate::block::pipeline::{Barrier, Cursor, await_barriers};
-use crate::block::{Context, Tile, lane};
+use crate::block::{Barrier, Context, Cursor, Tile, await_barriers, lane};
 use crate::isa::elements::{load_global, store_shared, swizzled};
 use crate::isa::sm90;
 use crate::source::Source;
 use crate::source::scales::Scales;
 use crate::spec::Matrix;
-use crate::spec::sm90::layout::K_BLOCK_BYTES;
-use crate::spec::sm90::{Feed, PlainLoads};
+use crate::spec::sm90::{Feed, K_BLOCK_BYTES, PlainLoads};
 use evt_core::element::DType;
 
 pub struct PlainLoader;
@@ -67,7 +65,7 @@ impl Loader for PlainLoader {
     }
 }
 
-/// Calls `fill` with each k-block's K and stage up to `end`, and holds the stage back until its copies land.
+/// Calls `fill` with each k-block's K and stage up to `end`. A stage waits for its copies.
 #[inline(always)]
 unsafe fn for_each_stage(
     cx: &Context,

@@ -1,12 +1,10 @@
 //! The warp that fills the stages with the copy engine.
 
 use super::Loader;
-use crate::block::pipeline::{Barrier, Cursor, await_barriers};
-use crate::block::{Context, Tile};
+use crate::block::{Barrier, Context, Cursor, Tile, await_barriers};
 use crate::isa::sm90;
 use crate::source::Source;
-use crate::spec::sm90::layout::{EDGE_MAP, K_BLOCK_BYTES};
-use crate::spec::sm90::{Feed, PlainLoads};
+use crate::spec::sm90::{EDGE_MAP, Feed, K_BLOCK_BYTES, PlainLoads};
 
 #[inline]
 unsafe fn prefetch_maps(cx: &Context) {
@@ -167,8 +165,8 @@ unsafe fn fill<const USUAL: bool>(
 pub struct TmaLoader;
 
 impl TmaLoader {
-    /// Asks L2 for the first k-blocks of B. L2 is coherent, so this is harmless even if the kernel before
-    /// is still writing B.
+    /// Asks L2 for the first k-blocks of B. L2 is coherent, so this is harmless even if the
+    /// kernel before is still writing B.
     #[inline(always)]
     pub unsafe fn prefetch<S: Source>(cx: &Context, tile: &Tile) {
         let ([_, b], [_, [col, group]]) = (Share::of_a_and_b(cx), S::origins(cx, tile));

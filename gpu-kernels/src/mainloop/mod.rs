@@ -10,18 +10,13 @@ pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped};
 
 use crate::block::{Accumulators, Config, Tile, lane};
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::layout::SLAB_ROWS;
+use crate::spec::sm90::SLAB_ROWS;
 
 /// A loop over K.
 pub trait Mainloop {
     /// Adds the tile's product to `results`, in wgmma's layout, and releases each stage. Calls `issued`
     /// once it needs the tensor cores no more.
-    unsafe fn run<C: Config>(
-        stages: Stages,
-        position: WarpPosition,
-        results: &mut Accumulators,
-        issued: impl Fn(),
-    );
+    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn());
 }
 
 /// Rows past the end hold whatever their stages did. A tree visits those that share a slab with the

@@ -3,18 +3,12 @@
 use super::stages::Instruction;
 use super::{Mainloop, Stages};
 use crate::block::{Accumulators, Config};
-use crate::schedule::WarpPosition;
 
 pub struct Plain;
 
 impl Mainloop for Plain {
     #[inline(always)]
-    unsafe fn run<C: Config>(
-        stages: Stages,
-        _: WarpPosition,
-        results: &mut Accumulators,
-        issued: impl Fn(),
-    ) {
+    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
         let results = &mut results[..const { C::SHAPE.accumulators() }];
         if const { C::SHAPE.transposes() } {
             match (stages.cx.schedule.a.transposed, stages.cx.schedule.b.transposed) {

@@ -8,19 +8,13 @@ use super::{Mainloop, Stages};
 use crate::block::{Accumulators, Config, lane};
 use crate::isa::sm90;
 use crate::isa::sm90::MmaShape;
-use crate::schedule::WarpPosition;
 use evt_core::math::fma;
 
 pub struct Promoted;
 
 impl Mainloop for Promoted {
     #[inline(always)]
-    unsafe fn run<C: Config>(
-        stages: Stages,
-        _: WarpPosition,
-        results: &mut Accumulators,
-        issued: impl Fn(),
-    ) {
+    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
         if C::SHAPE.block_scaled && !stages.coarse_scales {
             k_blocks::<C, true>(stages, results);
         } else {
@@ -94,7 +88,7 @@ impl Scales {
             return scales;
         }
         let (of_a, of_b) = stages.scales();
-        let mine = of_a + 4 * (stages.slab_row + lane() / 4);
+        let mine = of_a + 4 * (stages.position.slab_row() + lane() / 4);
         for at in 0..const { 2 * C::SHAPE.slabs() } {
             let row = 64 * (at / 2) + 8 * (at % 2);
             scales.rows[at / 2][at % 2] = f32::from_bits(sm90::load_shared(mine + 4 * row as u32));

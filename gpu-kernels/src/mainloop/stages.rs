@@ -1,12 +1,10 @@
 //! A warpgroup's way through the stages, and the wgmma instructions that read them.
 
-use crate::block::pipeline::{Barrier, Cursor};
-use crate::block::{Config, Context, Tile, lane};
+use crate::block::{Barrier, Config, Context, Cursor, Tile, lane};
 use crate::isa::sm90;
 use crate::isa::sm90::{MmaShape, MmaType};
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::PlainLoads;
-use crate::spec::sm90::layout::{K_BLOCK_BYTES, scale_bytes};
+use crate::spec::sm90::{K_BLOCK_BYTES, PlainLoads, scale_bytes};
 use core::marker::PhantomData;
 
 /// One wgmma covers 32 bytes of K.
@@ -53,8 +51,7 @@ pub struct Stages<'a> {
     pub cx: &'a Context<'a>,
     pub k_blocks: u32,
     pub stage: Cursor,
-    /// The tile's row at which this warp's first slab starts.
-    pub slab_row: u32,
+    pub position: WarpPosition,
     pub coarse_scales: bool,
     /// The first stage's two operands, as the addresses of descriptors, and its `Full` barrier.
     first_tiles: [u32; 2],
@@ -63,7 +60,7 @@ pub struct Stages<'a> {
     first_empty: u32,
     signals: bool,
     may_load_plainly: bool,
-    /// The current stage's A and B. They are worked out a k-block ahead, while the tensor cores are busy.
+    /// The current stage's A and B. They are worked out ahead, while the tensor cores are busy.
     tiles: [u32; 2],
 }
 
@@ -77,7 +74,7 @@ impl<'a> Stages<'a> {
             cx,
             k_blocks: tile.k_blocks,
             stage: tile.stage,
-            slab_row: position.slab_row(),
+            position,
             coarse_scales: cx.shape.block_scaled && cx.scales_are_coarse(tile.cols),
             first_tiles: [after(position.first_row), after(cx.schedule.tile_rows)],
             first_full: Barrier::Full.at(cx, tile.zero()),

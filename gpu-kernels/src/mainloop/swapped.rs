@@ -6,12 +6,11 @@
 
 use super::stages::Product;
 use super::{Mainloop, Stages};
-use crate::block::pipeline::WARPGROUP_BARRIER;
-use crate::block::{Accumulators, Config, Context, lane, per_col_offset};
+use crate::block::{Accumulators, Config, Context, WARPGROUP_BARRIER, lane, per_col_offset};
 use crate::isa::sm90;
 use crate::isa::sm90::{MmaShape, MmaType};
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::layout::{SLAB_ROWS, swap_bytes};
+use crate::spec::sm90::{SLAB_ROWS, swap_bytes};
 use core::marker::PhantomData;
 use evt_core::math::fma;
 
@@ -47,16 +46,11 @@ pub struct Swapped;
 
 impl Mainloop for Swapped {
     #[inline(always)]
-    unsafe fn run<C: Config>(
-        stages: Stages,
-        position: WarpPosition,
-        results: &mut Accumulators,
-        issued: impl Fn(),
-    ) {
-        let (cx, mut all): (_, Sums) = (stages.cx, [0.0; _]);
+    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
+        let (cx, position, mut all): (_, _, Sums) = (stages.cx, stages.position, [0.0; _]);
         let sums = &mut all[..const { C::SHAPE.variant.cols / 8 }];
         if const { C::SHAPE.variant.promoted } {
-            promote::<C>(stages.swapped(), position, sums);
+            promote::<C>(stages.swapped(), sums);
             issued();
         } else {
             stages.swapped().accumulate::<Instruction<C>>(sums, issued);
@@ -67,13 +61,13 @@ impl Mainloop for Swapped {
 
 /// Adds each k-block's product in f32, as `promoted` does.
 #[inline(always)]
-unsafe fn promote<C: Config>(mut stages: Stages, position: WarpPosition, sums: &mut [f32]) {
+unsafe fn promote<C: Config>(mut stages: Stages, sums: &mut [f32]) {
     let mut spare: Sums = [0.0; _];
     let product = &mut spare[..const { C::SHAPE.variant.cols / 8 }];
     for _ in 0..stages.k_blocks {
         stages.wait_for_stage();
         stages.start_k_block::<Instruction<C>>(product, false);
-        let scales = read_scales::<C>(&stages, position);
+        let scales = read_scales::<C>(&stages);
         let stage = stages.advance();
         sm90::wgmma_wait::<0>();
         sm90::wgmma_collect(product);
@@ -90,12 +84,12 @@ unsafe fn promote<C: Config>(mut stages: Stages, position: WarpPosition, sums: &
 
 /// The product of the current k-block's block scales, for each of a thread's sums.
 #[inline(always)]
-unsafe fn read_scales<C: Config>(stages: &Stages, position: WarpPosition) -> Sums {
+unsafe fn read_scales<C: Config>(stages: &Stages) -> Sums {
     let (mut scales, mut of_rows): (Sums, _) = ([0.0; _], [0.0; 4]);
     if !C::SHAPE.block_scaled {
         return scales;
     }
-    let ((of_a, of_b), (row, col)) = (stages.scales(), corner(position));
+    let ((of_a, of_b), (row, col)) = (stages.scales(), corner(stages.position));
     let read = |address| f32::from_bits(sm90::load_shared(address));
     for at in 0..4 {
         of_rows[at] = read(of_a + 4 * (row + place(at / 2 * 4 + at % 2).0));

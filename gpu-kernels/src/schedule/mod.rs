@@ -8,7 +8,7 @@ pub mod stream_k;
 pub use order::{Scheduler, reads_sizes};
 
 use crate::block::{Accumulators, Config, Context, Tile};
-use crate::spec::sm90::layout::SLAB_ROWS;
+use crate::spec::sm90::SLAB_ROWS;
 use split_k::Split;
 
 /// A consumer warp's place in a tile.

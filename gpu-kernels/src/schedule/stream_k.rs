@@ -14,8 +14,7 @@ use super::split_k::{ROUND_BYTES, round_of};
 use super::{KSplit, WarpPosition};
 use crate::block::{Accumulators, Config, Context, Tile, lane};
 use crate::isa::sm90;
-use crate::spec::sm90::Streamed;
-use crate::spec::sm90::layout::{CONSUMER_WARPS, STREAMING_WORDS, TOTALS_WORDS};
+use crate::spec::sm90::{CONSUMER_WARPS, STREAMING_WORDS, Streamed, TOTALS_WORDS};
 
 /// The streamed k-blocks that a cluster has yet to take.
 pub struct Share {
@@ -120,8 +119,8 @@ unsafe fn declines(cx: &Context) -> bool {
     declined
 }
 
-/// Whether K is streamed, for the scheduling warp. LLVM would test it once for all warps, and the result
-/// would hold a register throughout.
+/// Whether K is streamed, for the scheduling warp. LLVM would test it once for all warps, and the
+/// result would hold a register throughout.
 #[inline(always)]
 fn schedules_streams(cx: &Context) -> bool {
     sm90::opaque(cx.schedule.streamed.share) != 0

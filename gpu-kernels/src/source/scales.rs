@@ -5,7 +5,7 @@
 
 use crate::block::{Context, Tile, lane, per_col_offset};
 use crate::isa::sm90;
-use crate::spec::sm90::layout::scale_bytes;
+use crate::spec::sm90::scale_bytes;
 use crate::spec::{Matrix, SCALE_DEPTH};
 
 /// A tile's scales, as one lane sees them. Past the edge they are zeros.

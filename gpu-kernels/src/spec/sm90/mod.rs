@@ -1,13 +1,13 @@
 //! How a Hopper computes a problem: what is compiled in, and what the planner chooses at launch.
 
-pub mod layout;
+mod layout;
 mod variant;
 
+pub use layout::*;
 pub use variant::{MAX_VARIANTS, Variant};
 
 use super::{Problem, Slot};
 use evt_core::__private::MAX_OPERANDS;
-use layout::{CONSUMER_WARPS, PRODUCER_WARPS};
 
 /// The resources that the planner gave an operand.
 #[repr(C)]
