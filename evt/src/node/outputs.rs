@@ -2,7 +2,7 @@
 
 use super::backend::PERMIT;
 use super::{Fragment, Full, Maybe, Node, Profile, Site, Width};
-use crate::element::{Element, Number};
+use crate::element::{DType, Element, Number};
 use crate::operand::{Out, PerColOut, PerRowOut, ReductionTarget, ScalarOut};
 
 /// `x`, which it also writes to a matrix of `T`: `out[m, n] = T(x)`, rounded to nearest even. fp8
@@ -40,7 +40,11 @@ impl<X, T: Element, W: Width> AuxStore<X, T, W> {
 
 impl<X: Node<Value: Number>, T: Element, W: Width> Node for AuxStore<X, T, W> {
     type Value = X::Value;
-    const PROFILE: Profile = X::PROFILE.and(Profile::of::<W>()).with_output().costing(2);
+    const PROFILE: Profile = {
+        // Floats are rounded and packed in pairs by one instruction.
+        let is_float = !T::DTYPE.is_integer() && !matches!(T::DTYPE, DType::Bits);
+        X::PROFILE.and(Profile::of::<W>()).with_output().costing(if is_float { 2 } else { 6 })
+    };
     const NEVER_PANICS: bool = X::NEVER_PANICS;
 
     #[inline(always)]
