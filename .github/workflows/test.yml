@@ -20,5 +20,5 @@ jobs:
           rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt,rust-src
           rustup default 1.95.0
       # The runner's own conda installs ptxas.
-      - run: .ci/run
+      - run: cargo xtask test --exhaustive
       - run: cargo xtask test install

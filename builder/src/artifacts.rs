@@ -8,20 +8,26 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-/// Each file, with the name of its crate.
+/// Each file, with the name of its crate, and the ID of each package.
 #[derive(Debug)]
-pub struct Artifacts(Vec<(String, PathBuf)>);
+pub struct Artifacts(Vec<(String, PathBuf)>, BTreeSet<String>);
 
 impl Artifacts {
     /// Reads what Cargo prints under `--message-format=json`.
     pub fn from_messages(messages: &str) -> Self {
-        let mut files = Vec::new();
+        let (mut files, mut packages) = (Vec::new(), BTreeSet::new());
         for message in messages.lines().filter_map(|line| line.parse::<Value>().ok()) {
             let name = message["target"]["name"].as_str().unwrap_or_default();
             let paths = message["filenames"].as_array().into_iter().flatten();
             files.extend(paths.filter_map(|path| Some((name.to_owned(), path.as_str()?.into()))));
+            packages.extend(message["package_id"].as_str().map(str::to_owned));
         }
-        Self(files)
+        Self(files, packages)
+    }
+
+    /// The packages that come from a registry or a repository, and so are fixed by their IDs.
+    pub(crate) fn downloaded(&self) -> Vec<&String> {
+        self.1.iter().filter(|id| !id.starts_with("path+")).collect()
     }
 
     /// All the files.
@@ -69,5 +75,14 @@ mod tests {
         let libraries = ["--extern=evt=/d/k.rlib", "--extern=evt=/d/k.rmeta"];
         let folders = ["-Ldependency=/a", "-Ldependency=/b c", "-Ldependency=/d"];
         assert_eq!(Vec::from_iter(rustc.get_args()), [&libraries[..], &folders].concat());
+    }
+
+    #[test]
+    fn a_downloaded_package_is_known_by_its_version_and_a_local_one_is_not() {
+        let artifacts = Artifacts::from_messages(
+            r#"{"package_id": "registry+https://example.com#half@2.7.1"}
+            {"package_id": "path+file:///evt#evt-core@0.1.0"}"#,
+        );
+        assert_eq!(artifacts.downloaded(), ["registry+https://example.com#half@2.7.1"]);
     }
 }

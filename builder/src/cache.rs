@@ -3,15 +3,17 @@
 //! An entry `NAME` is a folder with two files beside it. `NAME.lock` is held by whoever checks,
 //! builds or reads the entry. `NAME.seal` is written last and records the entry's files and inputs,
 //! so an entry that was interrupted, damaged or outdated fails its check and is built again.
+//! The lock's time says when the entry was last used. A [`Cache`] shares the lock `in-use`, and
+//! whoever removes entries holds that alone.
 
 use std::collections::BTreeMap;
-use std::env;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{env, fmt};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 
 /// Something whose change makes an entry outdated.
@@ -24,23 +26,41 @@ pub enum Input {
 }
 
 impl Input {
-    fn state(&self) -> String {
+    pub(crate) fn state(&self) -> String {
         match self {
             Self::File(path) => digest(fs::read(path).ok()),
             Self::Variable(name) => digest(env::var_os(name)),
         }
     }
+}
 
-    fn modified_since(&self, time: SystemTime) -> bool {
-        let Self::File(path) = self else { return false };
-        path.metadata().and_then(|file| file.modified()).is_ok_and(|modified| modified > time)
+/// The failure of a build that may have read the older text of a file.
+#[derive(Debug)]
+pub(crate) struct Edited;
+
+impl Edited {
+    /// Fails if one of `inputs` was written since `started`. A time in the future shows no edit.
+    pub fn check(inputs: &[Input], started: SystemTime) -> Result<()> {
+        for input in inputs {
+            let Input::File(path) = input else { continue };
+            let modified = path.metadata().and_then(|file| file.modified());
+            ensure!(!modified.is_ok_and(|time| started < time && time <= SystemTime::now()), Self);
+        }
+        Ok(())
     }
 }
 
-/// The cache's root folder.
-#[derive(Clone, Debug)]
+impl fmt::Display for Edited {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a source was edited during the build")
+    }
+}
+
+/// The cache, from which nothing is removed while this value lives.
+#[derive(Debug)]
 pub struct Cache {
     root: PathBuf,
+    in_use: File,
 }
 
 /// A complete entry, which no other process touches while this value lives.
@@ -77,9 +97,26 @@ impl Cache {
 
     /// The cache in `root`, which must be writable.
     pub fn at(root: impl AsRef<Path>) -> Result<Self> {
-        let cache = Self { root: std::path::absolute(root)? };
-        cache.lock("writable")?;
-        Ok(cache)
+        let root = std::path::absolute(root)?;
+        let in_use = open_lock(&root.join("in-use.lock"))?;
+        in_use.lock_shared().with_context(|| format!("cannot lock {}", root.display()))?;
+        Ok(Self { root, in_use })
+    }
+
+    /// Waits until nobody else uses the cache. Returns its root, and the lock that keeps it so.
+    pub(crate) fn take(self) -> Result<(PathBuf, File)> {
+        self.in_use.unlock()?;
+        self.in_use.lock()?;
+        Ok((self.root, self.in_use))
+    }
+
+    /// The same, if that needs no waiting.
+    pub(crate) fn try_take(self) -> Result<Option<(PathBuf, File)>> {
+        self.in_use.unlock()?;
+        match self.in_use.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            outcome => Ok(outcome.map(|()| Some((self.root, self.in_use)))?),
+        }
     }
 
     /// Where the entry `name` is or would be.
@@ -90,8 +127,7 @@ impl Cache {
     /// Waits for sole use of `name`, which lasts until the file is dropped or the process ends.
     pub(crate) fn lock(&self, name: &str) -> Result<File> {
         let path = self.path(&format!("{name}.lock"));
-        fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
-        let file = fs::File::create(&path)?.into_parts().0;
+        let file = open_lock(&path)?;
         file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
         Ok(file)
     }
@@ -100,6 +136,12 @@ impl Cache {
     pub fn find(&self, name: &str) -> Result<Option<Entry>> {
         let lock = self.lock(name)?;
         Ok(self.check(name).map(|inputs| Entry { path: self.path(name), inputs, _lock: lock }))
+    }
+
+    /// Whether it is, without waiting for whoever builds it. This counts as a use.
+    pub(crate) fn has(&self, name: &str) -> Result<bool> {
+        open_lock(&self.path(&format!("{name}.lock")))?;
+        Ok(self.check(name).is_some())
     }
 
     /// The entry `name`. Unless it is complete and current, `build` first fills its emptied folder
@@ -119,10 +161,8 @@ impl Cache {
         let started = SystemTime::now();
         let inputs = build(&path)?;
         let seal = seal(&path, &inputs)?;
-        // The build may have read the older text of a file that was edited meanwhile.
-        if !inputs.iter().any(|input| input.modified_since(started)) {
-            fs::write(self.seal_path(name), seal)?;
-        }
+        Edited::check(&inputs, started)?;
+        fs::write(self.seal_path(name), seal)?;
         Ok(Entry { path, inputs, _lock: lock })
     }
 
@@ -143,6 +183,12 @@ impl Cache {
             .collect();
         (seal(&self.path(name), &inputs).ok()? == recorded).then_some(inputs)
     }
+}
+
+/// Truncating the file also renews its time.
+fn open_lock(path: &Path) -> Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    Ok(fs::File::create(path)?.into_parts().0)
 }
 
 /// A line for each input, then a digest of their states and of the folder's file lengths.

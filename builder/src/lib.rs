@@ -11,12 +11,16 @@
 //! | `EVT_KERNELS=none` | compiles no PTX; the CPU back end still works |
 //! | `EVT_KERNELS=word,word` | compiles only the instances whose name contains one of the words |
 //! | `EVT_CACHE_DIR` | replaces the per-user cache, `~/.cache/evt` |
+//! | `EVT_CACHE_MIB` | the size that each build trims the cache to, in place of 1024 MiB |
 
 mod artifacts;
 mod cache;
-mod kernels;
+mod eviction;
+mod ir;
+mod job;
+mod jobs;
 mod libraries;
-mod origin;
+mod lines;
 mod ptx;
 mod remainder;
 mod root;
@@ -31,7 +35,8 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 
 use cache::{Cache, Input};
-use kernels::Job;
+use job::{Built, Job};
+use lines::Kernel;
 use toolchain::{NoRustSrc, Toolchain};
 
 /// What evt's own developer commands share with the builder. It may change in any release.
@@ -39,7 +44,8 @@ use toolchain::{NoRustSrc, Toolchain};
 pub mod internal {
     pub use crate::artifacts::Artifacts;
     pub use crate::cache::{Cache, Entry, Input, digest};
-    pub use crate::kernels::Job;
+    pub use crate::job::{Built, Job};
+    pub use crate::lines::{Kernel, Line};
     pub use crate::ptx::marker_value;
     pub use crate::toolchain::{TARGET, Toolchain};
 }
@@ -51,8 +57,9 @@ pub mod internal {
 /// another. The crate's Cargo features apply, `default` itself aside. A build script may compile
 /// several modules. `print!`, `println!`, `eprint!`, `eprintln!` and `dbg!` print nothing on the GPU.
 ///
-/// `RUSTFLAGS`, profiles and compiler wrappers apply to the host alone. Nothing is written among the
-/// sources, and nothing is downloaded that the outer build has fetched.
+/// Only the lines of `kernels!` that an edit affects are compiled again. `cargo build -vv` shows the
+/// progress. `RUSTFLAGS`, profiles and compiler wrappers apply to the host alone. Nothing is written
+/// among the sources, and nothing is downloaded that the outer build has fetched.
 ///
 /// Without the `rust-src` component the build succeeds with a warning, and asking for a GPU kernel
 /// at run time gives an error that names the remedy. Any other failure, such as an error in device
@@ -66,7 +73,7 @@ pub fn compile(source: impl AsRef<Path>) {
 }
 
 fn try_compile(source: &Path) -> Result<()> {
-    for name in ["EVT_KERNELS", "EVT_CACHE_DIR", "DOCS_RS"] {
+    for name in ["EVT_KERNELS", "EVT_CACHE_DIR", "EVT_SAMPLE_OF", "DOCS_RS"] {
         println!("cargo::rerun-if-env-changed={name}");
     }
     let package = PathBuf::from(cargo_variable("CARGO_MANIFEST_DIR")?);
@@ -87,18 +94,26 @@ fn try_compile(source: &Path) -> Result<()> {
     let cache = Cache::per_user().or_else(|_| Cache::at(out_dir.join("evt-cache")))?;
     let toolchain = Toolchain::detect(cache)?;
     let features = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
+    // evt's own test command names its packages here. It is no part of the API.
+    let is_sampled = env::var("EVT_SAMPLE_OF").is_ok_and(|names| {
+        names.split(',').any(|name| env::var("CARGO_PKG_NAME").as_deref() == Ok(name))
+    });
     let job = Job {
         project: project(&out_dir, &package).to_owned(),
         package,
         source: source.to_owned(),
         features: features.split_terminator(',').map(str::to_owned).collect(),
         selection,
-        shards: cargo_variable("NUM_JOBS")?.parse().context("NUM_JOBS is not a positive number")?,
+        is_wanted: if is_sampled { Kernel::is_in_sample } else { |_| true },
     };
-    match job.build(&toolchain, || ()) {
-        Ok(entry) => {
-            watch(entry.inputs());
-            publish(entry.path(), &out_dir.join("evt"))
+    match job.build(&toolchain) {
+        Ok(built) => {
+            watch(&built.inputs);
+            publish(&built, &out_dir.join("evt"))?;
+            if let Err(error) = toolchain.finish() {
+                println!("cargo::warning=evt's cache was not trimmed: {error:#}");
+            }
+            Ok(())
         }
         Err(error) if error.is::<NoRustSrc>() => {
             println!("cargo::warning=no GPU kernels were built: {NoRustSrc}");
@@ -135,21 +150,22 @@ fn watch(inputs: &[Input]) {
 }
 
 /// Copies the modules out of the cache, to where `kernels!` looks for them.
-fn publish(modules: &Path, kernel_dir: &Path) -> Result<()> {
+fn publish(built: &Built, kernel_dir: &Path) -> Result<()> {
     // Only a script's first call clears the folder, so that later calls add to it.
     static CLEARED: Once = Once::new();
     let mut cleared = Ok(());
     CLEARED.call_once(|| cleared = cache::make_empty(kernel_dir));
     cleared?;
 
-    for file in cache::file_lengths(modules)?.keys() {
-        let copy = kernel_dir.join(file.strip_prefix(modules)?);
-        let name = file.file_name().unwrap_or_default().display();
+    for (kernel, file) in &built.kernels {
+        let folder = kernel.line.folder(kernel_dir);
+        let (copy, name) = (folder.join(kernel.file_name()), kernel.name());
         ensure!(
             !copy.exists(),
             "an earlier call of `compile` has built {name} from the same source"
         );
-        fs::create_dir_all(copy.parent().unwrap_or(kernel_dir))?;
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("origin"), &kernel.line.origin)?;
         fs::copy(file, copy)?;
     }
     println!("cargo::rustc-env=EVT_KERNEL_DIR={}", kernel_dir.display());

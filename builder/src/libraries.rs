@@ -10,24 +10,27 @@ use fs_err as fs;
 use serde_json::Value;
 
 use crate::artifacts::Artifacts;
-use crate::cache::{Input, digest};
+use crate::cache::{Input, digest, file_lengths};
 use crate::toolchain::{Toolchain, output_of};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The folder that this crate was compiled from.
-pub(crate) const BUILDER_DIR: &str = env!("CARGO_MANIFEST_DIR");
+const BUILDER_DIR: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The compiled libraries.
 pub(crate) struct Libraries {
     artifacts: Artifacts,
-    /// The sources of evt's own packages.
+    /// The sources of evt's own packages, this one included, and the project's lock file.
     pub inputs: Vec<Input>,
+    /// Of the text of those sources and the versions of all other packages, wherever they lie.
+    pub digest: String,
 }
 
 impl Libraries {
     /// Brings the libraries up to date, at the versions that `project` has locked.
     pub fn build(toolchain: &Toolchain, project: &Path) -> Result<Self> {
+        toolchain.ensure_sysroot()?;
         let entry = toolchain.entry_name("libraries");
         let _lock = toolchain.cache.lock(&entry)?;
         let shared = toolchain.cache.path(&entry);
@@ -48,7 +51,14 @@ impl Libraries {
 
         let dep_info = artifacts.find(&name, "rlib")?.with_extension("d");
         inputs.extend(read_dep_info(&dep_info, &shared)?);
-        Ok(Self { artifacts, inputs })
+        let builder = file_lengths(&Path::new(BUILDER_DIR).join("src"))?;
+        inputs.extend(builder.into_keys().map(Input::File));
+        let sources = Vec::from_iter(inputs.iter().map(Input::state));
+        let digest = digest((sources, artifacts.downloaded()));
+        // Cargo would run a build script every time if it watched a file that does not exist.
+        inputs
+            .extend(Some(project.join("Cargo.lock")).filter(|lock| lock.exists()).map(Input::File));
+        Ok(Self { artifacts, inputs, digest })
     }
 
     /// Lets the crate that `rustc` compiles use `evt-kernels` under the name `evt`.

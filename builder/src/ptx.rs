@@ -1,7 +1,4 @@
-//! Splits rustc's PTX into a module for each kernel, and adds what rustc has no attribute for.
-//!
-//! The driver compiles a whole module when it loads it, so a program pays only for the kernels that
-//! it uses.
+//! Cuts rustc's PTX down to what one kernel needs, and adds what rustc has no attribute for.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -14,17 +11,10 @@ const HEADER: [&str; 3] = [".version", ".target", ".address_size"];
 /// The types of a wgmma of one signed and one unsigned input.
 const MIXED_INTEGERS: [&str; 2] = [".s32.s8.u8", ".s32.u8.s8"];
 
-/// A kernel with everything that it refers to.
-pub(crate) struct Module {
-    pub entry: String,
-    pub text: String,
-}
-
 /// A directive, variable, function or kernel at the top level.
 struct Item {
     /// The symbol that the item declares or defines. A directive has none.
     name: Option<String>,
-    is_entry: bool,
     text: String,
 }
 
@@ -43,28 +33,22 @@ pub fn marker_value<'a>(ptx: &'a str, key: &str) -> Option<&'a str> {
     marker.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
 }
 
-/// A module for each entry of `ptx` that has a marker. The other entries are placeholders.
-pub(crate) fn split(ptx: &str) -> Result<Vec<Module>> {
-    let (entries, shared): (Vec<_>, Vec<_>) =
-        parse(ptx)?.into_iter().partition(|item| item.is_entry);
-    entries
-        .iter()
-        .filter(|entry| entry.text.contains(MARKER))
-        .map(|entry| {
-            let name = entry.name.clone().context("a PTX entry has no name")?;
-            let needed = needed_by(entry, &shared);
-            if let Some(missing) = needed.iter().find_map(|item| item.undefined_function()) {
-                bail!("{name} calls `{missing}`, which does not exist on the GPU");
-            }
-            let mut text: String = needed.iter().map(|item| item.text.as_str()).collect();
-            text += &add_launch_contract(&name, &entry.text)?;
-            // Only these kernels need the later version, and so a driver for CUDA 12.4.
-            if MIXED_INTEGERS.iter().any(|types| text.contains(types)) {
-                text = text.replacen(".version 8.0", ".version 8.4", 1);
-            }
-            Ok(Module { entry: name, text })
-        })
-        .collect()
+/// The kernel `name` of `ptx`, with everything that it refers to.
+pub(crate) fn module(ptx: &str, name: &str) -> Result<String> {
+    let mut items = parse(ptx)?;
+    let at = items.iter().position(|item| item.name.as_deref() == Some(name));
+    let entry = items.remove(at.with_context(|| format!("the compiler made no kernel {name}"))?);
+    let needed = needed_by(&entry, &items);
+    if let Some(missing) = needed.iter().find_map(|item| item.undefined_function()) {
+        bail!("{name} calls `{missing}`, which does not exist on the GPU");
+    }
+    let mut text: String = needed.iter().map(|item| item.text.as_str()).collect();
+    text += &add_launch_contract(name, &entry.text)?;
+    // Only these kernels need the later version, and so a driver for CUDA 12.4.
+    if MIXED_INTEGERS.iter().any(|types| text.contains(types)) {
+        text = text.replacen(".version 8.0", ".version 8.4", 1);
+    }
+    Ok(text)
 }
 
 fn parse(ptx: &str) -> Result<Vec<Item>> {
@@ -84,14 +68,9 @@ fn parse(ptx: &str) -> Result<Vec<Item>> {
             continue;
         }
         if HEADER.iter().any(|directive| code.starts_with(directive)) {
-            items.push(Item { name: None, is_entry: false, text: std::mem::take(&mut text) });
+            items.push(Item { name: None, text: std::mem::take(&mut text) });
         } else if code.ends_with([';', '}']) {
-            let is_entry = text.split_whitespace().take(2).any(|word| word == ".entry");
-            items.push(Item {
-                name: declared_name(&text),
-                is_entry,
-                text: std::mem::take(&mut text),
-            });
+            items.push(Item { name: declared_name(&text), text: std::mem::take(&mut text) });
         }
     }
     ensure!(text.is_empty(), "the PTX ends inside `{}`", text.lines().next().unwrap_or_default());

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 
 use crate::cache::{Cache, Input, digest};
+use crate::{eviction, jobs};
 
 /// rustc's name for the GPU.
 pub const TARGET: &str = "nvptx64-nvidia-cuda";
@@ -54,6 +55,7 @@ impl std::error::Error for NoRustSrc {}
 #[derive(Debug)]
 pub struct Toolchain {
     pub(crate) cache: Cache,
+    limit: u64,
     rustc: PathBuf,
     host_sysroot: PathBuf,
     release: String,
@@ -73,7 +75,12 @@ impl Toolchain {
             .to_owned();
         let host_sysroot = output_of(Command::new(&rustc).arg("--print=sysroot"))?.trim().into();
         let id = format!("rustc-{release}-{}", digest((&version, TARGET_FLAGS)));
-        Ok(Self { cache, rustc, host_sysroot, release, id })
+        Ok(Self { cache, limit: eviction::limit()?, rustc, host_sysroot, release, id })
+    }
+
+    /// Ends this build, and [trims](Cache::trim) the cache to `EVT_CACHE_MIB`.
+    pub fn finish(self) -> Result<()> {
+        self.cache.trim(self.limit)
     }
 
     /// The conda package of this compiler's `rust-src`, and the name of its cached prefix.
@@ -107,11 +114,11 @@ impl Toolchain {
         format!("{}/{name}", self.id)
     }
 
-    /// Builds `core` for the GPU unless the cache has it. `announce` is called before a build.
-    pub fn ensure_sysroot(&self, announce: impl FnOnce()) -> Result<()> {
+    /// Builds `core` for the GPU unless the cache has it.
+    pub fn ensure_sysroot(&self) -> Result<()> {
         self.cache.ensure(&self.entry_name("sysroot"), |sysroot| {
             let library = self.rust_src()?.ok_or(NoRustSrc)?;
-            announce();
+            eprintln!("evt: compiling Rust's core library for the GPU");
             let out_dir = sysroot.join("lib/rustlib").join(TARGET).join("lib");
             fs::create_dir_all(&out_dir)?;
             // Every crate links this one, but the GPU's back end calls nothing in it.
@@ -168,6 +175,8 @@ impl Toolchain {
             .env("CARGO_TARGET_DIR", target_dir)
             .env("CARGO_BUILD_BUILD_DIR", target_dir)
             .env("CARGO_ENCODED_RUSTFLAGS", self.device_flags().join("\x1f"))
+            // By its time, a file that is put back would seem older than what was built from another.
+            .env("CARGO_UNSTABLE_CHECKSUM_FRESHNESS", "true")
             .env("CARGO_INCREMENTAL", "0")
             .env("RUSTC_BOOTSTRAP", "1")
             .env("RUSTC_WRAPPER", "")
@@ -179,6 +188,7 @@ impl Toolchain {
 /// Runs `command` and returns what it printed. If it fails, the error is its own message.
 pub(crate) fn output_of(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
+    jobs::share_with(command)?;
     let output = command.output().with_context(|| format!("cannot run {program}"))?;
     ensure!(
         output.status.success(),

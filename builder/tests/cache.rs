@@ -72,3 +72,45 @@ fn a_failed_build_leaves_no_entry() {
     assert!(cache.ensure("entry", |_| anyhow::bail!("no space left")).is_err());
     assert!(cache.find("entry").unwrap().is_none());
 }
+
+const COMPILERS: &str = "rustc-1.95.0-0123456789abcdef";
+
+/// Makes or uses an entry of 100 bytes, and returns its folder.
+fn use_entry(root: &Path, name: &str) -> std::path::PathBuf {
+    // A file's time may move in steps of several milliseconds.
+    thread::sleep(Duration::from_millis(20));
+    let fill = |folder: &Path| Ok(fs::write(folder.join("file"), [0; 100]).map(|()| Vec::new())?);
+    Cache::at(root).unwrap().ensure(name, fill).unwrap().path().to_owned()
+}
+
+#[test]
+fn trimming_removes_what_was_used_longest_ago_but_never_during_a_build() {
+    let root = tempfile::tempdir().unwrap();
+    let entry = |name| use_entry(root.path(), &format!("{COMPILERS}/{name}"));
+    let entries = ["sysroot", "kernels/a", "listings/b", "kernels/c"].map(entry);
+    entry("sysroot");
+    let left_within = |limit| {
+        Cache::at(root.path()).unwrap().trim(limit).unwrap();
+        entries.each_ref().map(|folder| folder.exists())
+    };
+    let build = Cache::at(root.path()).unwrap();
+    assert_eq!(left_within(0), [true; 4]);
+    build.trim(400).unwrap();
+    assert_eq!(left_within(400), [true; 4]);
+    assert_eq!(left_within(250), [true, false, false, true]);
+}
+
+#[test]
+fn emptying_spares_what_is_not_the_caches() {
+    let root = tempfile::tempdir().unwrap();
+    let ours =
+        [&format!("{COMPILERS}/kernels/a"), "conda/tool"].map(|name| use_entry(root.path(), name));
+    let others =
+        ["notes.txt", "rustc-perf/a.lock", "conda/Cargo.lock"].map(|name| root.path().join(name));
+    fs::create_dir(root.path().join("rustc-perf")).unwrap();
+    for (file, text) in others.iter().zip(["mine", "", "mine"]) {
+        fs::write(file, text).unwrap();
+    }
+    Cache::at(root.path()).unwrap().clear(&["conda"]).unwrap();
+    assert!(!ours.iter().any(|folder| folder.exists()) && others.iter().all(|file| file.exists()));
+}

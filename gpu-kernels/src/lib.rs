@@ -28,6 +28,7 @@ pub mod instance;
 pub mod isa;
 mod load;
 mod mainloop;
+pub mod probe;
 mod schedule;
 mod source;
 pub mod spec;

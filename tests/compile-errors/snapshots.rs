@@ -49,8 +49,7 @@ fn build(programs: &[PathBuf]) -> (Vec<Value>, String) {
     let mut manifest = format!(
         "[workspace]\n[package]\nname = 'mistakes'\nedition = '2024'\n\
          [dependencies]\nevt-gemm = {{ path = {root:?}, default-features = false }}\n\
-         [profile.dev]\nopt-level = 1\ndebug = false\nlto = 'off'\n\
-         [profile.dev.package]\ngemm-f32.opt-level = 3\n"
+         [profile.dev]\ndebug = false\nlto = 'off'\n"
     );
     for path in programs {
         manifest += &format!("[[bin]]\nname = {:?}\npath = {path:?}\n", path.file_stem().unwrap());
@@ -60,7 +59,7 @@ fn build(programs: &[PathBuf]) -> (Vec<Value>, String) {
     fs::write(package.join("Cargo.toml"), manifest).unwrap();
     fs::copy(root.join("Cargo.lock"), package.join("Cargo.lock")).unwrap();
 
-    // With the workspace's folder and profile, most dependencies are already built.
+    // With the workspace's folder and nearly its profile, most dependencies are already built.
     let output = Command::new(env!("CARGO"))
         .args(["build", "--keep-going", "--message-format=json"])
         .current_dir(package)

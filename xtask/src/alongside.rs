@@ -12,7 +12,11 @@ use crate::shell::progress;
 /// Runs `foreground` while `steps` run one after another, and then prints their output.
 ///
 /// Each step is a process of its own, whose output can be kept out of the foreground's.
-pub fn run(steps: &[&str], foreground: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn run(
+    steps: &[&str],
+    exhaustive: bool,
+    foreground: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let program = env::current_exe()?;
     let mut log = tempfile::tempfile()?;
     let is_abandoned = AtomicBool::new(false);
@@ -20,7 +24,8 @@ pub fn run(steps: &[&str], foreground: impl FnOnce() -> Result<()>) -> Result<()
         for name in steps.iter().take_while(|_| !is_abandoned.load(Ordering::Relaxed)) {
             progress(format_args!("{name} starts alongside; its output comes last"));
             let mut step = Command::new(&program);
-            step.args(["test", name]).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            step.args(["test", name]).args(exhaustive.then_some("--exhaustive"));
+            step.stdout(log.try_clone()?).stderr(log.try_clone()?);
             if !step.status()?.success() {
                 progress(format_args!("{name} failed"));
                 bail!("step {name} failed");

@@ -2,7 +2,6 @@
 //! that was released.
 
 mod adapters;
-mod listing;
 mod released;
 
 use std::env;
@@ -13,7 +12,6 @@ use anyhow::{Result, bail};
 use fs_err as fs;
 
 use crate::shell::{self, Workspace, cargo, root};
-use listing::Crates;
 use released::Released;
 
 /// The packages that define something which users reach, and their libraries.
@@ -32,15 +30,15 @@ const JSON_FLAGS: &str = "-Zunstable-options --output-format=json -Dwarnings";
 /// A file that lists the API of some libraries.
 struct Listing {
     file: &'static str,
-    /// The libraries that users depend on.
-    roots: &'static [&'static str],
+    /// The libraries that users depend on, with commas between them.
+    roots: &'static str,
     releases: &'static [Released],
 }
 
 const LISTINGS: [Listing; 2] = [
     Listing {
         file: "tests/api.txt",
-        roots: &["evt", "evt_build"],
+        roots: "evt,evt_build",
         releases: &[Released {
             file: "tests/released/0.1.0/rust.txt",
             hash: "602ad1cba92cd9708ba43b9341b6b8b639dd68a8",
@@ -48,7 +46,7 @@ const LISTINGS: [Listing; 2] = [
     },
     Listing {
         file: "adapters/api.txt",
-        roots: &["evt_candle", "evt_cust"],
+        roots: "evt_candle,evt_cust",
         releases: &[Released {
             file: "tests/released/0.1.0/adapters.txt",
             hash: "e8c34e5569367c4105a6127366dc333597c3e010",
@@ -66,8 +64,12 @@ pub fn check(workspace: &Workspace) -> Result<()> {
 
     let libraries = PACKAGES.map(|(_, library)| library).into_iter();
     let libraries = libraries.chain(adapters::LIBRARIES.map(|(library, _)| library));
-    let crates = Crates::read(&folder, &Vec::from_iter(libraries))?;
-    LISTINGS.iter().try_for_each(|listing| listing.check(&crates, &folder.join("api.txt")))
+    let libraries = Vec::from_iter(libraries).join(",");
+    LISTINGS.iter().try_for_each(|listing| {
+        let mut list = cargo("run --quiet --package=evt-listing --");
+        let offered = shell::capture(list.arg(&folder).args([&libraries, listing.roots]))?;
+        listing.check(offered, &folder.join("api.txt"))
+    })
 }
 
 fn on_packages(arguments: &str) -> Command {
@@ -79,8 +81,8 @@ fn on_packages(arguments: &str) -> Command {
 }
 
 impl Listing {
-    fn check(&self, crates: &Crates, scratch: &Path) -> Result<()> {
-        let (file, offered) = (self.file, crates.list(self.roots)?);
+    fn check(&self, offered: String, scratch: &Path) -> Result<()> {
+        let file = self.file;
         fs::write(scratch, &offered)?;
         self.releases.iter().try_for_each(|release| release.check(&offered))?;
         if env::var("EVT_SNAPSHOTS").is_ok_and(|value| value == "overwrite") {

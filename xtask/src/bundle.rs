@@ -70,11 +70,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.only.is_empty() || options.only.iter().any(|name| name == CUSTOM_PROGRAM) {
         progress(format_args!("building {CUSTOM_PROGRAM}"));
-        // With the workspace's folder, profile and kernels, most of the work is already done.
+        // With the workspace's folder and kernels, most of the work is already done.
         let built = shell::build(
-            cargo("build --features=evt-gemm/default")
-                .args(["--config=profile.dev.opt-level=1", "--config=profile.dev.debug=false"])
-                .arg("--config=profile.dev.lto='off'")
+            cargo("build --config=profile.dev.debug=false --config=profile.dev.lto='off'")
                 .current_dir(root().join(CUSTOM_CRATE))
                 .env("CARGO_TARGET_DIR", workspace.target_dir()),
         )?;

@@ -3,6 +3,7 @@
 mod alongside;
 mod api;
 mod bundle;
+mod demo;
 mod embedded;
 mod install;
 mod kernels;
@@ -17,7 +18,6 @@ mod tools;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::Parser;
 
 /// Set-up and developer commands of evt. Each installs what it needs into evt's per-user cache.
@@ -26,6 +26,8 @@ use clap::Parser;
 enum Task {
     /// Install what building GPU kernels needs, for this checkout and for crates that use evt
     Setup,
+    /// Empty evt's per-user cache: kernels, the GPU's libraries and installed tools
+    CleanCache,
     /// Run the fp8_scaling example, on the GPU if there is one
     #[command(disable_help_flag = true)]
     Demo {
@@ -47,8 +49,9 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Setup => tools::gpu_toolchain().map(drop),
-        Task::Demo { flags } => demo(&flags),
+        Task::Setup => tools::gpu_toolchain().and_then(|toolchain| toolchain.ensure_sysroot()),
+        Task::CleanCache => tools::clean_cache(),
+        Task::Demo { flags } => demo::run(&flags),
         Task::Test(options) => test::run(&options),
         Task::Kernels(options) => kernels::run(&options),
         Task::Peers => peers::run(),
@@ -62,10 +65,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn demo(flags: &[OsString]) -> Result<()> {
-    ptx::compile_ahead(&shell::Workspace::read()?)?;
-    shell::progress("building and running the demo");
-    shell::run(shell::cargo("run --package evt-gemm --example fp8_scaling --").args(flags))
 }

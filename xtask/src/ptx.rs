@@ -1,32 +1,35 @@
 //! The PTX of the workspace's own kernels.
 //!
 //! Cargo hides what a build script prints, and these take minutes. So the commands compile them
-//! first, with a progress line, and the build scripts then find them in the cache.
+//! first, with their progress, and the build scripts then find them in the cache.
 
+use std::env;
 use std::path::Path;
-use std::{env, thread};
 
 use anyhow::Result;
-use evt_build::internal::{Entry, Job};
+use evt_build::internal::{Job, Kernel};
 
-use crate::shell::{Workspace, progress, root, text};
+use crate::shell::{Workspace, root, text};
 use crate::tools;
+
+const SAMPLE_OF: &str = "EVT_SAMPLE_OF";
 
 /// A package whose build script compiles kernels.
 pub struct Kernels {
     package: &'static str,
     /// What the build script passes to `evt_build::compile`.
     source: &'static str,
-    description: &'static str,
 }
 
-pub const CATALOGUE: Kernels =
-    Kernels { package: "evt-catalogue", source: "src/kernels.rs", description: "prebuilt" };
+pub const CATALOGUE: Kernels = Kernels { package: "evt-catalogue", source: "src/kernels.rs" };
 
-const OF_THE_TESTS: Kernels =
-    Kernels { package: "evt-test-kernels", source: "src/kernels/mod.rs", description: "tests'" };
+const OF_THE_TESTS: Kernels = Kernels { package: "evt-test-kernels", source: "src/kernels/mod.rs" };
 
 impl Kernels {
+    pub fn is_sampled(&self) -> bool {
+        env::var(SAMPLE_OF).is_ok_and(|names| names.contains(self.package))
+    }
+
     /// The build script's job, with all of the package's features.
     pub fn job(&self, workspace: &Workspace, selection: Option<String>) -> Result<Job> {
         let package = workspace.package(self.package)?;
@@ -38,15 +41,7 @@ impl Kernels {
             source: self.source.into(),
             features: features.map(|(name, _)| name.clone()).collect(),
             selection,
-            shards: thread::available_parallelism()?,
-        })
-    }
-
-    /// The cache's entry for the instances in `selection`, or for all.
-    pub fn compile(&self, workspace: &Workspace, selection: Option<String>) -> Result<Entry> {
-        self.job(workspace, selection)?.build(&tools::gpu_toolchain()?, || {
-            let which = self.description;
-            progress(format_args!("compiling the {which} kernels to PTX, which may take minutes"));
+            is_wanted: if self.is_sampled() { Kernel::is_in_sample } else { |_| true },
         })
     }
 
@@ -54,7 +49,11 @@ impl Kernels {
     pub fn compile_ahead(&self, workspace: &Workspace) -> Result<()> {
         match env::var("EVT_KERNELS").ok() {
             Some(selection) if selection == "none" => Ok(()),
-            selection => self.compile(workspace, selection).map(drop),
+            selection => {
+                let toolchain = tools::gpu_toolchain()?;
+                self.job(workspace, selection)?.build(&toolchain)?;
+                toolchain.finish()
+            }
         }
     }
 }
@@ -63,4 +62,14 @@ impl Kernels {
 pub fn compile_ahead(workspace: &Workspace) -> Result<()> {
     CATALOGUE.compile_ahead(workspace)?;
     OF_THE_TESTS.compile_ahead(workspace)
+}
+
+/// Has every later build by this process or its children take only a sample of those kernels.
+///
+/// # Safety
+///
+/// The process must have no other thread.
+pub unsafe fn sample() {
+    // SAFETY: the caller's contract.
+    unsafe { env::set_var(SAMPLE_OF, [CATALOGUE.package, OF_THE_TESTS.package].join(",")) };
 }

@@ -30,10 +30,10 @@ const TORCH_FROM_PYPI: &str = "torch==2.10.*";
 /// A crate that becomes a Python module as a stranger's would.
 const OWN_MODULE: &str = "examples/python-module";
 
-/// Leaves out the crates that pytest tests. PyO3 changes the features of `syn`, so with them Cargo
-/// would share no build between the tests and the demo.
-pub const EXCLUDED: [&str; 3] =
-    ["--exclude=evt-python", "--exclude=evt-extension", "--exclude=softcap"];
+/// Leaves out the crates that pytest tests, and the demo, which is also an example. PyO3 changes the
+/// features of `syn`, so with it Cargo would share no build between the tests and the other commands.
+pub const EXCLUDED: [&str; 4] =
+    ["--exclude=evt-python", "--exclude=evt-extension", "--exclude=softcap", "--exclude=evt-demo"];
 
 /// The flags of `cargo xtask wheel`.
 #[derive(clap::Args)]
@@ -77,8 +77,11 @@ pub fn test(workspace: &Workspace) -> Result<()> {
     }
     shell::run(&mut install)?;
     if env::var_os("EVT_KERNELS").is_none() {
-        let catalogue = ptx::CATALOGUE.compile(workspace, None)?;
-        embedded::check(&extension(&site), catalogue.path(), FLAGSHIP)?;
+        let built =
+            ptx::CATALOGUE.job(workspace, Some(FLAGSHIP.into()))?.build(&tools::gpu_toolchain()?)?;
+        built.kernels.iter().try_for_each(|(_, file)| {
+            embedded::check(&extension(&site), file, FLAGSHIP).map(drop)
+        })?;
     }
     progress("running pytest; the first run downloads two small language models");
     shell::run(&mut python.pytest(&site))
@@ -113,6 +116,8 @@ impl Python {
     /// A cached virtual environment that adds `packages` to those of `base`.
     fn with(base: &Path, packages: &[&str]) -> Result<Self> {
         let cache = Cache::per_user()?;
+        // Its lock makes it an entry, for `clean-cache` to find.
+        cache.find("python/bytecode")?;
         let at = |program| Self { program, bytecode: cache.path("python/bytecode") };
         let entry = cache.ensure(&format!("python/{}", digest((base, packages))), |folder| {
             progress(format_args!("installing {} from PyPI", packages.join(" ")));

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: everything that a change must pass.
 
+use std::env;
 use std::process::Command;
 use std::time::Instant;
 
@@ -31,6 +32,7 @@ const STEPS: &[(&str, Step)] = &[
     ("examples", examples),
     ("python", python::test),
     ("kernels", |_| kernels::run(&kernels::Options::default())),
+    ("git", install::git),
     ("install", install::rust),
     ("install-python", install::python),
     (ADAPTERS, adapters),
@@ -42,15 +44,23 @@ pub struct Options {
     /// Run only these steps [default: all but install, install-python and adapters]
     #[arg(value_name = "STEP", value_parser = PossibleValuesParser::new(STEPS.iter().map(|s| s.0)))]
     steps: Vec<String>,
+    /// Compile and assemble every kernel, even with no GPU to run them
+    #[arg(long)]
+    exhaustive: bool,
 }
 
 /// Runs the named steps, or all the usual ones.
 pub fn run(options: &Options) -> Result<()> {
+    // With no GPU to run them, one kernel of each line shows what compiling can.
+    if !options.exhaustive && !tools::has_driver() && env::var_os("EVT_REQUIRE_GPU").is_none() {
+        // SAFETY: no thread has been started.
+        unsafe { ptx::sample() };
+    }
     tools::gpu_toolchain()?;
     if !options.steps.is_empty() {
         return in_order(|name| options.steps.iter().any(|named| named == name));
     }
-    alongside::run(&ALONGSIDE, || {
+    alongside::run(&ALONGSIDE, options.exhaustive, || {
         in_order(|name| !ONLY_WHEN_NAMED.contains(&name) && !ALONGSIDE.contains(&name))
     })?;
     progress("all steps passed");
@@ -84,6 +94,7 @@ fn lint_gpu(workspace: &Workspace) -> Result<()> {
     let toolchain = tools::gpu_toolchain()?;
     // A folder of its own, as these flags would make Cargo rebuild the host's macros each time.
     let target_dir = workspace.target_dir().join("lint-gpu");
+    toolchain.ensure_sysroot()?;
     shell::run(toolchain.device_cargo("clippy", &target_dir).current_dir(root()).args([
         "--package=evt-core",
         "--package=evt-kernels",

@@ -10,7 +10,7 @@ use fs_err as fs;
 
 use crate::shell::{self, progress, which};
 
-/// The compiler, with `rust-src` installed and `core` built for the GPU.
+/// The compiler, with `rust-src` installed.
 pub fn gpu_toolchain() -> Result<Toolchain> {
     let toolchain = Toolchain::detect(Cache::per_user()?)?;
     if toolchain.rust_src()?.is_none() {
@@ -23,8 +23,21 @@ pub fn gpu_toolchain() -> Result<Toolchain> {
                 .context("`rustup component add rust-src` failed, and so did conda-forge")?;
         }
     }
-    toolchain.ensure_sysroot(|| progress("building Rust's core library for the GPU"))?;
     Ok(toolchain)
+}
+
+/// Whether a program on this machine could run a kernel on a GPU.
+pub fn has_driver() -> bool {
+    let library = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+    // SAFETY: loading NVIDIA's driver library has no precondition.
+    unsafe { libloading::Library::new(library) }.is_ok()
+}
+
+/// Removes all that the builder and these commands have put in the cache.
+pub fn clean_cache() -> Result<()> {
+    let cache = Cache::per_user()?;
+    progress(format_args!("emptying {}, once no build uses it", cache.path("").display()));
+    cache.clear(&["conda", "python"])
 }
 
 /// NVIDIA's assembler: the one on the `PATH`, in `CUDA_HOME`, or from conda-forge.

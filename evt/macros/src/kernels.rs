@@ -3,7 +3,7 @@
 //! The macro runs twice. For the GPU it emits the entry points; for the host it embeds the PTX
 //! that the builder made from them.
 
-use crate::ptx::Line;
+use crate::ptx::{Line, wanted_entry};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
@@ -58,7 +58,9 @@ fn lines(input: ParseStream) -> Result<Vec<Instance>> {
         instances.push(input.parse()?);
     }
     for instance in &mut instances {
-        instance.attributes.extend_from_slice(&attributes);
+        for attribute in &attributes {
+            instance.add(attribute)?;
+        }
     }
     Ok(instances)
 }
@@ -97,6 +99,18 @@ impl Parse for Instance {
 }
 
 impl Instance {
+    /// `#[feature_or_own("family")]` is for evt's own table, where each fusion is a feature too.
+    fn add(&mut self, attribute: &Attribute) -> Result<()> {
+        let mut attribute = attribute.clone();
+        if attribute.path().is_ident("feature_or_own") {
+            let family: syn::LitStr = attribute.parse_args()?;
+            let own = self.epilogue.path.segments.last().map(|last| last.ident.to_string());
+            attribute = parse_quote!(#[cfg(any(feature = #family, feature = #own))]);
+        }
+        self.attributes.push(attribute);
+        Ok(())
+    }
+
     /// The epilogue's type, with the lifetime and memory that the user may leave out.
     fn signature(&self) -> TypePath {
         let mut path = self.epilogue.clone();
@@ -138,9 +152,10 @@ impl Instance {
         let tiles = self.tiles.as_ref().map_or(quote!([]), Expr::to_token_stream);
         let ptx = Line { name: &name, place }.items();
         // Naming the constant in a concrete item makes `cargo check` evaluate its assertions.
-        let checked = quote_spanned!(self.epilogue.span()=>
+        // A compiler that makes one kernel for the GPU need not check every line again.
+        let checked = wanted_entry().is_none().then(|| quote_spanned!(self.epilogue.span()=>
             const _: ::evt::__private::Description = ::evt::__private::Description::of::<Instance>();
-        );
+        ));
         quote! {
             #(#attributes)*
             const _: () = {

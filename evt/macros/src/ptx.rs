@@ -1,7 +1,7 @@
 //! How a line of `kernels!` asks the builder for its PTX, and finds it again.
 //!
 //! Names do not identify lines, as two modules may declare the same. So the builder files PTX under
-//! the line's key, and there under the origin of each expansion; see its `origin.rs`.
+//! the line's key, and there under the origin of each expansion; see its `lines.rs`.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -12,6 +12,16 @@ use std::{env, fs};
 
 /// As many as `evt_kernels` lets one instance have.
 const MAX_VARIANTS: usize = 10;
+
+/// `LINE/SUFFIX`, if the builder asks for one entry point.
+pub fn wanted_entry() -> Option<String> {
+    env::var("EVT_ENTRY").ok()
+}
+
+/// What ends the name of each entry point that a line may have.
+fn suffixes() -> impl Iterator<Item = String> {
+    (0..MAX_VARIANTS).map(|variant| variant.to_string()).chain(["service".into()])
+}
 
 /// A line of `kernels!`.
 pub struct Line<'a> {
@@ -31,45 +41,54 @@ impl Line<'_> {
     }
 
     fn entries(&self) -> impl Iterator<Item = String> {
-        let variants = (0..MAX_VARIANTS).map(|variant| variant.to_string());
-        variants.chain(["service".into()]).map(|variant| format!("evt_{}__{variant}", self.name))
+        suffixes().map(|suffix| format!("evt_{}__{suffix}", self.name))
     }
 
-    /// For the GPU, the entry points of `Instance`. For the host, `__evt_origin::CODE`.
+    /// For the host, `__evt_origin::CODE`. For the GPU, the builder first asks for a probe of each
+    /// line, and then for one entry point at a time.
     pub fn items(&self) -> TokenStream {
-        // Symbols must differ throughout the GPU's crate. The builder takes the number off again.
         static EXPANSIONS: AtomicUsize = AtomicUsize::new(0);
         let number = EXPANSIONS.fetch_add(1, Ordering::Relaxed);
-        let selected = self.entries().enumerate().filter(|&(index, _)| self.is_selected(index));
-        let entry_points = selected.map(|(index, entry)| {
-            let symbol = format_ident!("{entry}__of_{number}");
-            quote!(#[cfg(target_arch = "nvptx64")] ::evt::entry_point!(#symbol, Instance, #index);)
-        });
-        let (comment, code) = (format!("// evt-origin {number} {} ", self.key()), self.embedded());
+        let on_gpu = quote!(#[cfg(target_arch = "nvptx64")]);
+        let (mut comment, mut function) = (None, None);
+        if let Some(wanted) = wanted_entry() {
+            let mut entries = suffixes().zip(self.entries()).enumerate();
+            let found = entries.find(|(_, (suffix, _))| wanted == format!("{number}/{suffix}"));
+            function = found.map(|(index, (_, entry))| {
+                let symbol = format_ident!("{entry}");
+                quote!(#on_gpu ::evt::entry_point!(#symbol, Instance, #index);)
+            });
+        } else if self.is_selected() {
+            let (text, symbol) = (
+                format!("// evt-line {number} {} {} ", self.name, self.key()),
+                format_ident!("evt_probe_{number}"),
+            );
+            let text = quote!(::core::concat!(#text, ::evt::__private::origin_here!()));
+            comment = Some(quote!(#on_gpu ::core::arch::global_asm!(#text, options(raw));));
+            function = Some(quote! {
+                #on_gpu
+                #[unsafe(no_mangle)]
+                extern "C" fn #symbol() {
+                    const VARIANTS: (usize, usize) = ::evt::probe::variants::<Instance>();
+                    // SAFETY: a comment.
+                    unsafe { ::core::arch::asm!("// evt-variants {} ", const VARIANTS.0) };
+                    ::evt::probe::line::<Instance, { VARIANTS.1 }>();
+                }
+            });
+        }
+        let code = self.embedded();
         quote! {
             mod __evt_origin {
-                #[cfg(target_arch = "nvptx64")]
-                ::core::arch::global_asm!(
-                    ::core::concat!(#comment, ::evt::__private::origin_here!()),
-                    options(raw),
-                );
+                #comment
                 #[cfg(not(target_arch = "nvptx64"))]
                 pub(super) static CODE: ::evt::__private::Code = #code;
             }
-            #(#entry_points)*
+            #function
         }
     }
 
-    /// Whether this run of the compiler is to build an entry point for the GPU. The builder splits
-    /// the work among processes with `EVT_SHARD=index/count`.
-    fn is_selected(&self, entry: usize) -> bool {
-        let shard = env::var("EVT_SHARD").ok().and_then(|shard| {
-            let (index, count) = shard.split_once('/')?;
-            Some((index.parse::<usize>().ok()?, count.parse::<usize>().ok()?.max(1)))
-        });
-        let wanted = env::var("EVT_KERNELS").unwrap_or_default();
-        shard.is_none_or(|(index, count)| (self.place + entry) % count == index)
-            && wanted.split(',').any(|word| self.name.contains(word))
+    fn is_selected(&self) -> bool {
+        env::var("EVT_KERNELS").unwrap_or_default().split(',').any(|word| self.name.contains(word))
     }
 
     /// The line's `Code`: its compressed modules, or why there are none.

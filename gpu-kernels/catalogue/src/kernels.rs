@@ -1,4 +1,5 @@
-//! The table of prebuilt instances.
+//! The table of prebuilt instances. A line is compiled with its family's Cargo feature, or with the
+//! one that has its fusion's name.
 #![allow(unused_imports, dead_code, reason = "which names are used depends on the features")]
 
 use evt::functor::*;
@@ -11,7 +12,7 @@ const ONE: [(usize, usize); 1] = [(128, 128)];
 evt::kernels! {
     /// The kernels that come with evt. A call picks the line whose types match its arguments.
     pub Prebuilt {
-        #[cfg(feature = "linear")] {
+        #[feature_or_own("linear")] {
             ScaledAcc<bf16>, inputs = (bf16, bf16);
             ScaledAcc<f32>, inputs = (bf16, bf16), tiles = ONE;
             ScaledAcc<f16>, inputs = (f16, f16), tiles = ONE;
@@ -43,7 +44,7 @@ evt::kernels! {
             LinCombDeEltActDePerColBias<bf16, Bits, Relu>, inputs = (bf16, bf16), tiles = ONE;
         }
 
-        #[cfg(feature = "scaled")] {
+        #[feature_or_own("scaled")] {
             ScaledAcc<bf16>, inputs = (e4m3, e4m3);
             ScaledLinCombPerRowBiasEltAct<e4m3, Relu>, inputs = (e4m3, e4m3), tiles = ONE;
             ScaledLinCombPerColBiasEltAct<bf16, GeluTanh>, inputs = (e4m3, e4m3), tiles = ONE;
@@ -58,7 +59,7 @@ evt::kernels! {
             DelayedScale, inputs = (bf16, bf16), tiles = [(64, 64)];
         }
 
-        #[cfg(feature = "rowwise")] {
+        #[feature_or_own("rowwise")] {
             RowwiseScaled<bf16>, inputs = (e4m3, e4m3);
             RowwiseScaled<f16>, inputs = (e4m3, e4m3), tiles = ONE;
             RowwiseScaled<f32>, inputs = (e4m3, e4m3), tiles = ONE;
@@ -75,7 +76,7 @@ evt::kernels! {
             QuantizeRows<e4m3>, inputs = (bf16, bf16), tiles = [(64, 256)];
         }
 
-        #[cfg(feature = "blockwise")] {
+        #[feature_or_own("blockwise")] {
             ScaledAcc<bf16>, inputs = (e4m3, e4m3), block_scaled;
             RowwiseScaled<bf16>, inputs = (e4m3, e4m3), block_scaled;
             RowwiseScaled<f32>, inputs = (e4m3, e4m3), block_scaled, tiles = ONE;
@@ -85,7 +86,7 @@ evt::kernels! {
             QuantizeBlocks<e4m3>, inputs = (bf16, bf16), tiles = [(64, 128)];
         }
 
-        #[cfg(feature = "layers")] {
+        #[feature_or_own("layers")] {
             GatedAct<bf16, Silu>, inputs = (bf16, bf16);
             GatedAct<bf16, GeluTanh>, inputs = (bf16, bf16), tiles = ONE;
             GatedAct<bf16, Relu>, inputs = (bf16, bf16), tiles = ONE;

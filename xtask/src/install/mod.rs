@@ -14,7 +14,8 @@ use fs_err as fs;
 use crate::embedded::{self, FLAGSHIP};
 use crate::python::{self, Python};
 use crate::shell::{self, Workspace, progress, root, text};
-use project::{Code, Project};
+use crate::tools;
+use project::{Code, INSTANCES, Project, SCORES};
 use scratch::Scratch;
 use writes::{modification_times, unchanged};
 
@@ -27,6 +28,37 @@ const PROFILE: &str = "[profile.release]\n\
 
 /// The body of the custom crate's functor.
 const FORMULA: &str = "self.cap * x / (self.cap + x.abs())";
+
+/// Builds and runs the custom crate on evt from a git URL, and again after a commit there that changes
+/// a kernel. It shares the checkout's cache and its builds of other people's crates.
+pub fn git(workspace: &Workspace) -> Result<()> {
+    let folder = workspace.target_dir().join("from git");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    let repository = folder.join("evt.git");
+    let url = origins::git_repository(&repository)?;
+    let project = Project {
+        folder: folder.join("project"),
+        variables: vec![("CARGO_TARGET_DIR", workspace.target_dir())],
+        // On a GPU the program runs them all.
+        instances: if tools::has_driver() { &INSTANCES } else { &[SCORES] },
+    };
+    fs::create_dir_all(&project.folder)?;
+    fs::copy(root().join("Cargo.lock"), project.folder.join("Cargo.lock"))?;
+    project.create(&format!("git = {url:?}"), "[profile.dev]\nlto = 'off'\n")?;
+    let code = project.build()?;
+    shell::run(&mut project.cargo("run --quiet"))?;
+
+    let (old, new) = (
+        "Multiplies 1 (a, b: f32) -> f32 = a * b",
+        "Multiplies 1 (a, b: f32) -> f32 = a * b + 1.5",
+    );
+    origins::commit_edit(&repository, "evt/src/functor/arithmetic.rs", old, new)?;
+    shell::run(project.cargo("update --quiet evt-gemm").env_remove("CARGO_NET_OFFLINE"))?;
+    ensure!(project.build()? != code, "the program holds a kernel of the commit before");
+    Ok(())
+}
 
 /// Builds and runs the custom crate, on evt from a git URL and on the packaged crates.
 pub fn rust(workspace: &Workspace) -> Result<()> {
@@ -42,6 +74,7 @@ pub fn python(_: &Workspace) -> Result<()> {
 fn use_the_crates(workspace: &Workspace, scratch: &Scratch) -> Result<()> {
     let project = |name: &str| Project {
         folder: scratch.path(name),
+        instances: &INSTANCES,
         variables: vec![
             ("CARGO_HOME", scratch.path("cargo")),
             ("EVT_CACHE_DIR", scratch.cache()),
@@ -100,6 +133,7 @@ fn use_the_python_package(scratch: &Scratch) -> Result<()> {
             .env("EVT_CACHE_DIR", scratch.cache())
             // The step `python` has every kernel, and optimised host code.
             .env("EVT_KERNELS", format!("{FLAGSHIP},GatedAct_bf16_Silu_in_e4m3"))
+            .env_remove("EVT_SAMPLE_OF")
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
     )?;
     embedded::check(&python::extension(&site), &scratch.cache(), FLAGSHIP)?;
@@ -125,15 +159,17 @@ fn only_a_change_of_the_kernels_compiles_them(
     unchanged(&[&cache], || project.build()).context("with only host code edited")?;
 
     project.edit("src/kernels.rs", FORMULA, FORMULA)?;
-    unchanged(&[&cache], || project.build()).context("with the kernels saved as they were")?;
-
     let before = modification_times(&[&cache])?;
+    ensure!(project.build()? == *code, "saving the kernels as they were changed them");
+
     project.edit("src/kernels.rs", FORMULA, &format!("0.5 * {FORMULA}"))?;
     let edited = project.build()?;
     ensure!(edited["CLIPPED"] != code["CLIPPED"], "the program holds the functor's old code");
     for (path, time) in modification_times(&[&cache])? {
-        let is_evts = path.to_string_lossy().contains(FLAGSHIP) || is_library(&path, "evt_");
-        let is_rebuilt = is_evts && before.get(&path) != Some(&time);
+        let is_unaffected =
+            [FLAGSHIP, SCORES.0].iter().any(|name| path.to_string_lossy().contains(name))
+                || is_library(&path, "evt_");
+        let is_rebuilt = is_unaffected && before.get(&path) != Some(&time);
         ensure!(!is_rebuilt, "editing the functor rebuilt {}", path.display());
     }
     Ok(())

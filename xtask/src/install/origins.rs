@@ -22,6 +22,9 @@ const ALLOWED: [&str; 7] = [
     "tests",
 ];
 
+const COMMIT: &str =
+    "-c user.name=test -c user.email= commit --quiet --no-verify --no-gpg-sign --message=evt";
+
 /// Commits the working tree to a new repository in `folder`, and returns its URL.
 ///
 /// The checkout's own URL would leave out what is not yet committed, and may be a shallow clone.
@@ -47,10 +50,19 @@ pub fn git_repository(folder: &Path) -> Result<String> {
     shell::run(in_copy("init --quiet --bare").env_remove("GIT_WORK_TREE"))?;
     let files = fs::File::open(files)?.into_parts().0;
     shell::run(in_copy("update-index --add --remove -z --stdin").stdin(files))?;
-    shell::run(&mut in_copy(
-        "-c user.name=test -c user.email= commit --quiet --no-verify --no-gpg-sign --message=evt",
-    ))?;
+    shell::run(&mut in_copy(COMMIT))?;
     Ok(format!("file://{}", folder.display()).replace(' ', "%20"))
+}
+
+/// Replaces `old` in `file` of the repository in `folder`, and commits that.
+pub fn commit_edit(folder: &Path, file: &str, old: &str, new: &str) -> Result<()> {
+    let (tree, text) = (folder.join("edit"), fs::read_to_string(root().join(file))?);
+    ensure!(text.contains(old), "{file} lacks `{old}`");
+    fs::create_dir_all(tree.join(file).with_file_name(""))?;
+    fs::write(tree.join(file), text.replacen(old, new, 1))?;
+    let mut git = Command::new("git");
+    git.current_dir(&tree).env("GIT_DIR", folder).env("GIT_WORK_TREE", &tree);
+    shell::run(git.env_remove("GIT_INDEX_FILE").args(COMMIT.split_whitespace()).arg(file))
 }
 
 /// Fills `folder` with the crates that `cargo package` makes and the others that the custom crate

@@ -13,9 +13,12 @@ use walkdir::WalkDir;
 use crate::embedded::{self, FLAGSHIP};
 use crate::shell::{self, CUSTOM_CRATE, cargo, root, text};
 
-/// Each instance that the program runs, and the package that compiles it.
-const INSTANCES: [(&str, &str); 3] =
-    [(FLAGSHIP, "evt-catalogue"), ("CLIPPED", "custom-crate"), ("SCORES", "custom-crate")];
+/// An instance that the program runs, and the package that compiles it.
+type Instance = (&'static str, &'static str);
+
+pub const SCORES: Instance = ("SCORES", "custom-crate");
+pub const INSTANCES: [Instance; 3] =
+    [(FLAGSHIP, "evt-catalogue"), ("CLIPPED", "custom-crate"), SCORES];
 
 /// The compressed modules of each instance.
 pub type Code = BTreeMap<&'static str, Vec<Vec<u8>>>;
@@ -24,6 +27,8 @@ pub type Code = BTreeMap<&'static str, Vec<Vec<u8>>>;
 pub struct Project {
     pub folder: PathBuf,
     pub variables: Vec<(&'static str, PathBuf)>,
+    /// Those that it compiles for the GPU.
+    pub instances: &'static [Instance],
 }
 
 impl Project {
@@ -68,7 +73,11 @@ impl Project {
         command
             .current_dir(&self.folder)
             .envs(self.variables.iter().cloned())
-            .env("EVT_KERNELS", INSTANCES.map(|(instance, _)| instance).join(","))
+            .env(
+                "EVT_KERNELS",
+                Vec::from_iter(self.instances.iter().map(|instance| instance.0)).join(","),
+            )
+            .env_remove("EVT_SAMPLE_OF")
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             // Unlike `--offline`, this also binds the Cargo that the builder starts.
             .env("CARGO_NET_OFFLINE", "true");
@@ -87,7 +96,7 @@ impl Project {
         };
         let program = field("custom-crate", "executable")?;
         let mut code = Code::new();
-        for (instance, package) in INSTANCES {
+        for &(instance, package) in self.instances {
             code.insert(instance, embedded::check(program, field(package, "out_dir")?, instance)?);
         }
         Ok(code)

@@ -12,8 +12,6 @@ use public_api::PublicItem;
 use public_api::tokens::Token;
 use serde_json::Value;
 
-use crate::shell::text;
-
 /// The format that the oldest supported Rust writes.
 const KNOWN_FORMAT: u64 = 57;
 /// The traits that take one word each, on a line after their type.
@@ -238,6 +236,10 @@ impl<'a> Item<'a> {
         lines.extend(members.into_iter().map(|member| member.2));
         lines
     }
+}
+
+fn text(field: &Value) -> &str {
+    field.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,0 +1,124 @@
+//! The lines of `kernels!` in a module, as their probes describe them.
+//!
+//! For each line the macro makes a function `evt_probe_N`, which reaches all of the user's code and
+//! constants that the line's kernels do, and the comment `// evt-line N NAME KEY ORIGIN`. Two lines
+//! may have one name. The macro knows the key, and so can find the line's PTX again. Only the compiler
+//! knows the origin, which tells apart the expansions of a macro that holds `kernels!`.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::cache::digest;
+use crate::ir::Module;
+
+const LINE_COMMENT: &str = "// evt-line ";
+const VARIANTS_COMMENT: &str = "// evt-variants ";
+
+/// One expansion of one line.
+#[derive(Clone, Debug)]
+pub struct Line {
+    /// Counts the lines that the compiler has expanded.
+    pub number: usize,
+    /// The instance's.
+    pub name: String,
+    /// How many kernels it has, beside its service kernel.
+    pub variants: usize,
+    key: String,
+    pub(crate) origin: String,
+    /// Of all that its probe reaches.
+    pub(crate) digest: String,
+}
+
+/// One entry point of a line.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// The line that declares it.
+    pub line: Line,
+    /// `None` for the service kernel.
+    pub variant: Option<usize>,
+}
+
+/// A row for each line in the LLVM IR of a module's probes: `DIGEST VARIANTS`, and then its comment.
+pub(crate) fn list(ir: &str) -> Result<String> {
+    let module = Module::parse(ir);
+    // rustc puts the same directives around each comment, so the rest is a set.
+    let (comments, assembly): (BTreeSet<_>, BTreeSet<_>) =
+        module.assembly().partition(|text| text.starts_with(LINE_COMMENT));
+    let row = |comment: &str| {
+        let probe = format!("@evt_probe_{}", comment.split_once(' ')?.0);
+        let variants = module.text(&probe)?.split_once(VARIANTS_COMMENT)?.1.split_once(' ')?.0;
+        Some(format!("{} {variants} {comment}\n", digest((module.digest_from(&probe)?, &assembly))))
+    };
+    let comments = comments.iter().map(|text| &text[LINE_COMMENT.len()..]);
+    comments.map(|text| row(text).with_context(|| format!("found no probe for `{text}`"))).collect()
+}
+
+/// The lines that [`list`] wrote, in the order of their numbers.
+pub(crate) fn read(listing: &str) -> Result<Vec<Line>> {
+    let (mut lines, mut folders) = (Vec::new(), HashSet::new());
+    for row in listing.lines() {
+        let fields = Vec::from_iter(row.splitn(6, ' ').map(str::to_owned));
+        let Ok([digest, variants, number, name, key, origin]) = <[_; 6]>::try_from(fields) else {
+            bail!("`{row}` describes no line");
+        };
+        let line = Line {
+            number: number.parse()?,
+            name,
+            variants: variants.parse()?,
+            key,
+            origin,
+            digest,
+        };
+        ensure!(
+            folders.insert(line.folder(Path::new(""))),
+            "one use of a macro declares {} twice in one module; \
+             give each family a name or a module of its own",
+            line.name
+        );
+        lines.push(line);
+    }
+    lines.sort_by_key(|line| line.number);
+    Ok(lines)
+}
+
+impl Line {
+    /// The service kernel is the quickest to compile, and so comes last.
+    pub(crate) fn kernels(&self) -> impl Iterator<Item = Kernel> {
+        let variants = (0..self.variants).map(Some).chain([None]);
+        variants.map(|variant| Kernel { line: self.clone(), variant })
+    }
+
+    /// Where under `root` the macro looks for its kernels, and for the file `origin`.
+    pub(crate) fn folder(&self, root: &Path) -> PathBuf {
+        root.join(&self.key).join(digest(&self.origin))
+    }
+}
+
+impl Kernel {
+    /// Its symbol.
+    pub fn name(&self) -> String {
+        format!("evt_{}__{}", self.line.name, self.suffix())
+    }
+
+    /// Whether it is among the few that stand for all in evt's own tests. The lines take their
+    /// variants in turn.
+    pub fn is_in_sample(&self) -> bool {
+        let Line { number, variants, .. } = self.line;
+        self.variant.map_or(number.is_multiple_of(4), |variant| variant == number % variants)
+    }
+
+    pub(crate) fn file_name(&self) -> String {
+        format!("{}.ptx.z", self.name())
+    }
+
+    /// The value of `EVT_ENTRY` for which the macro makes this entry point, and no probes.
+    pub(crate) fn selector(&self) -> String {
+        format!("{}/{}", self.line.number, self.suffix())
+    }
+
+    fn suffix(&self) -> String {
+        self.variant.map_or("service".into(), |index| index.to_string())
+    }
+}
