@@ -17,6 +17,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.pytorch_utils import Conv1D
 
 from mlps import PAIRS, weights_of
 
@@ -53,6 +54,10 @@ def main() -> None:
     except (OSError, ValueError, SafetensorError) as reason:
         parser.error(f"cannot load the model {options.model}: {reason}")
     model.to(options.device).eval()
+    for layer in model.modules():
+        if isinstance(layer, Conv1D):
+            # On a CPU, PyTorch is many times slower in bf16 unless K is contiguous.
+            layer.weight.data = layer.weight.data.t().contiguous().t()
     ids = ids[: max(0, min(options.tokens, model.config.max_position_embeddings))]
     if len(ids) < 3:
         parser.error("this needs at least three tokens")

@@ -112,6 +112,8 @@ pub type Thread = unsafe fn(usize, &[TensorMap; MAX_MAPS], &Params);
 ///
 /// As for [`run`].
 #[cfg(not(target_arch = "nvptx64"))]
+// So a crate reuses the copy that one of its dependencies has compiled.
+#[inline(never)]
 pub unsafe fn simulate<I: Instance>(entry: usize, maps: &[TensorMap; MAX_MAPS], params: &Params) {
     let maps = maps.as_ptr().expose_provenance() as u64;
     macro_rules! entries {

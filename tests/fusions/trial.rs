@@ -72,7 +72,7 @@ impl<T, On: Backend> Index<usize> for Data<'_, T, On> {
 
 /// Row `m` of `a` times row `n` of `b`.
 pub fn dot<A, B, On: Backend>(a: &Data<A, On>, b: &Data<B, On>, m: usize, n: usize) -> f64 {
-    a.values.row(m).iter().zip(b.values.row(n)).map(|(a, b)| a * b).sum()
+    evt_test_matrix::dot(a.values.row(m), b.values.row(n))
 }
 
 impl<'a, On: Backend> Trial<'a, On> {

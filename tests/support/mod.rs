@@ -3,13 +3,12 @@
 
 mod case;
 mod gpu;
-mod matrix;
 mod placed;
 
 pub use case::{Case, Groups, Line, SourceAt};
+pub use evt_test_matrix::{Matrix, Random, decode, encode, round};
 pub use gpu::gpu;
 pub(crate) use gpu::gpu_test;
-pub use matrix::{Matrix, Random, decode, encode, round};
 pub use placed::{Layout, Place, Placed};
 
 use evt::{Error, simulator::Simulator};

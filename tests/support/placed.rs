@@ -1,6 +1,6 @@
 //! Matrices in a back end's memory, laid out in any way and ringed by guards.
 
-use super::matrix::{Matrix, decode, encode, round};
+use super::{Matrix, decode, encode, round};
 use evt::element::DType;
 use evt::prelude::*;
 

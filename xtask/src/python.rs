@@ -132,6 +132,8 @@ impl Python {
     fn module(&self, name: &str) -> Command {
         let mut command = Command::new(&self.program);
         command.current_dir(root()).env("PYTHONPYCACHEPREFIX", &self.bytecode).args(["-m", name]);
+        // Without bytecode, each process of the tests would compile PyTorch's sources again.
+        command.env_remove("PYTHONDONTWRITEBYTECODE");
         command
     }
 

@@ -1,6 +1,6 @@
 //! Matrices of f64: inputs, references, and their comparison.
 
-use evt::element::{DType, Element};
+use evt_core::element::{DType, Element};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use std::ops::{Index, IndexMut, Range, RangeInclusive};
@@ -108,8 +108,8 @@ impl Matrix {
     }
 }
 
-/// Four sums at once, as tests are not built to be vectorised.
-fn dot(a: &[f64], b: &[f64]) -> f64 {
+/// In four sums at once, which the compiler may not do by itself.
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
     let mut sums = [0.0; 4];
     for (a, b) in a.iter().zip(b) {
