@@ -2,6 +2,7 @@
 //! and differs between its versions.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -30,6 +31,13 @@ impl Artifacts {
         self.1.iter().filter(|id| !id.starts_with("path+")).collect()
     }
 
+    /// The files that `keep` accepts, as if they lay in `folder`.
+    pub(crate) fn moved(&self, keep: impl Fn(&Path) -> bool, folder: &Path) -> Self {
+        let kept = self.0.iter().filter(|(_, path)| keep(path));
+        let files = kept.map(|(name, path)| (name.clone(), folder.join(file_name(path))));
+        Self(files.collect(), self.1.clone())
+    }
+
     /// All the files.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.0.iter().map(|(_, path)| path.as_path())
@@ -56,6 +64,10 @@ impl Artifacts {
         let folders: BTreeSet<_> = self.files().filter_map(Path::parent).collect();
         rustc.args(folders.iter().map(|folder| format!("-Ldependency={}", folder.display())));
     }
+}
+
+pub(crate) fn file_name(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -70,7 +70,7 @@ fn built_entries(root: &Path) -> impl Iterator<Item = PathBuf> {
     };
     children(root)
         .filter(is_a_compilers)
-        .flat_map(|folder| [folder.join("kernels"), folder.join("listings"), folder])
+        .flat_map(|folder| ["kernels", "linked", "listings", ""].map(|name| folder.join(name)))
         .flat_map(|folder| entries_in(&folder))
 }
 

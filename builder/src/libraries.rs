@@ -1,17 +1,19 @@
 //! Builds `evt-kernels` and its dependencies for the GPU, in a target folder that every crate and
 //! profile shares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env::consts::DLL_EXTENSION;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
 use serde_json::Value;
 
-use crate::artifacts::Artifacts;
-use crate::cache::{Input, digest, file_lengths};
-use crate::toolchain::{Toolchain, output_of};
+use crate::artifacts::{Artifacts, file_name};
+use crate::cache::{Edited, Input, digest, file_lengths};
+use crate::toolchain::{TARGET, Toolchain, output_of};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -34,37 +36,76 @@ impl Libraries {
         let entry = toolchain.entry_name("libraries");
         let _lock = toolchain.cache.lock(&entry)?;
         let shared = toolchain.cache.path(&entry);
-        let target_dir = shared.join("target");
-
         let name = format!("libraries_{}", digest(BUILDER_DIR));
-        let workspace = shared.join(&name);
-        let mut inputs = write_workspace(&workspace, &name)?;
+        let manifests = write_workspace(&shared.join(&name), &name)?;
 
-        let ledger_path = shared.join("lengths.json");
-        let mut ledger = discard_damaged(&ledger_path)?;
-        let messages = run_cargo(toolchain, project, &workspace, &target_dir)?;
-        let artifacts = Artifacts::from_messages(&messages);
-        for file in artifacts.files() {
-            ledger.insert(file.to_owned(), fs::metadata(file)?.len());
+        let (started, mut is_second_run) = (SystemTime::now(), false);
+        loop {
+            let messages = compile(toolchain, project, &shared, &name)?;
+            let built = Artifacts::from_messages(&messages);
+            let dep_info = built.find(&name, "rlib")?.with_extension("d");
+            let mut inputs = [manifests.clone(), read_dep_info(&dep_info, &shared)?].concat();
+            let builder = file_lengths(&Path::new(BUILDER_DIR).join("src"))?;
+            inputs.extend(builder.into_keys().map(Input::File));
+            let key = digest((Vec::from_iter(inputs.iter().map(Input::state)), built.downloaded()));
+
+            // Compilers link copies, since the next run of Cargo may replace its files under them.
+            let is_linked = |file: &Path| {
+                file.starts_with(shared.join("target").join(TARGET))
+                    || file.extension().is_some_and(|extension| extension == DLL_EXTENSION)
+            };
+            let linked = BTreeSet::from_iter(built.files().filter(|file| is_linked(file)));
+            let copies = toolchain.entry_name(&format!("linked/{}", digest((&key, &linked))));
+
+            // Cargo goes by times, and so overlooks an older text that is moved into place.
+            let kept = Artifacts::from_messages(&unrebuilt_of_evt(&messages));
+            if !is_second_run && kept.files().next().is_some() && !toolchain.cache.has(&copies)? {
+                kept.files().try_for_each(fs::remove_file)?;
+                is_second_run = true;
+                continue;
+            }
+            let copies = toolchain.cache.ensure(&copies, |folder| {
+                for file in &linked {
+                    fs::copy(file, folder.join(file_name(file)))?;
+                }
+                Edited::check(&inputs, started).map(|()| Vec::new())
+            })?;
+
+            // Cargo would run a build script every time if it watched a file that does not exist.
+            let lock_file = Some(project.join("Cargo.lock")).filter(|lock| lock.exists());
+            inputs.extend(lock_file.map(Input::File));
+            let artifacts = built.moved(is_linked, copies.path());
+            return Ok(Self { artifacts, inputs, digest: key });
         }
-        fs::write(ledger_path, serde_json::to_vec(&ledger)?)?;
-
-        let dep_info = artifacts.find(&name, "rlib")?.with_extension("d");
-        inputs.extend(read_dep_info(&dep_info, &shared)?);
-        let builder = file_lengths(&Path::new(BUILDER_DIR).join("src"))?;
-        inputs.extend(builder.into_keys().map(Input::File));
-        let sources = Vec::from_iter(inputs.iter().map(Input::state));
-        let digest = digest((sources, artifacts.downloaded()));
-        // Cargo would run a build script every time if it watched a file that does not exist.
-        inputs
-            .extend(Some(project.join("Cargo.lock")).filter(|lock| lock.exists()).map(Input::File));
-        Ok(Self { artifacts, inputs, digest })
     }
 
     /// Lets the crate that `rustc` compiles use `evt-kernels` under the name `evt`.
     pub fn link(&self, rustc: &mut Command) {
         self.artifacts.link(rustc, "evt", "evt_kernels");
     }
+}
+
+/// Builds the workspace `name` in `shared`, with no damaged file, and returns Cargo's messages.
+fn compile(toolchain: &Toolchain, project: &Path, shared: &Path, name: &str) -> Result<String> {
+    let ledger_path = shared.join("lengths.json");
+    let mut ledger = discard_damaged(&ledger_path)?;
+    let messages = run_cargo(toolchain, project, &shared.join(name), &shared.join("target"))?;
+    for file in Artifacts::from_messages(&messages).files() {
+        ledger.insert(file.to_owned(), fs::metadata(file)?.len());
+    }
+    fs::write(ledger_path, serde_json::to_vec(&ledger)?)?;
+    Ok(messages)
+}
+
+/// Cargo's messages about the packages of evt that it did not compile again.
+fn unrebuilt_of_evt(messages: &str) -> String {
+    let is_chosen = |line: &&str| {
+        line.parse::<Value>().is_ok_and(|message| {
+            let name = message["target"]["name"].as_str().unwrap_or_default();
+            message["fresh"] == true && name.starts_with("evt_")
+        })
+    };
+    Vec::from_iter(messages.lines().filter(is_chosen)).join("\n")
 }
 
 /// Writes an empty library that depends on `evt-kernels`. Returns the manifests that it names.

@@ -175,8 +175,6 @@ impl Toolchain {
             .env("CARGO_TARGET_DIR", target_dir)
             .env("CARGO_BUILD_BUILD_DIR", target_dir)
             .env("CARGO_ENCODED_RUSTFLAGS", self.device_flags().join("\x1f"))
-            // By its time, a file that is put back would seem older than what was built from another.
-            .env("CARGO_UNSTABLE_CHECKSUM_FRESHNESS", "true")
             .env("CARGO_INCREMENTAL", "0")
             .env("RUSTC_BOOTSTRAP", "1")
             .env("RUSTC_WRAPPER", "")

@@ -5,6 +5,7 @@ mod project;
 mod scratch;
 mod writes;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -110,7 +111,8 @@ fn use_the_crates(workspace: &Workspace, scratch: &Scratch) -> Result<()> {
 
     // Only one project has a profile, and Cargo names a library after the profile that built it.
     let cached = modification_times(&[&scratch.cache()])?;
-    let builds = cached.keys().filter(|path| is_library(path, "half-")).count();
+    let halves = cached.keys().filter(|path| is_library(path, "half-"));
+    let builds = BTreeSet::from_iter(halves.map(|path| path.file_name())).len();
     ensure!(builds == 1, "the GPU's libraries were built {builds} times: does the profile leak?");
     let log = fs::read_to_string(scratch.wrapper_log())?;
     ensure!(log.contains(RUSTFLAGS), "the user's wrapper and flags did not reach the host's build");
