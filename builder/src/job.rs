@@ -5,6 +5,7 @@
 //! that it affects, and an entry serves any crate, profile or checkout with the same code.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -67,8 +68,16 @@ pub struct Job {
     pub features: Vec<String>,
     /// Compiles only the instances whose name contains one of these words, which commas separate.
     pub selection: Option<String>,
-    /// And of those, only these kernels.
-    pub is_wanted: fn(&Kernel) -> bool,
+    /// And of those, only a sample of the kernels.
+    pub is_sampled: bool,
+}
+
+/// Where evt's own test command names the packages to sample. It is no part of the API.
+pub const SAMPLE_OF: &str = "EVT_SAMPLE_OF";
+
+/// Whether [`SAMPLE_OF`] names `package`.
+pub fn is_sampled(package: &str) -> bool {
+    env::var(SAMPLE_OF).is_ok_and(|names| names.split(',').any(|name| name == package))
 }
 
 /// A module's kernels. Their files last as long as the [`Toolchain`] that built them.
@@ -120,7 +129,8 @@ impl Job {
         let listed = states();
         drop(listing);
 
-        let wanted = lines.iter().flat_map(Line::kernels).filter(self.is_wanted);
+        let kernels = lines.iter().flat_map(Line::kernels);
+        let wanted = kernels.filter(|kernel| !self.is_sampled || kernel.is_in_sample());
         let entry_of = |kernel: &Kernel| {
             let key = digest((&libraries.digest, &kernel.line.digest, kernel.name()));
             toolchain.entry_name(&format!("kernels/{key}"))

@@ -36,7 +36,6 @@ use fs_err as fs;
 
 use cache::{Cache, Input};
 use job::{Built, Job};
-use lines::Kernel;
 use toolchain::{NoRustSrc, Toolchain};
 
 /// What evt's own developer commands share with the builder. It may change in any release.
@@ -44,7 +43,7 @@ use toolchain::{NoRustSrc, Toolchain};
 pub mod internal {
     pub use crate::artifacts::Artifacts;
     pub use crate::cache::{Cache, Entry, Input, digest};
-    pub use crate::job::{Built, Job};
+    pub use crate::job::{Built, Job, SAMPLE_OF, is_sampled};
     pub use crate::lines::{Kernel, Line};
     pub use crate::ptx::marker_value;
     pub use crate::toolchain::{TARGET, Toolchain};
@@ -73,7 +72,7 @@ pub fn compile(source: impl AsRef<Path>) {
 }
 
 fn try_compile(source: &Path) -> Result<()> {
-    for name in ["EVT_KERNELS", "EVT_CACHE_DIR", "EVT_SAMPLE_OF", "DOCS_RS"] {
+    for name in ["EVT_KERNELS", "EVT_CACHE_DIR", job::SAMPLE_OF, "DOCS_RS"] {
         println!("cargo::rerun-if-env-changed={name}");
     }
     let package = PathBuf::from(cargo_variable("CARGO_MANIFEST_DIR")?);
@@ -94,17 +93,13 @@ fn try_compile(source: &Path) -> Result<()> {
     let cache = Cache::per_user().or_else(|_| Cache::at(out_dir.join("evt-cache")))?;
     let toolchain = Toolchain::detect(cache)?;
     let features = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
-    // evt's own test command names its packages here. It is no part of the API.
-    let is_sampled = env::var("EVT_SAMPLE_OF").is_ok_and(|names| {
-        names.split(',').any(|name| env::var("CARGO_PKG_NAME").as_deref() == Ok(name))
-    });
     let job = Job {
         project: project(&out_dir, &package).to_owned(),
         package,
         source: source.to_owned(),
         features: features.split_terminator(',').map(str::to_owned).collect(),
         selection,
-        is_wanted: if is_sampled { Kernel::is_in_sample } else { |_| true },
+        is_sampled: env::var("CARGO_PKG_NAME").is_ok_and(|name| job::is_sampled(&name)),
     };
     match job.build(&toolchain) {
         Ok(built) => {

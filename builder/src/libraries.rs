@@ -128,7 +128,11 @@ fn write_workspace(workspace: &Path, name: &str) -> Result<Vec<Input>> {
     );
     fs::create_dir_all(workspace)?;
     fs::write(workspace.join("Cargo.toml"), manifest)?;
-    fs::write(workspace.join("lib.rs"), "#![no_std]\n")?;
+    // Cargo would compile it again if it were saved again.
+    let (library, text) = (workspace.join("lib.rs"), "#![no_std]\n");
+    if fs::read_to_string(&library).ok().as_deref() != Some(text) {
+        fs::write(library, text)?;
+    }
     Ok(folders.map(|folder| Input::File(folder.join("Cargo.toml"))).into())
 }
 

@@ -104,7 +104,7 @@ impl Kernel {
 
     /// Whether it is among the few that stand for all in evt's own tests. The lines take their
     /// variants in turn.
-    pub fn is_in_sample(&self) -> bool {
+    pub(crate) fn is_in_sample(&self) -> bool {
         let Line { number, variants, .. } = self.line;
         self.variant.map_or(number.is_multiple_of(4), |variant| variant == number % variants)
     }

@@ -7,12 +7,10 @@ use std::env;
 use std::path::Path;
 
 use anyhow::Result;
-use evt_build::internal::{Job, Kernel};
+use evt_build::internal::{Job, SAMPLE_OF, is_sampled};
 
 use crate::shell::{Workspace, root, text};
 use crate::tools;
-
-const SAMPLE_OF: &str = "EVT_SAMPLE_OF";
 
 /// A package whose build script compiles kernels.
 pub struct Kernels {
@@ -27,7 +25,7 @@ const OF_THE_TESTS: Kernels = Kernels { package: "evt-test-kernels", source: "sr
 
 impl Kernels {
     pub fn is_sampled(&self) -> bool {
-        env::var(SAMPLE_OF).is_ok_and(|names| names.contains(self.package))
+        is_sampled(self.package)
     }
 
     /// The build script's job, with all of the package's features.
@@ -41,7 +39,7 @@ impl Kernels {
             source: self.source.into(),
             features: features.map(|(name, _)| name.clone()).collect(),
             selection,
-            is_wanted: if self.is_sampled() { Kernel::is_in_sample } else { |_| true },
+            is_sampled: self.is_sampled(),
         })
     }
 

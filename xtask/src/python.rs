@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use evt_build::internal::{Cache, digest};
 use fs_err as fs;
 
@@ -77,8 +77,9 @@ pub fn test(workspace: &Workspace) -> Result<()> {
     }
     shell::run(&mut install)?;
     if env::var_os("EVT_KERNELS").is_none() {
-        let built =
-            ptx::CATALOGUE.job(workspace, Some(FLAGSHIP.into()))?.build(&tools::gpu_toolchain()?)?;
+        let toolchain = tools::gpu_toolchain()?;
+        let built = ptx::CATALOGUE.job(workspace, Some(FLAGSHIP.into()))?.build(&toolchain)?;
+        ensure!(!built.kernels.is_empty(), "the catalogue has no kernel of {FLAGSHIP}");
         built.kernels.iter().try_for_each(|(_, file)| {
             embedded::check(&extension(&site), file, FLAGSHIP).map(drop)
         })?;

@@ -11,14 +11,14 @@ use evt::__private::{Family, Instance, InstanceVisitor};
 use evt_device::__private::Handle;
 use evt_device::simulator::Simulator;
 
-/// Every line, for the CPU and for the simulator. Naming them here compiles them once, and not again
-/// in each test program, as rustc shares generic code that it has hardly optimised.
+/// Every line, for the simulator. Naming them here compiles them once, and not again in each test
+/// program, as rustc shares a generic function that is never inlined.
 #[inline(never)]
 pub fn handles() -> Vec<Handle> {
     struct Handles(Vec<Handle>);
     impl InstanceVisitor for Handles {
         fn visit<I: Instance>(&mut self) {
-            self.0.extend([Handle::of::<I>(), Handle::on::<Simulator, I>()]);
+            self.0.push(Handle::on::<Simulator, I>());
         }
     }
     let mut handles = Handles(Vec::new());

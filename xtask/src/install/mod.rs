@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use evt_build::internal::TARGET;
+use evt_build::internal::{SAMPLE_OF, TARGET};
 use fs_err as fs;
 
 use crate::embedded::{self, FLAGSHIP};
@@ -135,7 +135,7 @@ fn use_the_python_package(scratch: &Scratch) -> Result<()> {
             .env("EVT_CACHE_DIR", scratch.cache())
             // The step `python` has every kernel, and optimised host code.
             .env("EVT_KERNELS", format!("{FLAGSHIP},GatedAct_bf16_Silu_in_e4m3"))
-            .env_remove("EVT_SAMPLE_OF")
+            .env_remove(SAMPLE_OF)
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
     )?;
     embedded::check(&python::extension(&site), &scratch.cache(), FLAGSHIP)?;
@@ -163,6 +163,12 @@ fn only_a_change_of_the_kernels_compiles_them(
     project.edit("src/kernels.rs", FORMULA, FORMULA)?;
     let before = modification_times(&[&cache])?;
     ensure!(project.build()? == *code, "saving the kernels as they were changed them");
+    // Using an entry renews its lock's time, so only what is compiled can be compared.
+    for (path, time) in modification_times(&[&cache])? {
+        let is_compiled = path.extension().is_some_and(|end| end == "z" || end == "rlib");
+        let is_rebuilt = is_compiled && before.get(&path) != Some(&time);
+        ensure!(!is_rebuilt, "saving the kernels as they were rebuilt {}", path.display());
+    }
 
     project.edit("src/kernels.rs", FORMULA, &format!("0.5 * {FORMULA}"))?;
     let edited = project.build()?;

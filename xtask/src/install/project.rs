@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use evt_build::internal::SAMPLE_OF;
 use fs_err as fs;
 use serde_json::Value;
 use walkdir::WalkDir;
@@ -77,7 +78,7 @@ impl Project {
                 "EVT_KERNELS",
                 Vec::from_iter(self.instances.iter().map(|instance| instance.0)).join(","),
             )
-            .env_remove("EVT_SAMPLE_OF")
+            .env_remove(SAMPLE_OF)
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
             // Unlike `--offline`, this also binds the Cargo that the builder starts.
             .env("CARGO_NET_OFFLINE", "true");
