@@ -142,7 +142,7 @@ fn a_cluster_fits_however_the_allowed_sms_are_spread() {
     let (folder, on) = (tempfile::tempdir().unwrap(), &Simulator::new(0).sms(132));
     let tuner = Tuner::open(folder.path().join("tuning.json")).unwrap();
     let ways = |options: Options| {
-        let name = Layer::new(on, [8, 64, 8192]).planned(&tuner, on, &options).to_string();
+        let name = Layer::new(on, [8, 1024, 4096]).planned(&tuner, on, &options).to_string();
         name.split_once("K split ").map_or(1, |(_, rest)| rest[..1].parse().unwrap())
     };
     assert!(ways(Options::default()) > 3);

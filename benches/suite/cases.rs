@@ -7,6 +7,7 @@ use crate::shapes::Set;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mainloop {
     Bf16,
+    F16,
     /// e4m3, summed in the tensor cores alone.
     Fast(Scales),
     /// e4m3, added into f32 registers every 128 of K.
@@ -61,30 +62,54 @@ impl Fusion {
     }
 }
 
+/// Which of a linear layer's three products it is, and so how A and B lie in memory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// K is contiguous in both.
+    Forward,
+    /// B is transposed.
+    DataGradient,
+    /// Both are.
+    WeightGradient,
+}
+
 /// A computation, apart from its size.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Recipe {
     pub mainloop: Mainloop,
     pub fusion: Fusion,
+    pub pass: Pass,
+    /// Whether another kernel runs before each product, as in a model.
+    pub is_interleaved: bool,
 }
 
 impl Recipe {
     pub fn scales(self) -> Option<Scales> {
         match self.mainloop {
-            Mainloop::Bf16 => None,
+            Mainloop::Bf16 | Mainloop::F16 => None,
             Mainloop::Fast(scales) | Mainloop::Promoted(scales) => Some(scales),
         }
     }
 
     /// The type of A and B.
     pub fn input(self) -> Element {
-        if self.mainloop == Mainloop::Bf16 { Element::Bf16 } else { Element::E4m3 }
+        match self.mainloop {
+            Mainloop::Bf16 => Element::Bf16,
+            Mainloop::F16 => Element::F16,
+            Mainloop::Fast(_) | Mainloop::Promoted(_) => Element::E4m3,
+        }
+    }
+
+    /// Whether M is contiguous in A, and N in B.
+    pub fn transposed(self) -> [bool; 2] {
+        [self.pass == Pass::WeightGradient, self.pass != Pass::Forward]
     }
 
     /// The type of D and Aux.
     pub fn output(self) -> Element {
         match self.fusion {
             Fusion::Flagship | Fusion::SwiGluQuantised => self.input(),
+            _ if self.mainloop == Mainloop::F16 => Element::F16,
             _ => Element::Bf16,
         }
     }
@@ -95,8 +120,8 @@ impl Recipe {
 pub enum Peer {
     CublasLt,
     Cutlass,
-    /// evt with no fusion, which shows what the epilogue costs.
-    OwnPlain,
+    /// cuBLASLt with no fusion, which shows what the epilogue costs.
+    BareCublasLt,
     /// evt at the fastest of its candidates, which shows what tuning would gain.
     OwnTuned,
     /// cuBLASLt, and then a kernel for the rest.
@@ -108,7 +133,7 @@ impl Peer {
         match self {
             Self::CublasLt => "cuBLASLt",
             Self::Cutlass => "CUTLASS",
-            Self::OwnPlain => "own plain GEMM",
+            Self::BareCublasLt => "bare cuBLASLt",
             Self::OwnTuned => "own best candidate",
             Self::Unfused => "cuBLASLt + kernel",
         }
@@ -125,22 +150,23 @@ pub struct Case {
 
 impl Case {
     fn new(name: &str, set: Set, mainloop: Mainloop, fusion: Fusion) -> Self {
-        let recipe = Recipe { mainloop, fusion };
-        let with = |fusion| Recipe { mainloop, fusion };
+        let recipe = Recipe { mainloop, fusion, pass: Pass::Forward, is_interleaved: false };
+        let with = |fusion| Recipe { fusion, ..recipe };
         let peers = match fusion {
             Fusion::Flagship => {
-                vec![(Peer::Cutlass, recipe), (Peer::OwnPlain, with(Fusion::Plain))]
+                vec![(Peer::Cutlass, recipe), (Peer::BareCublasLt, with(Fusion::Plain))]
             }
             // cuBLASLt writes the gradient in the type of D.
             Fusion::DGeluDBias(_) => {
-                vec![(Peer::CublasLt, with(Fusion::DGeluDBias(Element::Bf16)))]
+                let fused = with(Fusion::DGeluDBias(Element::Bf16));
+                vec![(Peer::CublasLt, fused), (Peer::BareCublasLt, with(Fusion::Plain))]
             }
             Fusion::SwiGlu | Fusion::SwiGluQuantised => vec![(Peer::Unfused, recipe)],
             Fusion::ResidualSumSquares
             | Fusion::RmsScaled
             | Fusion::Rope
             | Fusion::CrossEntropy => {
-                vec![(Peer::OwnPlain, with(Fusion::Plain))]
+                vec![(Peer::BareCublasLt, with(Fusion::Plain))]
             }
             _ => vec![(Peer::CublasLt, recipe)],
         };
@@ -154,7 +180,13 @@ impl Case {
     }
 
     fn or_cublaslt(mut self, mainloop: Mainloop, fusion: Fusion) -> Self {
-        self.peers.push((Peer::CublasLt, Recipe { mainloop, fusion }));
+        self.peers.push((Peer::CublasLt, Recipe { mainloop, fusion, ..self.recipe }));
+        self
+    }
+
+    /// The case with `change` made to its recipe and to each peer's.
+    fn with(mut self, change: impl Fn(&mut Recipe)) -> Self {
+        self.peers.iter_mut().map(|peer| &mut peer.1).chain([&mut self.recipe]).for_each(change);
         self
     }
 }
@@ -165,6 +197,8 @@ pub fn all() -> Vec<Case> {
     use Mainloop::*;
     use Scales::*;
     use Set::*;
+    let backward = |name, set, pass| Case::new(name, set, Bf16, Plain).with(|x| x.pass = pass);
+    let decode = |name| Case::new(name, Decode, Fast(Row), Bias).or_cublaslt(Fast(Tensor), Plain);
     vec![
         Case::new("flagship-e4m3-fast", Dense, Fast(Tensor), Flagship),
         Case::new("flagship-e4m3-promoted", Dense, Promoted(Tensor), Flagship),
@@ -172,11 +206,20 @@ pub fn all() -> Vec<Case> {
         Case::new("plain-e4m3-fast", Dense, Fast(Tensor), Plain),
         Case::new("plain-e4m3-promoted", Dense, Promoted(Tensor), Plain),
         Case::new("plain-bf16", Dense, Bf16, Plain),
+        backward("dgrad-bf16", Dense, Pass::DataGradient),
+        backward("wgrad-bf16", Dense, Pass::WeightGradient),
+        Case::new("small-bf16", Small, Bf16, Plain),
+        Case::new("small-f16", Small, F16, Plain),
+        backward("small-dgrad", Small, Pass::DataGradient),
+        backward("small-wgrad", Small, Pass::WeightGradient),
+        backward("long-k-wgrad", LongK, Pass::WeightGradient),
+        Case::new("random-bf16", Random, Bf16, Plain),
         Case::new("lincomb-bf16", Dense, Bf16, LinearCombination),
         Case::new("bias-gelu-bf16", Dense, Bf16, BiasGelu),
         Case::new("dgelu-dbias-bf16", Dense, Bf16, DGeluDBias(Element::F32)),
         Case::new("rowwise-bias-e4m3", Dense, Fast(Row), Bias),
-        Case::new("decode-e4m3", Decode, Fast(Row), Bias).or_cublaslt(Fast(Tensor), Plain),
+        decode("decode-e4m3"),
+        decode("interleaved-decode-e4m3").with(|recipe| recipe.is_interleaved = true),
         Case::new("block-scaled-e4m3", Gated, Promoted(Block), Plain),
         Case::new("block-swiglu-quant-e4m3", Gated, Promoted(Block), SwiGluQuantised),
         Case::new("rowwise-swiglu-e4m3", Gated, Fast(Row), SwiGlu),

@@ -94,19 +94,24 @@ impl<'a> Matmul<'a> {
             let data_type = match element {
                 Element::E4m3 => CUDA_R_8F_E4M3,
                 Element::Bf16 => CUDA_R_16BF,
+                Element::F16 => CUDA_R_16F,
                 Element::F32 => CUDA_R_32F,
                 Element::I32 => CUDA_R_32I,
             };
             lt::create_matrix_layout(data_type, width as u64, rows as u64, width as i64)
                 .map(|layout| Owned(layout, lt::destroy_matrix_layout))
         };
+        let input = |side: usize, rows| match problem.recipe.transposed()[side] {
+            true => layout(problem.recipe.input(), k, rows),
+            false => layout(problem.recipe.input(), rows, k),
+        };
         let describe = |operands| Description::new(problem, operands);
         Ok(Self {
             library,
             problem,
             descriptions: problem.copies.iter().map(describe).collect::<Result<_>>()?,
-            a: layout(problem.recipe.input(), m, k)?,
-            b: layout(problem.recipe.input(), n, k)?,
+            a: input(0, m)?,
+            b: input(1, n)?,
             d: layout(problem.copies[0].gemm_output().element, m, n)?,
         })
     }
@@ -186,7 +191,9 @@ impl Description {
     fn new(problem: &Problem, operands: &Operands) -> Result<Self> {
         let raw = lt::create_matmul_desc(sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, CUDA_R_32F)?;
         let this = Self(Owned(raw, lt::destroy_matmul_desc));
-        this.set(CUBLASLT_MATMUL_DESC_TRANSA, TRANSPOSE)?;
+        let [a_is_transposed, b_is_transposed] = problem.recipe.transposed();
+        this.set(CUBLASLT_MATMUL_DESC_TRANSA, TRANSPOSE * i32::from(!b_is_transposed))?;
+        this.set(CUBLASLT_MATMUL_DESC_TRANSB, TRANSPOSE * i32::from(a_is_transposed))?;
 
         if let Some(scales) = problem.recipe.scales() {
             let fast = matches!(problem.recipe.mainloop, Mainloop::Fast(_));

@@ -2,12 +2,13 @@
 
 use std::sync::LazyLock;
 
-use half::bf16;
+use half::{bf16, f16};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Element {
     E4m3,
     Bf16,
+    F16,
     F32,
     /// Small enough to be exact as an `f32`.
     I32,
@@ -25,7 +26,7 @@ impl Element {
     pub fn bytes(self) -> usize {
         match self {
             Self::E4m3 => 1,
-            Self::Bf16 => 2,
+            Self::Bf16 | Self::F16 => 2,
             Self::F32 | Self::I32 => 4,
         }
     }
@@ -35,6 +36,7 @@ impl Element {
         match self {
             Self::E4m3 => 2f64.powi(-4),
             Self::Bf16 => 2f64.powi(-8),
+            Self::F16 => 2f64.powi(-11),
             Self::F32 => 2f64.powi(-24),
             Self::I32 => 0.0,
         }
@@ -51,6 +53,7 @@ impl Element {
                 bytes.push(code | u8::from(value < 0.0) << 7);
             }
             Self::Bf16 => bytes.extend(bf16::from_f32(value).to_le_bytes()),
+            Self::F16 => bytes.extend(f16::from_f32(value).to_le_bytes()),
             Self::F32 => bytes.extend(value.to_le_bytes()),
             Self::I32 => bytes.extend((value.round() as i32).to_le_bytes()),
         }
@@ -65,6 +68,7 @@ impl Element {
                 if x[0] & 0x80 == 0 { magnitude } else { -magnitude }
             }
             Self::Bf16 => bf16::from_le_bytes([x[0], x[1]]).to_f32(),
+            Self::F16 => f16::from_le_bytes([x[0], x[1]]).to_f32(),
             Self::F32 => f32::from_le_bytes([x[0], x[1], x[2], x[3]]),
             Self::I32 => i32::from_le_bytes([x[0], x[1], x[2], x[3]]) as f32,
         }

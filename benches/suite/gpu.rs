@@ -1,6 +1,7 @@
 //! The card, and untyped memory on it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::CUdevice_attribute::*;
@@ -39,25 +40,37 @@ impl Gpu {
 
 /// An allocation that contenders reach by raw address.
 pub struct Buffer {
-    pub bytes: CudaSlice<u8>,
+    bytes: Option<CudaSlice<u8>>,
     pub address: u64,
+    pub len: usize,
 }
 
 impl Buffer {
     pub fn zeroed(gpu: &Gpu, len: usize) -> Result<Self> {
         let bytes = gpu.stream.alloc_zeros(len).context("allocating GPU memory")?;
         let address = bytes.device_ptr(&gpu.stream).0;
-        Ok(Self { bytes, address })
+        Ok(Self { bytes: Some(bytes), address, len })
+    }
+
+    /// Addresses that no other buffer has, with no memory behind them. They serve for planning.
+    pub fn imaginary(len: usize) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1 << 32);
+        Self { bytes: None, address: NEXT.fetch_add(len as u64, Ordering::Relaxed), len }
+    }
+
+    pub fn bytes(&self) -> Result<&CudaSlice<u8>> {
+        self.bytes.as_ref().context("the buffer is imaginary")
     }
 
     /// `len` bytes that repeat `block`, which is uploaded once and then doubled on the device.
     pub fn tiled(gpu: &Gpu, block: &[u8], len: usize) -> Result<Self> {
         let mut buffer = Self::zeroed(gpu, len)?;
+        let bytes = buffer.bytes.as_mut().expect("it was just allocated");
         let mut filled = block.len().min(len);
-        gpu.stream.memcpy_htod(&block[..filled], &mut buffer.bytes.slice_mut(..filled))?;
+        gpu.stream.memcpy_htod(&block[..filled], &mut bytes.slice_mut(..filled))?;
         while filled < len {
             let count = filled.min(len - filled);
-            let (done, mut rest) = buffer.bytes.split_at_mut(filled);
+            let (done, mut rest) = bytes.split_at_mut(filled);
             gpu.stream.memcpy_dtod(&done.slice(..count), &mut rest.slice_mut(..count))?;
             filled += count;
         }

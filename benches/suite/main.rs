@@ -12,6 +12,8 @@ mod contender;
 mod cublaslt;
 mod cutlass;
 mod element;
+mod empty_kernel;
+mod fit;
 mod gpu;
 mod host_cost;
 mod measure;
@@ -56,6 +58,9 @@ struct Options {
     /// Run these shapes in place of each case's own
     #[arg(long, value_name = "MxNxK", value_delimiter = ',')]
     shapes: Vec<Shape>,
+    /// Run this many random shapes in place of each case's own, to fit the cost model to
+    #[arg(long, value_name = "N", conflicts_with = "shapes")]
+    training: Option<usize>,
     /// Timed rounds [default: 15, or 3 in a sweep]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     rounds: Option<u16>,
@@ -88,9 +93,14 @@ struct Options {
     out: PathBuf,
     /// Measure nothing, and report these earlier results; later files override earlier ones
     #[arg(long, value_name = "JSON", num_args = 1..)]
-    #[arg(conflicts_with_all = ["cases", "shapes", "list"])]
+    #[arg(conflicts_with_all = ["cases", "shapes", "training", "list"])]
     #[arg(group = "mode", conflicts_with_all = TIMING)]
     from: Vec<PathBuf>,
+    /// Measure nothing, and fit the cost model to these sweeps
+    #[arg(long, value_name = "JSON", num_args = 1..)]
+    #[arg(conflicts_with_all = ["cases", "shapes", "training", "list", "out"])]
+    #[arg(group = "mode", conflicts_with_all = TIMING)]
+    fit: Vec<PathBuf>,
     /// Print the cases and shapes that would run
     #[arg(long)]
     list: bool,
@@ -116,6 +126,14 @@ impl Options {
     }
 
     fn shapes(&self, case: &Case) -> Vec<Shape> {
+        if let Some(count) = self.training {
+            return Shape::for_training(
+                &case.name,
+                if case.recipe.scales().is_some() { 128 } else { 8 },
+            )
+            .take(count)
+            .collect();
+        }
         match &self.shapes[..] {
             [] if self.host_cost => vec![host_cost::SHAPE],
             [] => case.set.shapes(),
@@ -150,6 +168,10 @@ fn main() -> ExitCode {
 fn dispatch(options: &Options) -> Result<()> {
     if !options.from.is_empty() {
         return report(&record::load(&options.from)?, &options.out);
+    }
+    if !options.fit.is_empty() {
+        print!("{}", fit::report(&options.fit)?);
+        return Ok(());
     }
     let cases = options.cases()?;
     if options.list {

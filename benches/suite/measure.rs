@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use evt::__private::Machine;
 
 use crate::cases::{Case, Peer};
 use crate::check::Checker;
 use crate::contender::Contender;
 use crate::cublaslt::CublasLt;
 use crate::cutlass::Cutlass;
+use crate::empty_kernel::EmptyKernel;
 use crate::gpu::Gpu;
 use crate::memory::Memory;
 use crate::ours::{self, Sweep};
 use crate::problem::Problem;
-use crate::record::{Entry, Omission, Row, Time};
+use crate::record::{Card, Entry, Omission, Row, Time};
 use crate::shapes::Shape;
 use crate::timing::{Turn, race};
 use crate::unfused::SwiGlu;
@@ -38,6 +40,7 @@ pub struct Bench {
     cublaslt: Result<CublasLt>,
     cutlass: Result<Cutlass>,
     swiglu: Result<SwiGlu>,
+    empty: EmptyKernel,
     memory: Memory,
     method: Method,
     gpu: Gpu,
@@ -65,7 +68,8 @@ impl Bench {
             Some(folder) => (CublasLt::load(&gpu), Cutlass::load(folder), SwiGlu::load(folder)),
             None => (Err(unwanted()), Err(unwanted()), Err(unwanted())),
         };
-        Ok(Self { cublaslt, cutlass, swiglu, memory: Memory::new(&gpu)?, method, gpu })
+        let empty = EmptyKernel::load(&gpu)?;
+        Ok(Self { cublaslt, cutlass, swiglu, empty, memory: Memory::new(Some(&gpu))?, method, gpu })
     }
 
     /// The card, the libraries and the method, in a line.
@@ -79,6 +83,10 @@ impl Bench {
     /// card, after which nothing can run.
     pub fn measure(&self, case: &Case, shape: Shape) -> Result<Row> {
         let mut row = Row::new(&case.name, shape, self.setup());
+        if !matches!(self.method.sweep, Sweep::None) {
+            let Machine { sms, clusters } = self.gpu.evt.gpu().machine();
+            row.card = Some(Card { sms, clusters });
+        }
         let mut recipes = vec![case.recipe];
         let peers = if self.method.peers.is_some() { &case.peers[..] } else { &[] };
         for (_, recipe) in peers {
@@ -86,7 +94,7 @@ impl Bench {
                 recipes.push(*recipe);
             }
         }
-        let problem = |&recipe| Problem::new(&self.gpu, &self.memory, recipe, shape);
+        let problem = |&recipe| Problem::new(self.gpu.l2_bytes, &self.memory, recipe, shape);
         let problems = recipes.iter().map(problem).collect::<Result<Vec<_>>>()?;
         let checkers: Vec<_> = problems.iter().map(Checker::new).collect();
 
@@ -120,7 +128,6 @@ impl Bench {
         }
         match team.peer {
             None => ours::contenders(&self.gpu, team.problem, &self.method.sweep),
-            Some(Peer::OwnPlain) => ours::contenders(&self.gpu, team.problem, &Sweep::None),
             Some(Peer::OwnTuned) => {
                 ours::contenders(&self.gpu, team.problem, &Sweep::Cheapest(usize::MAX))
             }
@@ -129,7 +136,9 @@ impl Bench {
                 let gemms = loaded(&self.cublaslt)?.contenders(team.problem)?;
                 Ok(gemms.into_iter().map(|gemm| swiglu.after(gemm, team.problem)).collect())
             }
-            Some(Peer::CublasLt) => loaded(&self.cublaslt)?.contenders(team.problem),
+            Some(Peer::CublasLt | Peer::BareCublasLt) => {
+                loaded(&self.cublaslt)?.contenders(team.problem)
+            }
             Some(Peer::Cutlass) => loaded(&self.cutlass)?.contenders(&self.gpu, team.problem),
         }
     }
@@ -139,6 +148,9 @@ impl Bench {
             row.omit(team.omission("", &error, false));
             Vec::new()
         });
+        if team.problem.recipe.is_interleaved {
+            contenders = contenders.into_iter().map(|x| self.empty.before(x)).collect();
+        }
         if team.peer.is_some() && contenders.len() > FINALISTS {
             let heat = self.qualify(team, contenders, HEAT_SECONDS, row)?;
             let turns: Vec<_> = heat.iter().map(|finalist| &finalist.turn).collect();
@@ -190,7 +202,7 @@ impl Team<'_> {
         Omission {
             who: format!("{} {variant}", self.name()).trim_end().into(),
             reason: format!("{}{reason:#}", if wrong { "wrong result: " } else { "" }),
-            our_fault: wrong && matches!(self.peer, None | Some(Peer::OwnPlain | Peer::OwnTuned)),
+            our_fault: wrong && matches!(self.peer, None | Some(Peer::OwnTuned)),
         }
     }
 }

@@ -14,9 +14,9 @@ use crate::gpu::{Buffer, Gpu};
 
 /// A prime, so that no two rows of a matrix hold the same numbers.
 const BLOCK_LEN: usize = 4_194_301;
-const POOL_BYTES: usize = 1 << 30;
+const POOL_BYTES: usize = 1 << 31;
 const SCALE_POOL_BYTES: usize = 1 << 26;
-const OUTPUT_BYTES: usize = 1 << 31;
+const OUTPUT_BYTES: usize = 1 << 33;
 /// Operands start where an allocation of their own would, which cuBLASLt's heuristics assume.
 const ALIGNMENT: usize = 1024;
 
@@ -35,7 +35,7 @@ pub struct Pool {
 
 impl Pool {
     fn new(
-        gpu: &Gpu,
+        gpu: Option<&Gpu>,
         element: Element,
         bytes: usize,
         values: impl Iterator<Item = f32>,
@@ -43,7 +43,8 @@ impl Pool {
         let mut encoded = Vec::with_capacity(BLOCK_LEN * element.bytes());
         values.take(BLOCK_LEN).for_each(|x| element.encode(x, &mut encoded));
         let block = (0..BLOCK_LEN).map(|index| element.decode(&encoded, index)).collect();
-        Ok(Self { element, block, buffer: Buffer::tiled(gpu, &encoded, bytes)? })
+        let buffer = gpu.map(|gpu| Buffer::tiled(gpu, &encoded, bytes)).transpose()?;
+        Ok(Self { element, block, buffer: buffer.unwrap_or_else(|| Buffer::imaginary(bytes)) })
     }
 }
 
@@ -53,6 +54,8 @@ pub struct Memory {
     /// Standard normal.
     bf16: Pool,
     bf16_weights: Pool,
+    f16: Pool,
+    f16_weights: Pool,
     input_scales: Pool,
     /// Small enough that no result saturates e4m3.
     output_scales: Pool,
@@ -61,7 +64,8 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(gpu: &Gpu) -> Result<Self> {
+    /// With no GPU, the operands are [imaginary](Buffer::imaginary).
+    pub fn new(gpu: Option<&Gpu>) -> Result<Self> {
         use Element::*;
         let rng = SmallRng::seed_from_u64;
         let normal =
@@ -74,10 +78,15 @@ impl Memory {
             e4m3: Pool::new(gpu, E4m3, POOL_BYTES, normal(1.0, 0)?)?,
             bf16: Pool::new(gpu, Bf16, POOL_BYTES, normal(1.0, 1)?)?,
             bf16_weights: Pool::new(gpu, Bf16, POOL_BYTES, normal(WEIGHT_SCALE, 2)?)?,
+            f16: Pool::new(gpu, F16, POOL_BYTES, normal(1.0, 5)?)?,
+            f16_weights: Pool::new(gpu, F16, POOL_BYTES, normal(WEIGHT_SCALE, 6)?)?,
             input_scales: Pool::new(gpu, F32, SCALE_POOL_BYTES, around(WEIGHT_SCALE.sqrt(), 3)?)?,
             output_scales: Pool::new(gpu, F32, SCALE_POOL_BYTES, around(8.0, 4)?)?,
             indices: Pool::new(gpu, I32, SCALE_POOL_BYTES, indices)?,
-            outputs: Buffer::zeroed(gpu, OUTPUT_BYTES)?,
+            outputs: match gpu {
+                Some(gpu) => Buffer::zeroed(gpu, OUTPUT_BYTES)?,
+                None => Buffer::imaginary(OUTPUT_BYTES),
+            },
         })
     }
 
@@ -88,6 +97,8 @@ impl Memory {
             e4m3: inputs(&self.e4m3),
             bf16: inputs(&self.bf16),
             bf16_weights: inputs(&self.bf16_weights),
+            f16: inputs(&self.f16),
+            f16_weights: inputs(&self.f16_weights),
             input_scales: inputs(&self.input_scales),
             output_scales: inputs(&self.output_scales),
             indices: inputs(&self.indices),
@@ -100,6 +111,8 @@ pub struct Allocator<'a> {
     pub e4m3: Inputs<'a>,
     pub bf16: Inputs<'a>,
     pub bf16_weights: Inputs<'a>,
+    pub f16: Inputs<'a>,
+    pub f16_weights: Inputs<'a>,
     pub input_scales: Inputs<'a>,
     pub output_scales: Inputs<'a>,
     pub indices: Inputs<'a>,
@@ -108,7 +121,7 @@ pub struct Allocator<'a> {
 
 /// Reserves the next `bytes` of `buffer` and returns their offset.
 fn reserve(buffer: &Buffer, used: &mut usize, bytes: usize) -> Result<usize> {
-    let (offset, capacity) = (*used, buffer.bytes.len());
+    let (offset, capacity) = (*used, buffer.len);
     ensure!(offset + bytes <= capacity, "the operands outgrow a pool of {} MiB", capacity >> 20);
     *used += bytes.next_multiple_of(ALIGNMENT);
     Ok(offset)
@@ -156,10 +169,14 @@ impl Input<'_> {
         self.block[(self.first + index) % BLOCK_LEN].into()
     }
 
-    /// The values from `index` on, without end.
-    pub fn values_from(&self, index: usize) -> impl Iterator<Item = f64> {
-        let head = &self.block[(self.first + index) % BLOCK_LEN..];
-        head.iter().chain(self.block.iter().cycle()).map(|&x| f64::from(x))
+    /// Every `step`-th value from `index` on, without end.
+    pub fn values_from(&self, index: usize, step: usize) -> impl Iterator<Item = f64> {
+        let (mut next, step) = ((self.first + index) % BLOCK_LEN, step % BLOCK_LEN);
+        std::iter::repeat_with(move || {
+            let value = self.block[next];
+            next = if next + step < BLOCK_LEN { next + step } else { next + step - BLOCK_LEN };
+            value.into()
+        })
     }
 }
 
@@ -175,7 +192,7 @@ pub struct Output<'a> {
 impl Output<'_> {
     /// Sets every bit, which is NaN in every format, so that an unwritten element fails its check.
     pub fn poison(&self) -> Result<()> {
-        let (bytes, stream) = (self.len * self.element.bytes(), self.buffer.bytes.stream());
+        let (bytes, stream) = (self.len * self.element.bytes(), self.buffer.bytes()?.stream());
         if bytes == 0 {
             return Ok(());
         }
@@ -185,7 +202,7 @@ impl Output<'_> {
 
     /// The bytes of `len` elements from `index` on, once the stream's work is done.
     pub fn read(&self, index: usize, len: usize) -> Result<Vec<u8>> {
-        let (all, size) = (&self.buffer.bytes, self.element.bytes());
+        let (all, size) = (self.buffer.bytes()?, self.element.bytes());
         let start = (self.address - self.buffer.address) as usize + index * size;
         let bytes = all.stream().clone_dtoh(&all.slice(start..start + len * size))?;
         all.stream().synchronize()?;

@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use crate::cases::Case;
+use crate::empty_kernel::EmptyKernel;
 use crate::gpu::Gpu;
-use crate::host_cost::{self, EmptyKernel};
+use crate::host_cost;
 use crate::memory::Memory;
 use crate::problem::Problem;
 use crate::shapes::Shape;
@@ -36,9 +37,9 @@ fn tabulate(
     columns: &[&str],
     mut cells: impl FnMut(&Problem) -> Result<Vec<String>>,
 ) -> Result<String> {
-    let (memory, mut lines) = (Memory::new(gpu)?, Vec::new());
+    let (memory, mut lines) = (Memory::new(Some(gpu))?, Vec::new());
     for &(case, shape) in work {
-        let problem = Problem::new(gpu, &memory, case.recipe, shape)?;
+        let problem = Problem::new(gpu.l2_bytes, &memory, case.recipe, shape)?;
         let cells = cells(&problem)
             .unwrap_or_else(|error| vec![format!("not measured: {error:#}"); columns.len()]);
         lines.push([vec![case.name.clone(), shape.to_string()], cells].concat());

@@ -1,6 +1,7 @@
 //! evt's contenders: its default plan, and the configurations of a sweep.
 
 use anyhow::{Context, Result, anyhow};
+use evt::__private::Weights;
 use evt::{Config, Options, Plan, Stream};
 use itertools::Itertools;
 
@@ -14,8 +15,8 @@ use crate::record::Planned;
 /// The variant that a user gets with no tuning. The ratios are of this one alone.
 pub const DEFAULT: &str = "default";
 
-/// A sweep skips a split of K that the cost model puts this far behind its favourite.
-const HOPELESS: f64 = 3.0;
+/// A sweep skips what the cost model puts this far behind its favourite.
+const HOPELESS: f64 = 2.5;
 
 /// Which configurations to time beside the default.
 pub enum Sweep {
@@ -31,11 +32,11 @@ impl Sweep {
             Self::None => Vec::new(),
             Self::Named(configs) => configs.clone(),
             Self::Cheapest(count) => {
-                let hopeful = ranking.iter().filter(|&&(config, cycles)| {
-                    config == config.split_k(1) || cycles < HOPELESS * ranking[0].1
-                });
+                let hopeful =
+                    ranking.iter().filter(|(_, cycles)| *cycles < HOPELESS * ranking[0].1);
                 let configs = hopeful.map(|&(config, _)| config);
-                let of_each_tile = configs.clone().unique_by(|x| x.cluster(1, 1).split_k(1));
+                let of_each_tile =
+                    configs.clone().unique_by(|x| x.cluster(1, 1).split_k(1).spread_k(1));
                 configs.take(*count).chain(of_each_tile).unique().collect()
             }
         }
@@ -49,7 +50,7 @@ pub fn options(problem: &Problem) -> Options {
 
 pub fn plan(gpu: &Gpu, problem: &Problem, options: &Options) -> Result<Plan<Stream>> {
     let mut plan = None;
-    calls::apply(Action::Plan(options, &mut plan), &gpu.evt, problem, 0)?;
+    calls::apply(Action::Plan(&gpu.evt, options, &mut plan), problem, 0)?;
     plan.context("no plan was made")
 }
 
@@ -59,13 +60,14 @@ pub fn contenders<'a>(
     problem: &'a Problem<'a>,
     sweep: &Sweep,
 ) -> Result<Vec<Contender<'a>>> {
-    let (options, mut ranking) = (options(problem), Vec::new());
-    calls::apply(Action::Rank(&options, &mut ranking), &gpu.evt, problem, 0)?;
+    let (options, mut all) = (options(problem), Vec::new());
+    calls::apply(Action::Weigh(&gpu.evt.gpu().machine(), &options, &mut all), problem, 0)?;
+    let ranking = all.iter().map(|work| (work.config, work.cycles(&Weights::FITTED))).collect_vec();
     let contender = |variant: String, options: Options| match plan(gpu, problem, &options) {
         Ok(plan) => Contender {
             plan: Some(describe(&plan, &ranking)),
             ..Contender::new(variant, move |_, copy| {
-                calls::apply(Action::Launch(&plan), &gpu.evt, problem, copy)
+                calls::apply(Action::Launch(&gpu.evt, &plan), problem, copy)
             })
         },
         Err(refusal) => Contender::new(variant, move |_, _| Err(anyhow!("{refusal:#}"))),

@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use crate::cases::{Fusion, Recipe, Scales};
 use crate::element::Element;
-use crate::gpu::Gpu;
 use crate::memory::{Allocator, Input, Memory, Output, POSITIONS};
 use crate::shapes::Shape;
 
@@ -89,7 +88,7 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     /// All problems share `memory`, so one's outputs last only until another runs.
-    pub fn new(gpu: &Gpu, memory: &'a Memory, recipe: Recipe, shape: Shape) -> Result<Self> {
+    pub fn new(l2_bytes: usize, memory: &'a Memory, recipe: Recipe, shape: Shape) -> Result<Self> {
         let (alpha, beta) = match recipe.fusion {
             Fusion::LinearCombination => (0.75, 0.5),
             Fusion::ResidualSumSquares => (1.0, 1.0),
@@ -98,7 +97,7 @@ impl<'a> Problem<'a> {
         let mut problem = Self { recipe, shape, alpha, beta, copies: Vec::new() };
 
         let memory_bound = 2.0 * problem.reading_seconds() > problem.multiplying_seconds();
-        let copies = if memory_bound { 2 * gpu.l2_bytes / problem.input_bytes() + 1 } else { 1 };
+        let copies = if memory_bound { 2 * l2_bytes / problem.input_bytes() + 1 } else { 1 };
         let mut allocator = memory.allocator();
         problem.copies.push(problem.operands(&mut allocator)?);
         for _ in 1..copies.min(MAX_COPIES) {
@@ -107,6 +106,12 @@ impl<'a> Problem<'a> {
             problem.copies.push(copy);
         }
         Ok(problem)
+    }
+
+    /// Of A and of B, in elements: between rows, and along K.
+    pub fn input_strides(&self) -> [[usize; 2]; 2] {
+        let (Shape { m, n, k }, transposed) = (self.shape, self.recipe.transposed());
+        [0, 1].map(|side| if transposed[side] { [1, [m, n][side]] } else { [k, 1] })
     }
 
     /// The width of D.
@@ -146,6 +151,7 @@ impl<'a> Problem<'a> {
         let (Shape { m, n, k }, fusion) = (self.shape, self.recipe.fusion);
         let (a, b) = match self.recipe.input() {
             Element::E4m3 => (from.e4m3.take(m * k)?, from.e4m3.take(n * k)?),
+            Element::F16 => (from.f16.take(m * k)?, from.f16_weights.take(n * k)?),
             _ => (from.bf16.take(m * k)?, from.bf16_weights.take(n * k)?),
         };
         let scale_lens = self.recipe.scales().map(|scales| match scales {

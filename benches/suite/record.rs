@@ -59,6 +59,14 @@ pub struct Omission {
     pub our_fault: bool,
 }
 
+/// What the planner knew of the card.
+#[derive(Serialize, Deserialize)]
+pub struct Card {
+    pub sms: u32,
+    /// How many clusters of each size run at once.
+    pub clusters: [u32; 9],
+}
+
 /// One case at one shape. All its times come from the same rounds.
 #[derive(Serialize, Deserialize)]
 pub struct Row {
@@ -72,6 +80,9 @@ pub struct Row {
     /// Our other configurations, if they were asked for.
     #[serde(default)]
     pub sweep: Vec<Entry>,
+    /// Given with a sweep, so that it can be fitted elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub card: Option<Card>,
     /// The fastest configuration of each peer.
     pub peers: BTreeMap<String, Entry>,
     #[serde(default)]
@@ -88,6 +99,7 @@ impl Row {
             ours: None,
             plan: None,
             sweep,
+            card: None,
             peers,
             omitted,
         }

@@ -109,7 +109,9 @@ fn linear(problem: &Problem, row: usize, col: usize) -> Expected {
 /// A row of A times a row of B, with their scales.
 fn product(problem: &Problem, row: usize, col: usize) -> Expected {
     let (operands, k) = (&problem.copies[0], problem.shape.k);
-    let (a, b) = (operands.a.values_from(row * k), operands.b.values_from(col * k));
+    let [[row_stride, along_a], [col_stride, along_b]] = problem.input_strides();
+    let a = operands.a.values_from(row * row_stride, along_a);
+    let b = operands.b.values_from(col * col_stride, along_b);
     let mut terms = a.zip(b).map(|(a, b)| a * b).take(k);
     let (mut value, mut squares) = (0.0, 0.0);
     for block in 0..k.div_ceil(SCALE_BLOCK) {

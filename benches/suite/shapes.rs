@@ -3,9 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-/// A is `[m, k]`, B is `[n, k]` and D is `[m, n]`, each packed and row-major.
+/// A is `[m, k]`, B is `[n, k]` and D is `[m, n]`, each packed.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Shape {
@@ -20,6 +23,26 @@ impl Shape {
 
     pub fn flops(self) -> f64 {
         2.0 * self.m as f64 * self.n as f64 * self.k as f64
+    }
+
+    /// Shapes without end, whose sides are multiples of `unit` from 32 to 32768, even in their logarithm.
+    pub fn random(seed: u64, unit: usize) -> impl Iterator<Item = Self> {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut side =
+            move || (f64::exp2(rng.random_range(5.0..15.0)) as usize).next_multiple_of(unit);
+        std::iter::repeat_with(move || Self { m: side(), n: side(), k: side() })
+    }
+
+    /// Shapes to fit to, which differ from case to case. Ragged ones, in multiples of `unit`, alternate
+    /// with ones as models have them. The largest are left out: they take long, and all run alike.
+    pub fn for_training(case: &str, unit: usize) -> impl Iterator<Item = Self> {
+        let seed = case.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte));
+        let of_models = Self::random(seed, unit).map(|Self { m, n, k }| Self {
+            m: if m < 512 { (m * m / 1024).next_multiple_of(8) } else { m.next_multiple_of(128) },
+            n: (32 * n.isqrt() + n / 2).next_multiple_of(128),
+            k: (32 * k.isqrt() + k / 2).next_multiple_of(128),
+        });
+        of_models.interleave(Self::random(!seed, unit)).filter(|shape| shape.flops() < 1e12)
     }
 }
 
@@ -81,6 +104,12 @@ pub enum Set {
     Decode,
     /// The first layer of gated MLPs.
     Gated,
+    /// Products of a few microseconds.
+    Small,
+    /// Weight gradients of narrow layers, with fewer tiles than multiprocessors.
+    LongK,
+    /// Any sides that are multiples of 8. The cost model is never fitted to these.
+    Random,
     /// Layers of other models, from decode to training. The cost model is never fitted to these.
     HeldOut,
 }
@@ -108,6 +137,21 @@ impl Set {
                 [4096, 7168, 2048],
                 [16384, 1536, 2048],
             ],
+            Self::Small => vec![
+                [512, 512, 512],
+                [1024, 1024, 1024],
+                [2048, 768, 768],
+                [640, 2560, 640],
+                [8192, 64, 4096],
+                [256, 256, 16384],
+            ],
+            Self::LongK => vec![
+                [384, 1536, 163840],
+                [96, 384, 802816],
+                [256, 256, 262144],
+                [128, 128, 1638400],
+            ],
+            Self::Random => return Shape::random(0, 8).take(200).collect(),
             Self::HeldOut => vec![
                 [3, 5120, 5120],
                 [8, 13824, 5120],

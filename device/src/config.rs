@@ -8,8 +8,8 @@ use std::str::FromStr;
 /// How the GPU divides a problem. It changes the speed, and results only by rounding.
 ///
 /// It has a short name, which `{:#}` writes and [`parse`](str::parse) reads: `pp`, `co` or `so` and
-/// the tile, then `c` and the cluster, `s` and the split, `k` for stream-K, and `b` and the band,
-/// where there are any.
+/// the tile, then `c` and the cluster, `s` and the split, `w` and the spread, `k` for stream-K, and
+/// `b` and the band, where there are any.
 ///
 /// ```
 /// # use evt_device::Config;
@@ -24,6 +24,7 @@ pub struct Config {
     pub(crate) tile: [u32; 2],
     pub(crate) cluster: [u32; 2],
     pub(crate) split_k: u32,
+    pub(crate) spread_k: u32,
     pub(crate) stream_k: bool,
     pub(crate) band: Option<u32>,
 }
@@ -37,7 +38,7 @@ const TEAMS: [(Team, &str, &str); 3] = [
 
 impl Config {
     const fn new(team: Team, tile: [u32; 2]) -> Self {
-        Self { team, tile, cluster: [1, 1], split_k: 1, stream_k: false, band: None }
+        Self { team, tile, cluster: [1, 1], split_k: 1, spread_k: 1, stream_k: false, band: None }
     }
 
     /// A block's two warpgroups take tiles of this size in turn, so that one's epilogue hides
@@ -70,6 +71,12 @@ impl Config {
         Self { split_k, ..self }
     }
 
+    /// Spreads each tile's K over this many blocks, or clusters that share loads, up to 1024 blocks in
+    /// all. They sum through the workspace in a fixed order, which takes two more launches.
+    pub const fn spread_k(self, spread_k: u32) -> Self {
+        Self { spread_k, ..self }
+    }
+
     /// Shares out the last two waves of tiles by blocks of K, so that no block idles. The product
     /// keeps its bits. The host must know the sizes, and the last wave must be partly empty.
     pub const fn stream_k(self, stream_k: bool) -> Self {
@@ -83,6 +90,11 @@ impl Config {
 
     pub(crate) const fn cluster_size(&self) -> u32 {
         self.cluster[0] * self.cluster[1] * self.split_k
+    }
+
+    /// Of a block's tile.
+    pub(crate) const fn accumulator_bytes(&self) -> u32 {
+        4 * self.tile[0] * self.tile[1]
     }
 
     /// The rows of one warpgroup's results.
@@ -99,10 +111,10 @@ impl fmt::Display for Config {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tile: [rows, cols], cluster: [along_m, along_n], split_k, band, .. } = *self;
         let (_, short, long) = TEAMS[self.team as usize];
-        let [team, c, s, ways, k, b] = if formatter.alternate() {
-            [short, "c", "s", "", "k", "b"]
+        let [team, c, s, w, ways, k, b] = if formatter.alternate() {
+            [short, "c", "s", "w", "", "k", "b"]
         } else {
-            [long, ", cluster ", ", K split ", " ways", ", stream-K", ", band "]
+            [long, ", cluster ", ", K split ", ", K spread ", " ways", ", stream-K", ", band "]
         };
         write!(formatter, "{team}{rows}x{cols}")?;
         if self.cluster != [1, 1] {
@@ -110,6 +122,9 @@ impl fmt::Display for Config {
         }
         if split_k != 1 {
             write!(formatter, "{s}{split_k}{ways}")?;
+        }
+        if self.spread_k != 1 {
+            write!(formatter, "{w}{}{ways}", self.spread_k)?;
         }
         if self.stream_k {
             formatter.write_str(k)?;
@@ -135,6 +150,7 @@ fn parse(name: &str) -> Option<Config> {
     let (team, rest) = TEAMS.iter().find_map(|x| Some((x.0, name.strip_prefix(x.1)?)))?;
     let (rest, band) = rest.split_once('b').map_or((rest, None), |x| (x.0, Some(x.1)));
     let (rest, stream_k) = rest.strip_suffix('k').map_or((rest, false), |rest| (rest, true));
+    let (rest, spread_k) = rest.split_once('w').unwrap_or((rest, "1"));
     let (rest, split_k) = rest.split_once('s').unwrap_or((rest, "1"));
     let (tile, cluster) = rest.split_once('c').unwrap_or((rest, "1x1"));
     Some(Config {
@@ -142,6 +158,7 @@ fn parse(name: &str) -> Option<Config> {
         tile: pair(tile)?,
         cluster: pair(cluster)?,
         split_k: split_k.parse().ok()?,
+        spread_k: spread_k.parse().ok()?,
         stream_k,
         band: band.map(str::parse).transpose().ok()?,
     })

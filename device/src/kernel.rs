@@ -5,7 +5,7 @@ use crate::check::{Checker, Job, Request};
 use crate::cpu::TILE;
 use crate::error::ensure;
 use crate::handle::Handle;
-use crate::plan::Blueprint;
+use crate::plan::{Blueprint, Machine, Weights, Work};
 use crate::{Backend, Config, Error, Input, Options};
 use evt_core::__private::{Arguments, Location, RawView, Signature, StatedElement};
 use evt_core::view::VecMut;
@@ -117,7 +117,20 @@ impl Handle {
     ) -> Result<Vec<(Config, f64)>, Error> {
         self.checked(backend.location(), request, options, |job| {
             let Some(machine) = backend.machine()? else { return Ok(Vec::new()) };
-            Blueprint::candidates(self.description, job.call, options, &machine)
+            let all = Blueprint::candidates(self.description, job.call, options, &machine)?;
+            Ok(all.iter().map(|work| (work.config, work.cycles(&Weights::FITTED))).collect())
+        })
+    }
+
+    /// What those candidates come to on `machine`, which need not be there. The views are on GPU 0.
+    pub fn work(
+        &self,
+        machine: &Machine,
+        request: Request<'_>,
+        options: &Options,
+    ) -> Result<Vec<Work>, Error> {
+        self.checked(Location::Device(0), request, options, |job| {
+            Blueprint::candidates(self.description, job.call, options, machine)
         })
     }
 

@@ -50,5 +50,6 @@ pub mod __private {
     pub use crate::check::Request;
     pub use crate::handle::Handle;
     pub use crate::input::RawInput;
+    pub use crate::plan::{Machine, Weights, Work};
     pub use evt_kernels::spec::Grouping;
 }

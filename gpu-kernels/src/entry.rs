@@ -97,7 +97,7 @@ fn mark<I: Instance, const INDEX: usize>() {
             const Compiled::<I, INDEX>::SHAPE.variant.rows,
             const Compiled::<I, INDEX>::SHAPE.variant.cols,
             const Compiled::<I, INDEX>::SHAPE.variant.promoted as u32,
-            const if INDEX == MAX_VARIANTS { 0 } else { SHARED_BYTES },
+            const if INDEX == MAX_VARIANTS { SERVICE_SHARED_BYTES } else { SHARED_BYTES },
             options(nostack),
         );
     }

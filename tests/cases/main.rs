@@ -19,6 +19,7 @@ mod numerics;
 mod properties;
 mod reductions;
 mod refusals;
+mod stacking;
 #[path = "../support/mod.rs"]
 mod support;
 mod unwritten;
@@ -52,7 +53,7 @@ fn filled<T: Element, On: Backend>(
 }
 
 /// The default options, and each way of running a kernel whose tile is 64 x `cols`.
-fn each_schedule(cols: u32) -> [Options; 6] {
+fn each_schedule(cols: u32) -> [Options; 7] {
     let (ping_pong, cooperative) = (Config::ping_pong(64, cols), Config::cooperative(128, cols));
     let pinned = |config| Options::default().config(config).max_sms(2);
     let split = |config: Config| Options::default().config(config.split_k(2));
@@ -62,6 +63,7 @@ fn each_schedule(cols: u32) -> [Options; 6] {
         pinned(ping_pong),
         pinned(cooperative),
         split(ping_pong),
+        Options::default().config(cooperative.spread_k(2)),
         pinned(swapped),
         split(swapped),
     ]

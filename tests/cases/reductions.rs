@@ -1,6 +1,6 @@
 //! Scalar, per-row and per-column reductions, in every mode.
 
-use crate::support::{Layout, Matrix, Outcome, Place, on_every_backend};
+use crate::support::{Layout, Matrix, Outcome, Place, on_backends, on_every_backend};
 use crate::{Product, each_schedule, max, min, run_with, sum};
 use evt::Config;
 use evt::prelude::*;
@@ -208,7 +208,48 @@ fn groups_of_rows_may_share_their_outputs(on: &impl Backend) -> Outcome {
     Ok(())
 }
 
+/// So many partial results, along each axis and across batches, that threads share each fold.
+fn long_folds(on: &impl Backend) -> Outcome {
+    let options = Options::default().config(Config::ping_pong(64, 64));
+    for ([count, m, n], shared) in
+        [([2, 3, 1100], false), ([2, 1100, 5], false), ([70, 2, 9], true)]
+    {
+        let Product { a, b, acc, .. } = Product::batched(on, count, m, n, Layout::ALIGNED);
+        let expected = [Over::All, Over::EachRow, Over::EachCol]
+            .map(|over| reference(&acc, count, shared, over, summary));
+        let mut outputs = expected.each_ref().map(|x| on.output::<f32>(x.rows, x.cols));
+        run_with!(&options, NODES, on, a.matrix(), b.matrix(), {
+            let [all, rows, cols] = outputs.each_mut().map(|output| output.vector_mut());
+            Folds::new().summary(all).row_summary(rows).col_summary(cols)
+        });
+        for (output, expected) in outputs.iter().zip(&expected) {
+            output.expect(&format!("{count} x {m} x {n}"), expected);
+        }
+    }
+    Ok(())
+}
+
+/// Ends that zeros pad, rows that no group has, and rows past a group's valid ones.
+fn each_row_finds_its_group(on: &impl Backend) -> Outcome {
+    let Product { a, b, acc, .. } = Product::new(on, 90, 75);
+    let ends = Vec::from_iter((0..100).map(|group| if group < 41 { group / 2 * 4 } else { 0 }));
+    let (ends, valid) = (on.upload(&ends)?, on.upload(&[3])?);
+    let mut rows = on.output::<f32>(1, 90);
+    let a = a.matrix().row_groups(ends.vector()).valid_rows(valid.vector());
+    NODES.run(on, a, b.matrix(), Folds::new().shift(SHIFT).row_sum(rows.vector_mut()))?;
+    let sums = acc.map(|acc| acc + f64::from(SHIFT)).fold_rows(sum);
+    let is_computed = |row| row < 80 && row % 4 < 3;
+    rows.expect(
+        "row_sum",
+        &sums.map_indexed(|_, row, sum| if is_computed(row) { sum } else { 0.0 }),
+    );
+    Ok(())
+}
+
+// The CPU refuses ends that fall.
+on_backends!(each_row_finds_its_group: simulator gpu);
 on_every_backend!(
+    long_folds,
     deterministic,
     accumulating,
     atomic,

@@ -151,6 +151,11 @@ fn configurations_that_cannot_serve(on: &impl Backend) -> Outcome {
         (any().config(tile.split_k(0)), "K splits 1 to 8 ways"),
         (any().config(tile.split_k(2).cluster(2, 1)), "cannot also share loads"),
         (any().config(tile.split_k(2)).batch_invariant(true), "not batch-invariant"),
+        (any().config(tile.spread_k(0)), "K spreads 1 or more ways"),
+        (any().config(tile.spread_k(u32::MAX)), "at most 1024 blocks"),
+        (any().config(tile.spread_k(2).split_k(2)), "spread and also split"),
+        (any().config(tile.spread_k(2)).batch_invariant(true), "not batch-invariant"),
+        (any().config(tile.spread_k(3)).max_sms(2), "more than `max_sms`"),
         (any().config(Config::solo(64, 64)), "a solo block has a tile of 16 rows"),
         (any().config(Config::solo(16, 64).cluster(1, 2)), "16 rows cannot share loads"),
         (

@@ -1,4 +1,4 @@
-//! Each tile of each mainloop, in each schedule, with each cluster, and with K split or streamed.
+//! Each tile of each mainloop, in each schedule, with each cluster, and with K split, spread or streamed.
 
 use crate::support::{Case, Layout, Outcome, on_every_backend, seed};
 use crate::{BF16, BLOCK_SCALED, DEEP_8, DEEP_16, E4M3, MIXED_FP8, Setup, fast};
@@ -8,6 +8,7 @@ use evt::simulator::Simulator;
 fn setups(tile: [u32; 2]) -> impl Iterator<Item = Setup> {
     let (ping_pong, cooperative) = (Setup::ping_pong(tile), Setup::cooperative(tile));
     let mut all = vec![ping_pong.stream_k(), cooperative.cluster([2, 1]).stream_k()];
+    all.extend([ping_pong.spread_k(3), cooperative.cluster([1, 2]).spread_k(2)]);
     for base in [ping_pong, cooperative] {
         all.extend([[1, 1], [2, 1], [1, 2], [2, 2], [4, 1]].map(|shape| base.cluster(shape)));
         // A block receives every part of its tile in shared memory, which limits the ways.

@@ -21,6 +21,7 @@ families! {
     cooperative: BF16, COOPERATIVE.case(DEEP_16);
     multicast: BF16, PING_PONG.cluster([2, 2]).case(DEEP_16);
     split_k: BF16, COOPERATIVE.split_k(2).case(DEEP_16);
+    spread_k: BF16, PING_PONG.spread_k(9).case(DEEP_16);
     stream_k: BF16, PING_PONG.stream_k().case(DEEP_16);
     swapped: E4M3, Setup::solo([16, 64]).case(DEEP_8);
     transposed: BF16,

@@ -6,6 +6,7 @@
 mod configurations;
 mod families;
 mod faults;
+mod spread_k;
 mod stream_k;
 #[path = "../support/mod.rs"]
 mod support;
@@ -35,6 +36,7 @@ struct Setup {
     is_crowded: bool,
     cluster: [u32; 2],
     split_k: u32,
+    spread_k: u32,
     stream_k: bool,
 }
 
@@ -42,7 +44,15 @@ struct Setup {
 impl Setup {
     const fn ping_pong(tile: [u32; 2]) -> Self {
         let (schedule, is_crowded) = (Config::ping_pong, matches!(tile, [128, 192]));
-        Self { schedule, tile, is_crowded, cluster: [1, 1], split_k: 1, stream_k: false }
+        Self {
+            schedule,
+            tile,
+            is_crowded,
+            cluster: [1, 1],
+            split_k: 1,
+            spread_k: 1,
+            stream_k: false,
+        }
     }
 
     const fn cooperative(tile: [u32; 2]) -> Self {
@@ -62,6 +72,10 @@ impl Setup {
         Self { split_k, ..self }
     }
 
+    const fn spread_k(self, spread_k: u32) -> Self {
+        Self { spread_k, ..self }
+    }
+
     const fn stream_k(self) -> Self {
         Self { stream_k: true, ..self }
     }
@@ -69,18 +83,18 @@ impl Setup {
     fn config(self) -> Config {
         let ([rows, cols], [along_m, along_n]) = (self.tile, self.cluster);
         let base = (self.schedule)(rows, cols).cluster(along_m, along_n);
-        base.split_k(self.split_k).stream_k(self.stream_k)
+        base.split_k(self.split_k).spread_k(self.spread_k).stream_k(self.stream_k)
     }
 
-    /// A ragged problem on so few SMs that each block has four or five tiles, unless K is split
-    /// or streamed. A cluster's last tile leaves some of its blocks wholly outside the matrix.
+    /// A ragged problem on so few SMs that each block has four or five tiles, unless K is split,
+    /// spread or streamed. A cluster's last tile leaves some of its blocks wholly outside the matrix.
     fn case(self, k: usize) -> Case {
         let size = self.cluster[0] * self.cluster[1] * self.split_k;
-        let whole = if size == 1 { 2 } else { 1 };
+        let whole = if size * self.spread_k == 1 { 2 } else { 1 };
         let [m, n] = [0, 1].map(|axis| whole * self.tile[axis] * self.cluster[axis]);
         let options = Options::default().config(self.config());
         let options = match self {
-            Self { split_k: 2.., .. } => options,
+            Self { split_k: 2.., .. } | Self { spread_k: 2.., .. } => options,
             // Nine tiles among four blocks, or four among three clusters.
             Self { stream_k: true, .. } => options.max_sms((3 * size).max(4)),
             _ => options.max_sms(size.max(2)),

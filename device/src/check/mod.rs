@@ -23,7 +23,7 @@ use evt_kernels::instance::Description;
 use evt_kernels::spec::{Grouping, Problem, Slot, View};
 
 /// M, N and K are below this, so that a tile past the edge still has `i32` coordinates.
-const SIZE_LIMIT: usize = (1 << 31) - 1024;
+pub(crate) const SIZE_LIMIT: usize = (1 << 31) - 1024;
 const MAX_GROUPS: usize = 1 << 24;
 const WORKSPACE_ALIGNMENT: u64 = 256;
 /// An array of pointers counts twice. Beside the operands there are the inputs, their scales, the

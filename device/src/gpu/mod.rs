@@ -84,6 +84,11 @@ impl Gpu {
         self.0.machine.sms
     }
 
+    #[doc(hidden)]
+    pub fn machine(&self) -> Machine {
+        self.0.machine
+    }
+
     /// The bytes of its memory that no process has allocated.
     pub fn free_memory(&self) -> Result<usize, Error> {
         let _current = self.enter()?;

@@ -2,14 +2,15 @@
 
 use super::routes::{Routes, rows_per_group};
 use super::shared_memory::SharedMemory;
-use super::{MOST_GPCS, Machine, cost};
+use super::{Machine, Weights, Work};
 use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{SLAB_ROWS, Streamed, Variant};
+use evt_kernels::spec::Grouping;
+use evt_kernels::spec::sm90::{K_BLOCK_BYTES, SLAB_ROWS, Spread, Streamed, Variant};
 
-const CLUSTERS: [[u32; 2]; 3] = [[1, 1], [2, 1], [1, 2]];
+const CLUSTERS: [[u32; 2]; 6] = [[1, 1], [2, 1], [1, 2], [2, 2], [4, 1], [1, 4]];
 const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];
 
 /// A configuration that fits, worked out.
@@ -22,8 +23,9 @@ pub(super) struct Candidate {
     pub blocks: u32,
     /// How many blocks can run at once.
     pub resident: u32,
-    /// Less its address.
     pub streamed: Streamed,
+    /// As the first launch has it.
+    pub spread: Spread,
 }
 
 pub(super) struct Planner<'a> {
@@ -69,14 +71,15 @@ impl<'a> Planner<'a> {
         schedules.into_iter().filter_map(|(is_worth, config)| is_worth.then_some(config))
     }
 
-    /// The cost model's cycles, or infinity if it might wait for the work that `max_sms` leaves
-    /// room for: the free multiprocessors may be spread evenly, and a cluster lies within a GPC.
-    pub fn estimate(&self, candidate: &Candidate) -> f64 {
-        let is_shared = self.sms < self.machine.sms;
-        if is_shared && candidate.config.cluster_size() > self.sms.div_ceil(MOST_GPCS) {
-            return f64::INFINITY;
-        }
-        cost::cycles(self, candidate)
+    /// `config` with K spread as widely as one wave allows, if each part is then of some length.
+    fn widest_spread(&self, config: Config) -> Option<Config> {
+        const SHORTEST_PART: u64 = 4 * K_BLOCK_BYTES as u64;
+        let (problem, Candidate { blocks, resident, .. }) =
+            (&self.call.problem, self.fit(config).ok()?);
+        let groups = if problem.grouping == Grouping::Depth { problem.groups.max(1) } else { 1 };
+        let depth_bytes = u64::from(problem.depth / groups) * problem.a.dtype.bytes() as u64;
+        let ways = (depth_bytes / SHORTEST_PART).min((resident / blocks).into());
+        (ways > 1).then(|| config.spread_k(ways as u32))
     }
 
     /// Never empty; the cheapest is first.
@@ -92,11 +95,15 @@ impl<'a> Planner<'a> {
                 let shared = CLUSTERS.map(|[along_m, along_n]| base.cluster(along_m, along_n));
                 let streamed = shared.map(|config| config.stream_k(true));
                 let split = SPLITS.map(|ways| base.split_k(ways));
-                for config in shared.into_iter().chain(streamed).chain(split) {
+                let spread = shared.into_iter().filter_map(|config| self.widest_spread(config));
+                for config in shared.into_iter().chain(streamed).chain(split).chain(spread) {
                     match self.fit(config) {
                         // Split tiles cannot take turns in a block, so they pay only in one wave.
                         Ok(candidate) if candidate.blocks > candidate.resident => {}
-                        Ok(candidate) => fitting.push((self.estimate(&candidate), candidate)),
+                        Ok(candidate) => {
+                            let cycles = Work::new(self, &candidate).cycles(&Weights::FITTED);
+                            fitting.push((cycles, candidate));
+                        }
                         Err(reason) if config == plainest => refusal = reason,
                         Err(_) => {}
                     }

@@ -3,12 +3,17 @@
 use super::candidates::{Candidate, Planner};
 use super::routes::is_empty;
 use super::shared_memory::SharedMemory;
+use super::strands::Strands;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::spec::sm90::{
-    K_BLOCK_BYTES, MAX_STREAMING_BLOCKS, PlainLoads, Streamed, Team, Variant, split_bytes,
+    K_BLOCK_BYTES, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed, Team, Variant,
+    split_bytes,
 };
 use evt_kernels::spec::{Grouping, Origin};
+
+/// Their accumulators then fit in 256 MiB.
+const MOST_SPREAD_BLOCKS: u64 = 1024;
 
 fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(reason) }
@@ -94,6 +99,8 @@ impl Planner<'_> {
             clusters <= resident || self.options.max_sms.is_none(),
             "splitting K would need more than `max_sms`",
         )?;
+        let spread = self.spread(&config, tiles as u32, resident)?;
+        let clusters = if spread.ways > 1 { spread.ways * spread.tiles } else { clusters };
         Ok(Candidate {
             config,
             index,
@@ -102,7 +109,37 @@ impl Planner<'_> {
             blocks: clusters.max(1) * size,
             resident: resident * size,
             streamed: self.stream(&config, tiles as u32, clusters)?,
+            spread,
         })
+    }
+
+    /// Gives each part of each tile's K a cluster. Where the device's sizes leave fewer tiles, the rest
+    /// of the sums are of whatever the workspace held, and nothing collects them.
+    fn spread(&self, config: &Config, tiles: u32, resident: u32) -> Result<Spread, &'static str> {
+        let ways = config.spread_k;
+        if ways == 1 {
+            return Ok(Spread::default());
+        }
+        require(
+            config.split_k == 1 && !config.stream_k && !config.is_swapped(),
+            "K cannot be spread and also split or streamed, or spread in a tile of 16 rows",
+        )?;
+        require(!self.options.batch_invariant, "spreading K is not batch-invariant")?;
+        let blocks = tiles * config.cluster_size();
+        require(
+            ways > 0 && u64::from(blocks) * u64::from(ways) <= MOST_SPREAD_BLOCKS,
+            "K spreads 1 or more ways, over at most 1024 blocks in all",
+        )?;
+        require(
+            tiles * ways <= resident || self.options.max_sms.is_none(),
+            "spreading K would need more than `max_sms`",
+        )?;
+        if tiles == 0 {
+            return Ok(Spread::default());
+        }
+        let part_bytes = blocks * config.accumulator_bytes();
+        let [_, strands] = Strands::new((part_bytes / 16).into(), false, 1, ways.into()).counts;
+        Ok(Spread { phase: SpreadPhase::Deposit, ways, tiles, part_bytes, strands })
     }
 
     /// Deals out the k-blocks of the last whole wave and of the partial one after it.
@@ -126,7 +163,7 @@ impl Planner<'_> {
             .filter(|_| clusters * config.cluster_size() <= MAX_STREAMING_BLOCKS)
             .ok_or("K is too short or too long to stream, or there are too many blocks")?;
         let (share, longer) = (k_blocks / clusters, k_blocks % clusters);
-        Ok(Streamed { carries: 0, first_tile: tiles - streamed, share, longer })
+        Ok(Streamed { first_tile: tiles - streamed, share, longer })
     }
 
     /// The clusters' tiles, however the device's sizes turn out.

@@ -8,10 +8,15 @@ mod maps;
 mod overlap;
 mod routes;
 mod shared_memory;
+mod stack;
 mod steps;
+mod strands;
+mod weights;
+mod work;
 mod workspace;
 
 pub(crate) use steps::Step;
+pub use {weights::Weights, work::Work};
 
 use crate::call::Call;
 use crate::{Config, Error, Options};
@@ -20,6 +25,7 @@ use evt_kernels::instance::Description;
 use evt_kernels::spec::sm90::{MAX_VARIANTS, Totals};
 use overlap::Overlap;
 use routes::Routes;
+use stack::stacked;
 use std::fmt;
 use workspace::Workspace;
 
@@ -28,7 +34,8 @@ pub(crate) const MOST_GPCS: u32 = 8;
 
 /// What the planner knows of a GPU.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Machine {
+pub struct Machine {
+    /// Its multiprocessors.
     pub sms: u32,
     /// How many clusters of each size run at once.
     pub clusters: [u32; 9],
@@ -38,6 +45,8 @@ pub(crate) struct Machine {
 #[derive(Clone, Debug)]
 pub(crate) struct Blueprint {
     description: Description,
+    /// Of the one product that a batch has become.
+    stacked_rows: Option<u32>,
     routes: Routes,
     chosen: Candidate,
     workspace: Workspace,
@@ -48,6 +57,20 @@ pub(crate) struct Blueprint {
 
 impl Blueprint {
     pub fn new(
+        description: &Description,
+        call: &Call,
+        options: &Options,
+        machine: &Machine,
+    ) -> Result<Self, Error> {
+        // A pinned configuration may fit only the batches.
+        let as_one = stacked(description, call).and_then(|call| {
+            let blueprint = Self::as_given(description, &call, options, machine).ok()?;
+            Some(Self { stacked_rows: Some(call.problem.rows), ..blueprint })
+        });
+        as_one.map_or_else(|| Self::as_given(description, call, options, machine), Ok)
+    }
+
+    fn as_given(
         description: &Description,
         call: &Call,
         options: &Options,
@@ -65,6 +88,7 @@ impl Blueprint {
         let service_blocks = planner.sms * if options.max_sms.is_some() { 1 } else { 8 };
         Ok(Self {
             description: *description,
+            stacked_rows: None,
             overlap: Overlap::new(&call.problem, &planner.routes, &chosen),
             routes: planner.routes,
             chosen,
@@ -73,16 +97,16 @@ impl Blueprint {
         })
     }
 
-    /// Every configuration that can serve the call, with its estimated cycles, the cheapest first.
+    /// Every configuration that can serve the call, with what it comes to, the cheapest first.
     pub fn candidates(
         description: &Description,
         call: &Call,
         options: &Options,
         machine: &Machine,
-    ) -> Result<Vec<(Config, f64)>, Error> {
-        let planner = Planner::new(description, call, options, machine);
-        let estimate = |candidate: &Candidate| (candidate.config, planner.estimate(candidate));
-        Ok(planner.ranked()?.iter().map(estimate).collect())
+    ) -> Result<Vec<Work>, Error> {
+        let stacked = stacked(description, call);
+        let planner = Planner::new(description, stacked.as_ref().unwrap_or(call), options, machine);
+        Ok(planner.ranked()?.iter().map(|candidate| Work::new(&planner, candidate)).collect())
     }
 
     pub fn config(&self) -> Config {
@@ -101,9 +125,10 @@ impl Blueprint {
 
     /// The entry points that the steps use: a variant's index, or `MAX_VARIANTS` for the service.
     pub fn entries(&self) -> impl Iterator<Item = usize> {
-        let Workspace { prepares, finishes, .. } = self.workspace;
-        let serves =
-            prepares || finishes || self.routes.inputs.iter().any(|route| route.is_repacked());
+        let serves = self.workspace.prepares
+            || self.workspace.finishing_threads().is_some()
+            || self.chosen.spread.ways > 1
+            || self.routes.inputs.iter().any(|route| route.is_repacked());
         [self.chosen.index].into_iter().chain(serves.then_some(MAX_VARIANTS))
     }
 }
@@ -120,11 +145,14 @@ impl fmt::Display for Blueprint {
             )?;
         }
         write!(formatter, ", {} bytes of workspace", self.workspace.bytes)?;
+        if let Some(rows) = self.stacked_rows {
+            write!(formatter, "; the batch is one product of {rows} rows")?;
+        }
         self.routes.explain(self.description.operands, formatter)?;
         if self.workspace.prepares {
             write!(formatter, "; a kernel beforehand resets the reductions")?;
         }
-        if self.workspace.finishes {
+        if self.workspace.finishing_threads().is_some() {
             write!(formatter, "; a kernel afterwards folds the reductions' partial results")?;
         }
         Ok(())

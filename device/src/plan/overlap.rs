@@ -30,8 +30,9 @@ impl Overlap {
         let lines = f64::from(groups) * f64::from(cols);
         let bytes = lines * f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
         // Blocks that have the same columns and k-blocks ask for the same bytes.
+        let ways = config.split_k * config.spread_k;
         let k_block_lines =
-            (lines * f64::from(config.split_k)).min(f64::from(*blocks) * f64::from(config.tile[1]));
+            (lines * f64::from(ways)).min(f64::from(*blocks) * f64::from(config.tile[1]));
         let early_lines = (EARLY_SHARE * bytes).min(MOST_EARLY_BYTES) / f64::from(K_BLOCK_BYTES);
         let early_k_blocks = match routes.plain_loads {
             PlainLoads::Never if rows <= FEW_ROWS => (early_lines / k_block_lines.max(1.0)) as u32,

@@ -3,6 +3,7 @@
 use super::Blueprint;
 use super::candidates::Candidate;
 use super::routes::{input_tensors, is_empty, operand_tensors};
+use super::stack::stacked;
 use super::workspace::input_shape;
 use crate::Error;
 use crate::call::Call;
@@ -10,7 +11,8 @@ use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::isa::sm90::TensorMapSpec;
 use evt_kernels::spec::sm90::{
     EDGE_MAP, Feed, K_BLOCK_BYTES, MAX_MAPS, MAX_VARIANTS, Params, Placed, Placement, PlainLoads,
-    SERVICE_THREADS, SLAB_ROWS, Schedule, Streamed, Task, Totals, box_cols, first_map,
+    SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase, Task, Totals,
+    box_cols, first_map,
 };
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
@@ -38,6 +40,8 @@ impl Blueprint {
         counter: u64,
         mut launch: impl FnMut(&Step) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let stacked = self.stacked_rows.and_then(|_| stacked(&self.description, call));
+        let call = stacked.as_ref().unwrap_or(call);
         // A step is kilobytes long, so it is filled in where it lies.
         let mut step = self.blank_step(call);
         self.fill(&mut step, call, workspace, counter);
@@ -54,17 +58,29 @@ impl Blueprint {
             let units = u64::from(groups) * problem.b.strides[1] * u64::from(rows) / 16;
             launch(&self.service(Params { problem, task: Task::Repack, ..step.params }, units))?;
         }
-        let Problem { rows, cols, groups, .. } = call.problem;
-        let outputs = u64::from(rows.max(2 * cols).max(32)) * u64::from(groups);
         if self.workspace.prepares {
+            let Problem { rows, cols, groups, .. } = call.problem;
+            let outputs = u64::from(rows.max(2 * cols)) * u64::from(groups);
             launch(&self.service(Params { task: Task::Prepare, ..step.params }, outputs))?;
+        }
+        if let Spread { phase: SpreadPhase::Deposit, part_bytes, strands, .. } = self.chosen.spread
+        {
+            let totals = std::mem::take(&mut step.params.schedule.totals);
+            launch(&step)?;
+            let threads = u64::from(part_bytes / 16) * u64::from(strands);
+            launch(&self.service(Params { task: Task::Sum, ..step.params }, threads))?;
+            step.blocks /= self.chosen.spread.ways;
+            step.params.problem.depth = 0;
+            step.params.schedule.totals = totals;
+            step.params.schedule.spread =
+                Spread { phase: SpreadPhase::Collect, ..Spread::default() };
         }
         // Even an empty product gives a total its identity.
         if !is_empty(&call.problem) || self.workspace.totals != Totals::None {
             launch(&step)?;
         }
-        if self.workspace.finishes {
-            launch(&self.service(Params { task: Task::Finish, ..step.params }, outputs))?;
+        if let Some(threads) = self.workspace.finishing_threads() {
+            launch(&self.service(Params { task: Task::Finish, ..step.params }, threads))?;
         }
         Ok(())
     }
@@ -77,7 +93,7 @@ impl Blueprint {
             blocks: blocks as u32,
             cluster: 1,
             threads: SERVICE_THREADS,
-            shared_bytes: 0,
+            shared_bytes: SERVICE_SHARED_BYTES,
             maps: [None; _],
             params,
         }
@@ -107,7 +123,7 @@ impl Blueprint {
     }
 
     fn fill(&self, step: &mut Step, call: &Call, workspace: u64, counter: u64) {
-        let Candidate { config, memory, streamed, .. } = &self.chosen;
+        let Candidate { config, memory, streamed, spread, .. } = &self.chosen;
         let Step { maps, params: Params { problem, schedule, operands, .. }, .. } = step;
         let slots = &call.slots[..self.description.operands.len()];
         for (view, copy) in [&mut problem.a, &mut problem.b].into_iter().zip(self.workspace.copies)
@@ -150,7 +166,9 @@ impl Blueprint {
             a,
             b,
             counter,
-            streamed: Streamed { carries: workspace + self.workspace.carries, ..*streamed },
+            carries: workspace + self.workspace.carries,
+            streamed: *streamed,
+            spread: *spread,
             ..memory.schedule
         };
         for (index, placed) in operands.iter_mut().enumerate().take(slots.len()) {
@@ -201,6 +219,7 @@ impl Blueprint {
             Some((offset, rows)) => (workspace + offset, rows),
             None => (slot.view.address, slot.view.extent),
         };
+        placement.strands = self.workspace.strands[index].map_or([1; 2], |strands| strands.counts);
         if self.routes.mapped >> index & 1 != 0 {
             let cols =
                 box_cols(self.chosen.variant.chunk_cols(needs), slot.view.dtype.bytes()) as u32;

@@ -1,7 +1,8 @@
-//! What a launch keeps in global memory: repacked inputs, streamed tiles and partial results.
+//! What a launch keeps in global memory: repacked inputs, carried accumulators and partial results.
 
 use super::candidates::Candidate;
 use super::routes::Routes;
+use super::strands::Strands;
 use crate::Error;
 use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
@@ -18,14 +19,15 @@ pub(super) struct Workspace {
     pub bytes: usize,
     /// The packed copies of A and B.
     pub copies: [Option<View>; 2],
-    /// Where blocks that stream K hand on their accumulators.
+    /// Where blocks that stream or spread K hand on their accumulators.
     pub carries: u64,
     /// Each reduction's table of partial results, and its rows for each group.
     pub partials: [Option<(u64, u32)>; MAX_OPERANDS],
+    /// How the service kernel folds each of those tables.
+    pub strands: [Option<Strands>; MAX_OPERANDS],
     pub totals: Totals,
-    /// Whether the service kernel runs before the product, and after it.
+    /// Whether the service kernel runs before the product.
     pub prepares: bool,
-    pub finishes: bool,
 }
 
 /// The groups and the rows of A (side 0) or B (side 1) as they lie in memory.
@@ -69,11 +71,11 @@ impl Workspace {
         });
 
         let config = &chosen.config;
-        let streaming_blocks = if config.stream_k { chosen.blocks } else { 0 };
-        let carries = take(u128::from(streaming_blocks * config.tile[0] * config.tile[1] * 4));
+        let carriers = if config.stream_k || chosen.spread.ways > 1 { chosen.blocks } else { 0 };
+        let carries = take((carriers * config.accumulator_bytes()).into());
 
-        let mut partials = [None; MAX_OPERANDS];
-        let (mut totals, mut prepares, mut finishes) = (Totals::None, false, false);
+        let (mut partials, mut strands) = ([None; MAX_OPERANDS], [None; MAX_OPERANDS]);
+        let (mut totals, mut prepares) = (Totals::None, false);
         let mut scalars = Vec::new();
         let tiles = problem.cols.div_ceil(chosen.variant.narrow_cols(&description.needs) as u32);
         for (index, (operand, slot)) in description.operands.iter().zip(&call.slots).enumerate() {
@@ -90,7 +92,6 @@ impl Workspace {
             } else if ty.kind != Kind::ScalarOut && slot.mode != ReduceMode::Deterministic {
                 prepares |= !slot.accumulate;
             } else {
-                finishes = true;
                 // As the kernel's `Partials` lays the table out.
                 let parts = description.needs.pairing.parts(ty.width) as u32;
                 let (rows, len) = match ty.kind {
@@ -106,6 +107,7 @@ impl Workspace {
                     _ => u128::from(rows) * u128::from(problem.groups),
                 };
                 partials[index] = Some((take(all_rows * u128::from(len) * state_bytes), rows));
+                strands[index] = Some(strands_for(problem, ty.kind, &slot.view, [rows, len]));
             }
         }
         if totals == Totals::InOrder {
@@ -117,6 +119,25 @@ impl Workspace {
         if end >> 40 != 0 {
             return Err(Error::CannotPlan(format!("it needs a workspace of {end} bytes")));
         }
-        Ok(Self { bytes: end as usize, copies, carries, partials, totals, prepares, finishes })
+        Ok(Self { bytes: end as usize, copies, carries, partials, strands, totals, prepares })
+    }
+
+    /// The threads that the service kernel can use after the product, if it runs then.
+    pub fn finishing_threads(&self) -> Option<u64> {
+        self.strands.iter().flatten().map(|strands| strands.threads).max()
+    }
+}
+
+/// For a reduction into `output`, whose table has these rows and columns for a whole problem.
+fn strands_for(problem: &Problem, kind: Kind, output: &View, [rows, len]: [u32; 2]) -> Strands {
+    let (groups, by_rows) = (problem.groups.max(1), problem.grouping == Grouping::Rows);
+    let (apart, together) = if output.strides[0] == 0 { (1, groups) } else { (groups, 1) };
+    let mean_rows = u64::from(if by_rows { rows.div_ceil(groups) } else { rows });
+    let outputs = u64::from(apart) * u64::from(len);
+    match kind {
+        Kind::PerRowOut if by_rows => Strands::new(outputs, true, 1, rows.into()),
+        Kind::PerRowOut => Strands::new(outputs, true, together, rows.into()),
+        Kind::PerColOut => Strands::new(outputs, false, together, mean_rows),
+        _ => Strands::new(apart.into(), false, together, mean_rows * u64::from(len)),
     }
 }

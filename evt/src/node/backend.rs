@@ -94,6 +94,8 @@ pub struct Needs {
     pub integer_accumulator: bool,
     /// Whether it holds a user's code, which could panic on a value that the matrix does not have.
     pub may_panic: bool,
+    /// Whether no result depends on the number of its row or of its group.
+    pub ignores_row: bool,
 }
 
 impl Needs {
@@ -109,8 +111,18 @@ impl Needs {
                 matches!(ty.kind, Kind::Accumulator) && ty.types.contains(DType::I32);
             parameters = rest;
         }
-        let may_panic = !X::NEVER_PANICS;
-        Self { pairing, span, whole_row, writes, outputs, cost, integer_accumulator, may_panic }
+        let (may_panic, ignores_row) = (!X::NEVER_PANICS, X::IGNORES_ROW);
+        Self {
+            pairing,
+            span,
+            whole_row,
+            writes,
+            outputs,
+            cost,
+            integer_accumulator,
+            may_panic,
+            ignores_row,
+        }
     }
 
     /// Whether some node asked to see along a row.

@@ -46,6 +46,7 @@ impl<F: Functor<I::Values>, I: Inputs> Node for Compute<F, I> {
     const PROFILE: Profile = I::JOINED.costing(if I::ALL_UNIFORM { 0 } else { F::COST });
     const UNIFORM: bool = I::ALL_UNIFORM;
     const NEVER_PANICS: bool = F::NEVER_PANICS && I::NONE_PANICS;
+    const IGNORES_ROW: bool = I::ALL_IGNORE_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<F::Output, N> {
@@ -64,6 +65,8 @@ pub trait Inputs: Sealed {
     const ALL_UNIFORM: bool;
     #[doc(hidden)]
     const NONE_PANICS: bool;
+    #[doc(hidden)]
+    const ALL_IGNORE_ROW: bool;
 
     #[doc(hidden)]
     fn combine<const N: usize, F: Functor<Self::Values>>(
@@ -82,6 +85,7 @@ macro_rules! tuples {
             const JOINED: Profile = Profile::ANY$(.and($node::PROFILE))*;
             const ALL_UNIFORM: bool = $($node::UNIFORM)&&*;
             const NONE_PANICS: bool = $($node::NEVER_PANICS)&&*;
+            const ALL_IGNORE_ROW: bool = $($node::IGNORES_ROW)&&*;
 
             #[inline(always)]
             fn combine<const N: usize, F: Functor<Self::Values>>(
@@ -104,6 +108,7 @@ macro_rules! tuples {
             type Value = ();
             const PROFILE: Profile = Profile::ANY$(.and($node::PROFILE.without_width()))*;
             const NEVER_PANICS: bool = $($node::NEVER_PANICS)&&*;
+            const IGNORES_ROW: bool = $($node::IGNORES_ROW)&&*;
 
             #[inline(always)]
             fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<(), N> {

@@ -52,6 +52,7 @@ impl<X: Node, F: Functor<(X::Value, X::Value)>> Node for Gated<X, F> {
         .pairing(Pairing::Gated)
         .costing(F::COST);
     const NEVER_PANICS: bool = X::NEVER_PANICS && F::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<F::Output, N> {
@@ -120,6 +121,7 @@ where
         .pairing(Pairing::Doubled)
         .costing(F::COST);
     const NEVER_PANICS: bool = X::NEVER_PANICS && Pre::NEVER_PANICS && F::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW && Pre::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {

@@ -35,6 +35,7 @@ impl<V: Number> Node for AccFetch<V> {
     type Value = V;
     const PROFILE: Profile = Profile::of::<Full>();
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<V, N> {
@@ -149,6 +150,7 @@ impl<T: Stored> Node for ScalarBroadcast<T> {
     const PROFILE: Profile = Profile::ANY;
     const UNIFORM: bool = true;
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
@@ -160,6 +162,7 @@ impl<T: Stored, W: Width> Node for RowBroadcast<T, W> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::of::<W>();
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
@@ -172,6 +175,7 @@ impl<T: Stored> Node for ColBroadcast<T> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::ANY;
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
@@ -184,6 +188,7 @@ impl<T: Stored, W: Width> Node for AuxLoad<T, W> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::of::<W>().costing(1);
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
@@ -195,6 +200,7 @@ impl<T: Stored> Node for SrcFetch<T> {
     type Value = T::Value;
     const PROFILE: Profile = Profile::of::<Full>().costing(1);
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<T::Value, N> {
@@ -259,6 +265,7 @@ impl Node for ColIndex {
     type Value = i32;
     const PROFILE: Profile = Profile::of::<Full>();
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<i32, N> {
@@ -274,6 +281,7 @@ macro_rules! constants {
             const PROFILE: Profile = Profile::ANY;
             const UNIFORM: bool = true;
             const NEVER_PANICS: bool = true;
+            const IGNORES_ROW: bool = true;
 
             #[inline(always)]
             fn visit<const N: usize>(&self, _: &mut impl Site<N>) -> Fragment<Self, N> {

@@ -129,6 +129,9 @@ pub trait Node: Sized {
     /// Whether it is made of evt's own code alone, which takes any value.
     #[doc(hidden)]
     const NEVER_PANICS: bool = false;
+    /// Whether it is known not to ask the site for a row or a group.
+    #[doc(hidden)]
+    const IGNORES_ROW: bool = false;
 
     /// Computes the fragment at `site`.
     ///

@@ -34,6 +34,7 @@ impl<X: Node> Node for Expr<X> {
     const PROFILE: Profile = X::PROFILE;
     const UNIFORM: bool = X::UNIFORM;
     const NEVER_PANICS: bool = X::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {

@@ -74,6 +74,7 @@ impl<X: Node> Node for OrValue<X> {
     const PROFILE: Profile = X::PROFILE;
     const UNIFORM: bool = X::UNIFORM;
     const NEVER_PANICS: bool = X::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {
@@ -134,6 +135,7 @@ where
     type Value = f32;
     const PROFILE: Profile = X::PROFILE.and(SrcFetch::<T>::PROFILE).and(B::PROFILE).costing(1);
     const NEVER_PANICS: bool = X::NEVER_PANICS && B::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW && B::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {

@@ -46,6 +46,7 @@ impl<X: Node<Value: Number>, T: Element, W: Width> Node for AuxStore<X, T, W> {
         X::PROFILE.and(Profile::of::<W>()).with_output().costing(if is_float { 2 } else { 6 })
     };
     const NEVER_PANICS: bool = X::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {
@@ -150,6 +151,7 @@ impl<X: Node, O: ReductionTarget<X::Value>> Node for Reduction<X, O> {
     type Value = X::Value;
     const PROFILE: Profile = X::PROFILE.and(O::PROFILE).with_output().costing(8);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW && O::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {

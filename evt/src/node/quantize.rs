@@ -47,6 +47,7 @@ impl<X: Node<Value = f32>, W: Width, const COLS: usize> Node for BlockQuantize<X
     type Value = f32;
     const PROFILE: Profile = X::PROFILE.and(PerBlockOut::<W, COLS>::PROFILE).costing(8);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {

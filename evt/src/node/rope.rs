@@ -123,6 +123,7 @@ where
         X::PROFILE.and(P::PROFILE).spanning(HEAD).costing(12)
     };
     const NEVER_PANICS: bool = X::NEVER_PANICS && P::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW && P::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {

@@ -46,6 +46,7 @@ impl<X: Node<Value: Value>, Body: Node> Node for Share<X, Body> {
     type Value = Body::Value;
     const PROFILE: Profile = X::PROFILE.without_width().and(Body::PROFILE.bound());
     const NEVER_PANICS: bool = X::NEVER_PANICS && Body::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW && Body::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<Body::Value, N> {
@@ -101,6 +102,7 @@ impl<X: Node<Value: Value>> Node for Shared<X> {
     const PROFILE: Profile = Profile { width: X::PROFILE.width, ..Profile::ANY };
     const UNIFORM: bool = X::UNIFORM;
     const NEVER_PANICS: bool = true;
+    const IGNORES_ROW: bool = true;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {

@@ -129,6 +129,7 @@ impl<X: Node<Value = f32>> Node for TopKSoftmax<X> {
     type Value = f32;
     const PROFILE: Profile = X::PROFILE.whole_rows(256).writing().costing(40);
     const NEVER_PANICS: bool = X::NEVER_PANICS;
+    const IGNORES_ROW: bool = X::IGNORES_ROW;
 
     #[inline(always)]
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<f32, N> {

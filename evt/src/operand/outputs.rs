@@ -70,6 +70,8 @@ impl<T, W> Maybe<Out<T, W>> for Option<InOut<T, W>> {
 pub trait ReductionTarget<V>: Sealed {
     #[doc(hidden)]
     const PROFILE: Profile;
+    #[doc(hidden)]
+    const IGNORES_ROW: bool;
 
     #[doc(hidden)]
     fn fold<const N: usize, S: Site<N>>(&self, site: &mut S, of: Profile, values: &Fragment<V, N>);
@@ -84,6 +86,7 @@ macro_rules! targets {
     ($([$($width:ident)?] $target:ty, $profile:expr;)*) => {$(
         impl<F: Fold, $($width: Width)?> ReductionTarget<F::Input> for $target {
             const PROFILE: Profile = $profile;
+            const IGNORES_ROW: bool = true;
 
             #[inline(always)]
             fn fold<const N: usize, S: Site<N>>(
@@ -129,6 +132,7 @@ macro_rules! indexed_targets {
     ) => {
         impl<$($width: Width)?> ReductionTarget<f32> for $target {
             const PROFILE: Profile = <Self as ReductionTarget<(f32, i32)>>::PROFILE;
+            const IGNORES_ROW: bool = matches!(Self::TYPE.kind, Kind::PerRowOut);
 
             #[inline(always)]
             fn fold<const N: usize, S: Site<N>>(
@@ -149,6 +153,7 @@ indexed_targets!(ArgMax ArgMin);
 
 impl<V, O: Operand + ReductionTarget<V>> ReductionTarget<V> for Option<O> {
     const PROFILE: Profile = O::PROFILE;
+    const IGNORES_ROW: bool = O::IGNORES_ROW;
 
     #[inline(always)]
     fn fold<const N: usize, S: Site<N>>(&self, site: &mut S, of: Profile, values: &Fragment<V, N>) {

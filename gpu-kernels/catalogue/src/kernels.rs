@@ -15,7 +15,7 @@ evt::kernels! {
         #[feature_or_own("linear")] {
             ScaledAcc<bf16>, inputs = (bf16, bf16);
             ScaledAcc<f32>, inputs = (bf16, bf16), tiles = ONE;
-            ScaledAcc<f16>, inputs = (f16, f16), tiles = ONE;
+            ScaledAcc<f16>, inputs = (f16, f16);
             LinearCombination<bf16>, inputs = (bf16, bf16);
             LinearCombination<f32>, inputs = (bf16, bf16), tiles = ONE;
             LinearCombination<f16>, inputs = (f16, f16), tiles = ONE;

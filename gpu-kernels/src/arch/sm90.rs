@@ -17,6 +17,7 @@ use crate::isa::sm90;
 use crate::load::{Loader, PlainLoader, TmaLoader, operands};
 use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, clear_missing_rows};
 use crate::schedule::split_k::SplitK;
+use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
 use crate::schedule::{KSplit, Scheduler, WarpPosition, reads_sizes, split_k, stream_k};
 use crate::source::Source;
@@ -166,11 +167,13 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
             }
             break;
         }
-        if position.split.is_mine() && !StreamK::passes_on(cx, &tile) {
+        let passes_on = StreamK::passes_on(cx, &tile) | SpreadK::passes_on(cx, &tile);
+        if position.split.is_mine() && !passes_on {
             epilogue.prefetch(position, cursor, &tile);
         }
         let mut results: Accumulators = [0.0; _];
         StreamK::resume::<C>(cx, &tile, position, &mut results);
+        SpreadK::resume::<C>(cx, &tile, position, &mut results);
         await_turn();
 
         let mut stages = Stages::new(cx, &tile, position);
@@ -195,6 +198,8 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         cursor.wait_written(cx, Barrier::Loaded);
         if StreamK::passes_on(cx, &tile) {
             StreamK::pass_on::<C>(cx, &tile, position, &results);
+        } else if SpreadK::passes_on(cx, &tile) {
+            SpreadK::pass_on::<C>(cx, &tile, position, &results);
         } else if position.split.is_mine() {
             epilogue.run(position, record, &tile, &results);
         }

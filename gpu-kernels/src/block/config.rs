@@ -175,6 +175,16 @@ impl Shape {
         self.inputs.0.bytes() as u32
     }
 
+    /// The sum of two accumulators, as their words.
+    #[inline(always)]
+    pub const fn add_results(&self, a: u32, b: u32) -> u32 {
+        if self.inputs.0.is_integer() {
+            a.wrapping_add(b)
+        } else {
+            (f32::from_bits(a) + f32::from_bits(b)).to_bits()
+        }
+    }
+
     /// The elements of K in one stage.
     #[inline(always)]
     pub const fn k_block_depth(&self) -> u32 {

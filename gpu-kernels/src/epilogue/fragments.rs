@@ -73,11 +73,7 @@ pub unsafe fn summed<C: Config, const N: usize>(
             let words = split.received(cx, rank, first as u32);
             for at in 0..4 {
                 let total: &mut u32 = &mut sum[at / 2][2 * pair + at % 2];
-                *total = if const { C::SHAPE.inputs.0.is_integer() } {
-                    total.wrapping_add(words[at])
-                } else {
-                    (f32::from_bits(*total) + f32::from_bits(words[at])).to_bits()
-                };
+                *total = C::SHAPE.add_results(*total, words[at]);
             }
         }
     }

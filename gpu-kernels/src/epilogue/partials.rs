@@ -4,7 +4,7 @@ use crate::block::Context;
 use crate::isa::elements::{load_global, store_global};
 use crate::isa::sm90;
 use crate::spec::Grouping;
-use crate::spec::sm90::{Placed, SLAB_ROWS};
+use crate::spec::sm90::{PARTIALS_IN_FLIGHT, Placed, SLAB_ROWS};
 use bytemuck::Pod;
 use evt_core::__private::{Kind, Operand, decode, encode};
 use evt_core::fold::Fold;
@@ -137,30 +137,41 @@ pub unsafe fn merge_atomically<F: Fold>(address: u64, mut state: Option<F::State
     }
 }
 
-/// Merges `count` partial results in order, `stride` apart, with several loads in flight.
+/// Merges `load` of each of `0..count` into `state` in order, with several loads in flight.
 #[inline(always)]
-pub unsafe fn merge_partials<F: Fold>(
-    mut state: F::State,
-    first: u64,
-    stride: u64,
+pub fn merge_in_batches<T: Copy>(
+    mut state: T,
+    identity: T,
     count: u32,
-) -> F::State {
-    const BATCH: usize = 8;
+    load: impl Fn(u32) -> T,
+    merge: impl Fn(T, T) -> T,
+) -> T {
+    const BATCH: usize = PARTIALS_IN_FLIGHT as usize;
     let mut start = 0;
     while start < count {
-        let mut batch = [F::IDENTITY; BATCH];
+        let mut batch = [identity; BATCH];
         for turn in 0..BATCH {
             let at = start + turn as u32;
             if at < count {
-                batch[turn] = load_partial(first + u64::from(at) * stride);
+                batch[turn] = load(at);
             }
         }
         for turn in 0..BATCH {
-            state = F::merge(state, batch[turn]);
+            state = merge(state, batch[turn]);
         }
-        start += BATCH as u32;
+        start += PARTIALS_IN_FLIGHT;
     }
     state
+}
+
+/// Merges into `state` the partial results at `address` of each of `0..count`.
+#[inline(always)]
+pub unsafe fn merge_partials<F: Fold>(
+    state: F::State,
+    count: u32,
+    address: impl Fn(u32) -> u64,
+) -> F::State {
+    merge_in_batches(state, F::IDENTITY, count, |at| load_partial(address(at)), F::merge)
 }
 
 /// Writes a reduction's result at `address`, by one lane.

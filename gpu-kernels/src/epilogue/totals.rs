@@ -46,12 +46,7 @@ unsafe fn join<O: Operand>(cx: &Context, warp: u32, cells: &Cells, level: Level,
         Level::Block => read_state(|offset| sm90::load_shared(of_warp(lane()) + offset)),
         Level::Grid => {
             let count = (sm90::block_count() + 31 - lane()) / 32;
-            merge_partials::<O::Fold>(
-                O::Fold::IDENTITY,
-                of_block(lane()),
-                32 * u64::from(bytes),
-                count,
-            )
+            merge_partials::<O::Fold>(O::Fold::IDENTITY, count, |turn| of_block(lane() + 32 * turn))
         }
     };
     let state = merge_lanes::<32, _>(mine, O::Fold::merge);

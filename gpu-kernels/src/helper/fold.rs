@@ -1,12 +1,13 @@
 //! Resets reductions before the product, and folds their partial results after it.
 
-use super::{for_my_share, split};
+use super::{for_my_share, split, strands};
 use crate::block::{Context, lane};
 use crate::epilogue::partials::{
-    Partials, State, merge_lanes, merge_partials, store_partial, write_result,
+    Partials, State, merge_in_batches, merge_lanes, merge_partials, store_partial, write_result,
 };
-use crate::spec::Origin;
+use crate::isa::sm90;
 use crate::spec::sm90::{SLAB_ROWS, Task};
+use crate::spec::{Grouping, Origin};
 use evt_core::__private::{Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 
@@ -28,64 +29,106 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, tile: [u32; 2], index:
 
     match (task, slot.mode) {
         (Task::Prepare, ReduceMode::Partials) => {
-            for_my_share(outputs * u64::from(slot.view.extent), 1, |at| {
+            for_my_share(outputs * u64::from(slot.view.extent), |at| {
                 store_partial(
                     slot.view.address + at * O::TYPE.state_bytes as u64,
                     O::Fold::IDENTITY,
                 );
             });
         }
-        (Task::Prepare, ReduceMode::Atomic) if !slot.accumulate => for_my_share(outputs, 1, |at| {
+        (Task::Prepare, ReduceMode::Atomic) if !slot.accumulate => for_my_share(outputs, |at| {
             let (group, at) = split(at, len);
             store_partial(output(group, at), O::Fold::IDENTITY);
         }),
         (Task::Finish, ReduceMode::Deterministic) => {
-            for_my_share(outputs, if is_scalar { 32 } else { 1 }, |at| {
-                let (group, at) = split(at, len);
-                let groups =
-                    if per_group { group as u32..group as u32 + 1 } else { 0..cx.problem.groups };
-                let state = groups.fold(O::Fold::IDENTITY, |state, group| {
-                    merge_group::<O>(cx, tile, index, group, at, state)
-                });
-                let state =
-                    if is_scalar { merge_lanes::<32, _>(state, O::Fold::merge) } else { state };
-                if !is_scalar || lane() == 0 {
-                    write_result::<O>(placed, output(group, at), state);
+            let ([across, within], groups) = (placed.placement.strands, cx.problem.groups);
+            let is_one_groups = O::TYPE.kind == Kind::PerRowOut
+                && cx.problem.grouping == Grouping::Rows
+                && groups > 0;
+            let furthest = if is_one_groups { furthest_group(cx) } else { 0 };
+            let gather = |output, strand: u32| {
+                let (group, at) = split(output, len);
+                let (mut group, end) = match () {
+                    () if per_group => (group as u32, group as u32 + 1),
+                    () if is_one_groups => {
+                        let owner = group_of_row(cx, at, furthest);
+                        (owner, owner + 1)
+                    }
+                    () => (strand >> within.trailing_zeros(), groups),
+                };
+                let (mut state, strand) = (O::Fold::IDENTITY, [strand & (within - 1), within]);
+                while group < end {
+                    state = merge_group::<O>(cx, tile, index, [group, at], strand, state);
+                    group += across;
                 }
-            })
+                state
+            };
+            strands::fold(cx, outputs, across * within, gather, O::Fold::merge, |at, state| {
+                let (group, at) = split(at, len);
+                write_result::<O>(placed, output(group, at), state);
+            });
         }
         _ => {}
     }
 }
 
-/// Merges into `state` the partial results that group `number` has for output `at`. The lanes
-/// of a warp share a scalar's.
+#[inline(always)]
+unsafe fn end_of(cx: &Context, group: u32) -> u32 {
+    cx.problem.size(group, cx.problem.rows, |at| sm90::load_global::<u32>(at).cast_signed())
+}
+
+/// A group of rows that ends no sooner than any other. Ends may fall, as where zeros pad them.
+#[inline(always)]
+unsafe fn furthest_group(cx: &Context) -> u32 {
+    let ranked = |turn: u32| {
+        let group = lane() + 32 * turn;
+        u64::from(end_of(cx, group)) << 32 | u64::from(group)
+    };
+    let count = strands::share(cx.problem.groups.into(), lane(), 32);
+    let own = merge_in_batches(0, 0, count, ranked, u64::max);
+    sm90::sync_warp();
+    merge_lanes::<32, _>(own, u64::max) as u32
+}
+
+/// A group that holds `row`, if any does. The group before `first` always ends by that row, and
+/// `last` after it, so the ends need not rise.
+#[inline(always)]
+unsafe fn group_of_row(cx: &Context, row: u32, furthest: u32) -> u32 {
+    let (mut first, mut last) = (0, furthest);
+    while first < last {
+        let middle = u32::midpoint(first, last);
+        (first, last) = if end_of(cx, middle) > row { (first, middle) } else { (middle + 1, last) };
+    }
+    first
+}
+
+/// Merges into `state` one strand's share of the partial results that group `number` has for
+/// output `at`.
 #[inline]
 unsafe fn merge_group<O: Operand>(
     cx: &Context,
     tile @ [tile_rows, tile_cols]: [u32; 2],
     index: usize,
-    number: u32,
-    at: u32,
-    mut state: State<O>,
+    [number, at]: [u32; 2],
+    [strand, strands]: [u32; 2],
+    state: State<O>,
 ) -> State<O> {
     let group = cx.group(number);
     let table = Partials::of::<O>(cx, index, tile, number, group.first_row);
-    let stride = table.at(1, 0) - table.at(0, 0);
     let (rows, tiles) = (group.end_row - group.first_row, group.cols.div_ceil(tile_cols.max(1)));
     let count = match O::TYPE.kind {
-        Kind::PerRowOut if (group.first_row..group.end_row).contains(&at) => tiles,
+        Kind::PerRowOut if (group.first_row..group.end_row).contains(&at) => tiles.into(),
         Kind::PerColOut if at < group.cols * cx.shape.parts(index) => {
-            rows.div_ceil(tile_rows.max(1))
+            rows.div_ceil(tile_rows.max(1)).into()
         }
-        Kind::ScalarOut => {
-            let mine = (rows.div_ceil(SLAB_ROWS) + 31 - lane()) / 32;
-            for tile in 0..tiles {
-                state = merge_partials::<O::Fold>(state, table.at(lane(), tile), 32 * stride, mine);
-            }
-            0
-        }
+        Kind::ScalarOut => u64::from(rows.div_ceil(SLAB_ROWS)) * u64::from(tiles),
         _ => 0,
     };
-    merge_partials::<O::Fold>(state, table.at(0, at), stride, count)
+    merge_partials::<O::Fold>(state, strands::share(count, strand, strands), |turn| {
+        if O::TYPE.kind != Kind::ScalarOut {
+            return table.at(strand + turn * strands, at);
+        }
+        let (slab, tile) = split(u64::from(strand) + u64::from(turn) * u64::from(strands), tiles);
+        table.at(slab as u32, tile)
+    })
 }

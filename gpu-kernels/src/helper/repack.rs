@@ -14,7 +14,7 @@ pub unsafe fn repack<C: Config>(cx: &Context) {
     // Neighbouring threads follow whichever of the source's axes is denser.
     let down_rows = problem.rows > 1 && problem.a.strides[1] < problem.a.strides[2];
     let (inner, outer) = if down_rows { (problem.rows, units) } else { (units, problem.rows) };
-    for_my_share(u64::from(problem.groups) * u64::from(outer) * u64::from(inner), 1, |at| {
+    for_my_share(u64::from(problem.groups) * u64::from(outer) * u64::from(inner), |at| {
         let (rest, inner) = split(at, inner);
         let (group, outer) = split(rest, outer);
         let (row, first) =

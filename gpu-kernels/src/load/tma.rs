@@ -19,6 +19,15 @@ unsafe fn prefetch_maps(cx: &Context) {
     }
 }
 
+/// What a loop over k-blocks knows of an operand's boxes when it is compiled.
+type Boxes = u8;
+/// K is contiguous, so that the block has at most one box of each part.
+const ALONG_K: Boxes = 0;
+/// Each box has 64 rows.
+const TRANSPOSED: Boxes = 1;
+/// Nothing, and the plain loader may take some k-blocks.
+const ANY: Boxes = 2;
+
 /// This block's share of one operand's tile: every `stride`-th box from `first`. The blocks in
 /// `ranks` need the same tile, and each sends its boxes to all.
 #[derive(Clone, Copy)]
@@ -28,6 +37,8 @@ struct Share {
     first: u32,
     stride: u32,
     rows: u32,
+    /// In any schedule, and so a constant.
+    most_rows: u32,
     /// A gated B has a map for each of its two parts.
     first_map: usize,
     has_parts: bool,
@@ -40,21 +51,26 @@ impl Share {
     #[inline(always)]
     unsafe fn of_a_and_b(cx: &Context) -> [Self; 2] {
         let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
-        let share = |feed: Feed, place, sharers, rows, first_map, ranks: u32| Self {
-            feed,
-            first: place * feed.box_rows,
-            stride: sharers * feed.box_rows,
-            rows,
-            first_map,
-            has_parts: cx.shape.is_gated() && first_map != 0,
-            ranks: ranks as u16,
-            is_shared: sharers > 1,
-            policy: sm90::cache_policy(first_map != 0 && cx.schedule.reads_b_once),
-        };
+        let share =
+            |feed: Feed, place, sharers, [rows, most_rows]: [u32; 2], first_map, ranks: u32| Self {
+                feed,
+                first: place * feed.box_rows,
+                stride: sharers * feed.box_rows,
+                rows,
+                most_rows,
+                first_map,
+                has_parts: cx.shape.is_gated() && first_map != 0,
+                ranks: ranks as u16,
+                is_shared: sharers > 1,
+                policy: sm90::cache_policy(first_map != 0 && cx.schedule.reads_b_once),
+            };
         let column = (1 << along_m) - 1;
         // One bit in every `along_m`: the digits are the patterns for 4, 2 and 1.
         let row = (0x1_5f >> (along_m / 2 * 4)) & ((1 << cx.multicast_size()) - 1);
-        let (rows, cols) = (cx.schedule.tile_rows, cx.shape.variant.cols as u32);
+        let (rows, cols) = (
+            [cx.schedule.tile_rows, 2 * cx.shape.variant.rows as u32],
+            [cx.shape.variant.cols as u32; 2],
+        );
         [
             share(cx.schedule.a, place_n, along_n, rows, 0, row << place_m),
             share(cx.schedule.b, place_m, along_m, cols, 1, column << (along_m * place_n)),
@@ -66,10 +82,9 @@ impl Share {
         cx.shape.transposes() && self.feed.transposed
     }
 
-    /// Calls `copy` with each box's offset in the tile, its map and its coordinates. `USUAL` promises
-    /// that K is contiguous, so that the block has at most one box of each part.
+    /// Calls `copy` with each box's offset in the tile, its map and its coordinates.
     #[inline(always)]
-    fn for_each_box<const USUAL: bool>(
+    fn for_each_box<const BOXES: Boxes>(
         &self,
         cx: &Context,
         [row, k, group]: [u32; 3],
@@ -79,14 +94,24 @@ impl Share {
         let copy_from = |at: u32| {
             let is_up = has_parts && at >= cx.shape.tile_cols;
             let row = row + at - if is_up { cx.shape.tile_cols } else { 0 };
-            let coordinates =
-                if !USUAL && self.is_transposed(cx) { [row, k, group] } else { [k, row, group] };
+            let is_transposed = BOXES == TRANSPOSED || BOXES == ANY && self.is_transposed(cx);
+            let coordinates = if is_transposed { [row, k, group] } else { [k, row, group] };
             copy(at * K_BLOCK_BYTES, cx.map(self.first_map + usize::from(is_up)), coordinates);
         };
-        if USUAL {
+        if BOXES == ALONG_K {
             copy_from(self.first);
             if has_parts && self.stride < self.rows {
                 copy_from(self.stride);
+            }
+            return;
+        }
+        if BOXES == TRANSPOSED {
+            for turn in 0..self.most_rows / 64 {
+                let at = self.first + turn * self.stride;
+                if at >= self.rows {
+                    break;
+                }
+                copy_from(at);
             }
             return;
         }
@@ -98,30 +123,34 @@ impl Share {
     }
 
     #[inline(always)]
-    unsafe fn load<const USUAL: bool>(&self, cx: &Context, to: u32, origin: [u32; 3], full: u32) {
-        self.for_each_box::<USUAL>(cx, origin, |offset, map, at| {
-            if self.is_shared {
+    unsafe fn load<const BOXES: Boxes>(&self, cx: &Context, to: u32, origin: [u32; 3], full: u32) {
+        if self.is_shared {
+            self.for_each_box::<BOXES>(cx, origin, |offset, map, at| {
                 if sm90::elect_one() {
                     sm90::tma_load_multicast(to + offset, map, at, full, self.ranks, self.policy);
                 }
-            } else if sm90::elect_one() {
-                sm90::tma_load(to + offset, map, at, full, self.policy);
-            }
-        });
+            });
+        } else {
+            self.for_each_box::<BOXES>(cx, origin, |offset, map, at| {
+                if sm90::elect_one() {
+                    sm90::tma_load(to + offset, map, at, full, self.policy);
+                }
+            });
+        }
     }
 }
 
 /// Loads a tile's k-blocks. One warp runs about one instruction in five cycles, which can be too
-/// slow for small tiles, so the `USUAL` case has no loop over boxes.
+/// slow for small tiles, so the layouts of a layer's three passes have no loop over boxes.
 #[inline(always)]
-unsafe fn fill<const USUAL: bool>(
+unsafe fn fill<const A: Boxes, const B: Boxes>(
     cx: &Context,
     tile: &Tile,
     [a, b]: [Share; 2],
     [[row, group_a], [col, group_b]]: [[u32; 2]; 2],
     stage: &mut Cursor,
 ) {
-    let is_trimmed = USUAL && cx.schedule.trims_a;
+    let is_trimmed = A == ALONG_K && cx.schedule.trims_a;
     let rows = if is_trimmed { cx.problem.rows.saturating_sub(row).min(a.rows) } else { a.rows };
     let is_short = is_trimmed && rows < a.first + a.feed.box_rows;
     let a = Share { first_map: if is_short { EDGE_MAP } else { 0 }, ..a };
@@ -136,7 +165,7 @@ unsafe fn fill<const USUAL: bool>(
         let (end, last_phase) = (full + 8 * run, stage.phase ^ 1);
         loop {
             sm90::mbarrier_wait(full + 8 * Barrier::Empty as u32, last_phase);
-            if !USUAL && tile.loads_plainly(cx, k) {
+            if A == ANY && tile.loads_plainly(cx, k) {
                 if sm90::elect_one() {
                     sm90::mbarrier_arrive(full);
                 }
@@ -145,9 +174,9 @@ unsafe fn fill<const USUAL: bool>(
                     sm90::leave_unspecified(to + rows * K_BLOCK_BYTES, left_bytes);
                     sm90::mbarrier_arrive_expecting(full, cx.schedule.stage_bytes - left_bytes);
                 }
-                b.load::<USUAL>(cx, to + a.rows * K_BLOCK_BYTES, [col, k, group_b], full);
+                b.load::<B>(cx, to + a.rows * K_BLOCK_BYTES, [col, k, group_b], full);
                 if has_a {
-                    a.load::<USUAL>(cx, to, [row, k, group_a], full);
+                    a.load::<A>(cx, to, [row, k, group_a], full);
                 }
             }
             (to, full) = (sm90::opaque(to + cx.schedule.stage_bytes), sm90::opaque(full + 8));
@@ -172,7 +201,7 @@ impl TmaLoader {
         let ([_, b], [_, [col, group]]) = (Share::of_a_and_b(cx), S::origins(cx, tile));
         for k_block in 0..cx.schedule.early_k_blocks.min(tile.k_blocks) {
             let k = tile.first_k + k_block * cx.shape.k_block_depth();
-            b.for_each_box::<false>(cx, [col, k, group], |_, map, at| {
+            b.for_each_box::<ANY>(cx, [col, k, group], |_, map, at| {
                 if sm90::elect_one() {
                     sm90::tma_prefetch(map, at, b.policy);
                 }
@@ -203,22 +232,28 @@ impl Loader for TmaLoader {
             cursor.signal(cx, Barrier::Free);
             cursor.advance(cx.schedule.record_count);
             let origin = S::origins(cx, &tile);
-            let is_usual = cx.schedule.plain_loads == PlainLoads::Never
-                && !(a.is_transposed(cx) || b.is_transposed(cx));
-            // Each arm gets a loop of its own, in which the sharing is a constant.
+            let by_tma = cx.schedule.plain_loads == PlainLoads::Never;
+            // Each arm gets a loop of its own, in which what it has matched is a constant.
             let shared =
                 |by_a, by_b| [Share { is_shared: by_a, ..a }, Share { is_shared: by_b, ..b }];
-            match (is_usual, a.is_shared, b.is_shared) {
-                (true, false, false) => {
-                    fill::<true>(cx, &tile, shared(false, false), origin, &mut stage)
+            let stage = &mut stage;
+            match (by_tma, [a.is_transposed(cx), b.is_transposed(cx)], [a.is_shared, b.is_shared]) {
+                (true, [false, false], [false, false]) => {
+                    fill::<ALONG_K, ALONG_K>(cx, &tile, shared(false, false), origin, stage)
                 }
-                (true, false, true) => {
-                    fill::<true>(cx, &tile, shared(false, true), origin, &mut stage)
+                (true, [false, false], [false, true]) => {
+                    fill::<ALONG_K, ALONG_K>(cx, &tile, shared(false, true), origin, stage)
                 }
-                (true, true, false) => {
-                    fill::<true>(cx, &tile, shared(true, false), origin, &mut stage)
+                (true, [false, false], [true, false]) => {
+                    fill::<ALONG_K, ALONG_K>(cx, &tile, shared(true, false), origin, stage)
                 }
-                _ => fill::<false>(cx, &tile, [a, b], origin, &mut stage),
+                (true, [false, true], _) => {
+                    fill::<ALONG_K, TRANSPOSED>(cx, &tile, [a, b], origin, stage)
+                }
+                (true, [true, true], _) => {
+                    fill::<TRANSPOSED, TRANSPOSED>(cx, &tile, [a, b], origin, stage)
+                }
+                _ => fill::<ANY, ANY>(cx, &tile, [a, b], origin, stage),
             }
         }
         sm90::let_next_kernel_start();

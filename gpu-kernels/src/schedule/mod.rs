@@ -1,8 +1,10 @@
 //! Who takes which tile.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod carries;
 mod order;
 pub mod split_k;
+pub mod spread_k;
 pub mod stream_k;
 
 pub use order::{Scheduler, reads_sizes};

@@ -4,9 +4,11 @@
 //! clusters take in turn, but for any that are streamed. The assignment is fixed, so that reductions
 //! are deterministic.
 
+use super::spread_k;
 use super::stream_k::Share;
 use crate::block::{Context, Tile, lane};
 use crate::isa::sm90;
+use crate::spec::sm90::SpreadPhase;
 use crate::spec::{Group, Grouping};
 
 pub struct Scheduler {
@@ -55,7 +57,8 @@ impl Scheduler {
     #[inline(always)]
     pub fn new(cx: &Context) -> Self {
         let cluster = sm90::cluster_index();
-        Self { next: cluster, group: 0, group_start: 0, streamed: Share::of(cx, cluster) }
+        let next = cluster - spread_part(cx) * cx.schedule.spread.tiles;
+        Self { next, group: 0, group_start: 0, streamed: Share::of(cx, cluster) }
     }
 
     /// The block's next tile, less its stage.
@@ -145,14 +148,25 @@ impl Scheduler {
     }
 }
 
-/// The first of the k-blocks that this block takes when a cluster splits K, and their number.
+/// Which part of a spread K this cluster takes, or 0.
+#[inline(always)]
+fn spread_part(cx: &Context) -> u32 {
+    if !spread_k::is_in(cx, SpreadPhase::Deposit, 0) {
+        return 0;
+    }
+    core::hint::cold_path();
+    sm90::cluster_index() / sm90::opaque(cx.schedule.spread.tiles).max(1)
+}
+
+/// The first of the k-blocks that this block takes when K is split or spread, and their number.
 #[inline(always)]
 fn share_of_k_blocks(cx: &Context, k_blocks: u32) -> (u32, u32) {
-    let ways = cx.split_k();
-    if ways <= 1 {
-        return (0, k_blocks);
-    }
-    let (each, rank) = (quotient(k_blocks, ways), sm90::cluster_rank());
+    let (ways, rank) = match cx.split_k() {
+        2.. => (cx.split_k(), sm90::cluster_rank()),
+        _ if cx.schedule.spread.ways > 1 => (cx.schedule.spread.ways, spread_part(cx)),
+        _ => return (0, k_blocks),
+    };
+    let each = quotient(k_blocks, ways);
     let longer = k_blocks - each * ways;
     (each * rank + rank.min(longer), each + u32::from(rank < longer))
 }

@@ -10,8 +10,7 @@
 //! the multiprocessors, and CUDA promises no order. Otherwise it *declines*, and computes the whole
 //! tile itself, to the same bits.
 
-use super::split_k::{ROUND_BYTES, round_of};
-use super::{KSplit, WarpPosition};
+use super::{KSplit, WarpPosition, carries};
 use crate::block::{Accumulators, Config, Context, Tile, lane};
 use crate::isa::sm90;
 use crate::spec::sm90::{CONSUMER_WARPS, STREAMING_WORDS, Streamed, TOTALS_WORDS};
@@ -126,15 +125,6 @@ fn schedules_streams(cx: &Context) -> bool {
     sm90::opaque(cx.schedule.streamed.share) != 0
 }
 
-/// The addresses of this lane's first results from `block`, and of its warp's flag.
-#[inline(always)]
-fn carry_of(cx: &Context, block: u32, warp: u32) -> (u64, u64) {
-    let warps = cx.schedule.team.warps_per_tile();
-    let place = warp & (warps - 1);
-    let offset = (block * warps + place) * 128 * cx.shape.accumulators() as u32 + 16 * lane();
-    (cx.schedule.streamed.carries + u64::from(offset), word_of(cx, block, place))
-}
-
 pub struct StreamK;
 
 impl KSplit for StreamK {
@@ -148,18 +138,12 @@ impl KSplit for StreamK {
         if (cx.schedule.streamed.share == 0) | (tile.first_k == 0) {
             return;
         }
-        let (from, flag) =
-            carry_of(cx, sm90::block_index() + tile.zero() - cx.multicast_size(), position.warp);
+        let giver = sm90::block_index() + tile.zero() - cx.multicast_size();
+        let flag = word_of(cx, giver, carries::place_of(cx, position.warp));
         sm90::await_flag(flag);
         sm90::sync_warp();
         sm90::store_global(flag, 0u32);
-        for round in 0..const { C::SHAPE.accumulators() / 4 } {
-            let words: [u32; 4] =
-                sm90::load_global_uncached(from + u64::from(round as u32 * ROUND_BYTES));
-            for at in 0..4 {
-                results[4 * round + at] = f32::from_bits(words[at]);
-            }
-        }
+        carries::load::<C>(cx, giver, position.warp, results);
     }
 
     #[inline(always)]
@@ -174,16 +158,11 @@ impl KSplit for StreamK {
         position: WarpPosition,
         results: &Accumulators,
     ) {
-        let (to, flag) = carry_of(cx, sm90::block_index() + tile.zero(), position.warp);
-        for round in 0..const { C::SHAPE.accumulators() / 4 } {
-            sm90::store_global(
-                to + u64::from(round as u32 * ROUND_BYTES),
-                round_of(results, round),
-            );
-        }
+        let block = sm90::block_index() + tile.zero();
+        carries::store::<C>(cx, block, position.warp, results);
         sm90::sync_warp();
         if sm90::elect_one() {
-            sm90::flip_flag(flag);
+            sm90::flip_flag(word_of(cx, block, carries::place_of(cx, position.warp)));
         }
         sm90::sync_warp();
     }

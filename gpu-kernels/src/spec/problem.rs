@@ -140,11 +140,16 @@ impl Problem {
         Group { first_row: 0, end_row: self.rows, cols: self.cols, first_k: 0, end_k: self.depth }
     }
 
+    /// Entry `at` of the sizes, brought within `0..=most`.
+    #[inline(always)]
+    pub fn size(&self, at: u32, most: u32, read: impl Fn(u64) -> i32) -> u32 {
+        (read(self.sizes + u64::from(at) * 4).max(0) as u32).min(most)
+    }
+
     /// Group `index`. `read` loads an `i32`; whatever it gives, the group lies inside the problem.
     #[inline(always)]
     pub fn group(&self, index: u32, read: impl Fn(u64) -> i32) -> Group {
-        let size =
-            |at: u32, most: u32| (read(self.sizes + u64::from(at) * 4).max(0) as u32).min(most);
+        let size = |at: u32, most: u32| self.size(at, most, &read);
         let mut group = self.whole();
         match self.grouping {
             Grouping::Batches => {}

@@ -11,6 +11,10 @@ pub const CONSUMER_WARPS: u32 = 8;
 pub const THREADS: u32 = 32 * (PRODUCER_WARPS + CONSUMER_WARPS);
 /// Of the service kernel.
 pub const SERVICE_THREADS: u32 = 256;
+/// Room for the largest state of a fold from each of them.
+pub const SERVICE_SHARED_BYTES: u32 = 16 * SERVICE_THREADS;
+/// The partial results that a thread loads at once.
+pub const PARTIALS_IN_FLIGHT: u32 = 8;
 /// The rows of a slab: what one warp holds of each 64 rows of accumulators.
 pub const SLAB_ROWS: u32 = 16;
 /// All that a block may have.

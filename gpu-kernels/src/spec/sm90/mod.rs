@@ -20,6 +20,9 @@ pub struct Placement {
     /// An offset in bytes: of a scalar or a vector in a tile's record, of a matrix input in a
     /// warp's input buffer, or of a per-column reduction in the block's shared memory.
     pub shared: u32,
+    /// The service kernel's threads that share each output: so many divide the groups, and so many
+    /// each group's partial results. Both are powers of two.
+    pub strands: [u32; 2],
 }
 
 /// How A or B reaches shared memory.
@@ -92,14 +95,35 @@ pub enum Totals {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Streamed {
-    /// The address of a tile of `f32` for each block.
-    pub carries: u64,
     /// The number of the first of those tiles.
     pub first_tile: u32,
     /// The k-blocks of each cluster: at least a tile's, or 0 if nothing is streamed.
     pub share: u32,
     /// How many clusters take one k-block more.
     pub longer: u32,
+}
+
+/// Which of the product's two launches this is, if K is spread.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SpreadPhase {
+    #[default]
+    None,
+    Deposit,
+    Collect,
+}
+
+/// K spread over clusters that are numbered by their part of it, and then by their tile.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spread {
+    pub phase: SpreadPhase,
+    pub ways: u32,
+    /// The clusters of one part, and the size of their accumulators.
+    pub tiles: u32,
+    pub part_bytes: u32,
+    /// The service kernel's threads that share each sum: a power of two.
+    pub strands: u32,
 }
 
 /// How the work is divided, and where things lie in shared memory, as offsets in bytes.
@@ -156,10 +180,13 @@ pub struct Schedule {
     pub barriers: u32,
     /// The address of the words that are zero between launches.
     pub counter: u64,
+    /// The address of a tile of accumulators for each block, if K is streamed or spread.
+    pub carries: u64,
     pub streamed: Streamed,
+    pub spread: Spread,
 }
 
-/// What the service kernel does, before or after the product.
+/// What the service kernel does, before, amid or after the product.
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Task {
@@ -169,6 +196,8 @@ pub enum Task {
     Repack,
     /// Gives atomic outputs and raw partials the fold's identity.
     Prepare,
+    /// Adds up the parts of a spread K.
+    Sum,
     /// Folds partial results into the outputs.
     Finish,
 }
