@@ -67,7 +67,7 @@ struct Options {
     /// Milliseconds of work for each contender in each round [default: 3, or 1 in a sweep]
     #[arg(long, value_parser = value_parser!(u16).range(1..=1000))]
     turn_ms: Option<u16>,
-    /// Also time the cost model's candidates: all, or its first N and its best of each tile
+    /// Also time the cost model's candidates: all, or its first N and its best of each kind
     #[arg(long, value_name = "N")]
     sweep: Option<Option<usize>>,
     /// Also time these configurations, such as pp128x128c2x1b8 or co128x256s2

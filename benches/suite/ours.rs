@@ -16,12 +16,13 @@ use crate::record::Planned;
 pub const DEFAULT: &str = "default";
 
 /// A sweep skips what the cost model puts this far behind its favourite.
-const HOPELESS: f64 = 2.5;
+const HOPELESS: f64 = 1.7;
 
 /// Which configurations to time beside the default.
 pub enum Sweep {
     None,
-    /// This many in the cost model's order, and its favourite of every other schedule and tile.
+    /// This many in the cost model's order, and its favourite of every other tile, cluster and
+    /// division of K.
     Cheapest(usize),
     Named(Vec<Config>),
 }
@@ -35,9 +36,14 @@ impl Sweep {
                 let hopeful =
                     ranking.iter().filter(|(_, cycles)| *cycles < HOPELESS * ranking[0].1);
                 let configs = hopeful.map(|&(config, _)| config);
-                let of_each_tile =
-                    configs.clone().unique_by(|x| x.cluster(1, 1).split_k(1).spread_k(1));
-                configs.take(*count).chain(of_each_tile).unique().collect()
+                let tile_of = |x: &Config| x.cluster(1, 1).split_k(1).spread_k(1).stream_k(false);
+                let rest_of = |x: &Config| {
+                    let rest = format!("{x:#}").replace(&format!("{:#}", tile_of(x)), "");
+                    rest.split_inclusive(['s', 'w']).next().map(String::from)
+                };
+                let favourites =
+                    configs.clone().unique_by(tile_of).chain(configs.clone().unique_by(rest_of));
+                configs.take(*count).chain(favourites).unique().collect()
             }
         }
     }

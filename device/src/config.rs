@@ -42,7 +42,8 @@ impl Config {
     }
 
     /// A block's two warpgroups take tiles of this size in turn, so that one's epilogue hides
-    /// behind the other's mainloop. The kernel needs `(rows, cols)` among its `tiles`.
+    /// behind the other's mainloop. The kernel needs `(rows, cols)` among its `tiles`, or a
+    /// tile that can be cut to that size.
     ///
     /// A tile of 16 rows by 64 or 128 columns needs `(64, cols)`. It swaps A and B, for small M.
     pub const fn ping_pong(rows: u32, cols: u32) -> Self {
@@ -50,13 +51,13 @@ impl Config {
     }
 
     /// A block's two warpgroups share each tile of this size, which moves fewer bytes. The kernel
-    /// needs `(rows / 2, cols)` among its `tiles`.
+    /// needs `(rows / 2, cols)`.
     pub const fn cooperative(rows: u32, cols: u32) -> Self {
         Self::new(Team::Cooperative, [rows, cols])
     }
 
     /// A block has one warpgroup and half of a multiprocessor, so that the next kernel can start
-    /// beside it. The tile is 16 rows by 64 or 128 columns, and the kernel needs `(64, cols)`.
+    /// beside it. The tile is 16 or 64 rows by 64 or 128 columns, and the kernel needs `(64, cols)`.
     pub const fn solo(rows: u32, cols: u32) -> Self {
         Self::new(Team::Solo, [rows, cols])
     }
@@ -90,11 +91,6 @@ impl Config {
 
     pub(crate) const fn cluster_size(&self) -> u32 {
         self.cluster[0] * self.cluster[1] * self.split_k
-    }
-
-    /// Of a block's tile.
-    pub(crate) const fn accumulator_bytes(&self) -> u32 {
-        4 * self.tile[0] * self.tile[1]
     }
 
     /// The rows of one warpgroup's results.

@@ -73,7 +73,7 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
     if const { INDEX == MAX_VARIANTS } {
         mark::<I, INDEX>();
         // SAFETY: the caller's contract.
-        unsafe { helper::run::<Compiled<I, INDEX>>(&cx, params.task, params.warpgroup_tile) };
+        unsafe { helper::run::<Compiled<I, INDEX>>(&cx, params.task) };
     } else if const { Compiled::<I, INDEX>::EXISTS } {
         mark::<I, INDEX>();
         // SAFETY: the caller's contract.

@@ -156,7 +156,7 @@ fn configurations_that_cannot_serve(on: &impl Backend) -> Outcome {
         (any().config(tile.spread_k(2).split_k(2)), "spread and also split"),
         (any().config(tile.spread_k(2)).batch_invariant(true), "not batch-invariant"),
         (any().config(tile.spread_k(3)).max_sms(2), "more than `max_sms`"),
-        (any().config(Config::solo(64, 64)), "a solo block has a tile of 16 rows"),
+        (any().config(Config::solo(128, 128)), "a solo block needs a kernel whose tile is"),
         (any().config(Config::solo(16, 64).cluster(1, 2)), "16 rows cannot share loads"),
         (
             any().config(Config::solo(16, 64)).batch_invariant(true),

@@ -28,13 +28,16 @@ fn lines<On: Backend>() -> Vec<Line> {
     lines.0
 }
 
-/// A compiled kernel: a warpgroup's rows and columns, and whether it promotes its sums.
+/// A compiled mainloop: a warpgroup's rows and columns, and whether it promotes its sums.
 type Variant = (usize, usize, bool);
 
 impl Line {
     fn variants(&self) -> BTreeSet<Variant> {
         let all = self.tested.description().variants.iter().flatten();
-        all.map(|variant| (variant.rows, variant.cols, variant.promoted)).collect()
+        all.flat_map(|variant| {
+            variant.cuts.iter().flatten().map(|&(rows, cols)| (rows, cols, variant.promoted))
+        })
+        .collect()
     }
 
     /// Runs the configurations that `choose` keeps, and gives the variants that they used.
@@ -82,7 +85,17 @@ fn variant_of(config: Config, promoted: bool) -> Variant {
     (rows.max(64), numbers.next().unwrap(), promoted)
 }
 
-/// Each kernel once. Its configuration depends on the seed, and differs from line to line.
+#[test]
+fn no_line_lost_the_tile_of_96_columns() {
+    let variants = lines::<Simulator>().iter().map(Line::variants).collect::<Vec<_>>();
+    let by_default = |own: &&BTreeSet<Variant>| own.contains(&(64, 64, false)) && own.len() > 4;
+    let (with, without): (Vec<_>, Vec<_>) =
+        variants.iter().filter(by_default).partition(|own| own.contains(&(64, 96, false)));
+    assert!(with.iter().any(|own| !own.contains(&(64, 224, false))), "one has it uncut");
+    assert!(without.iter().all(|own| !own.contains(&(64, 224, false))), "{without:?}");
+}
+
+/// Each mainloop once. Its configuration depends on the seed, and differs from line to line.
 #[test]
 fn every_kernel_in_the_simulator() {
     let (on, mut turn) = (simulator().sms(3), seed() as usize);

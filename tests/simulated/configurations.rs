@@ -1,7 +1,9 @@
 //! Each tile of each mainloop, in each schedule, with each cluster, and with K split, spread or streamed.
 
 use crate::support::{Case, Layout, Outcome, on_every_backend, seed};
-use crate::{BF16, BLOCK_SCALED, DEEP_8, DEEP_16, E4M3, MIXED_FP8, Setup, fast};
+use crate::{
+    BF16, BLOCK_SCALED, CUT_BF16, CUT_E4M3, DEEP_8, DEEP_16, E4M3, MIXED_FP8, Setup, fast,
+};
 use evt::prelude::*;
 use evt::simulator::Simulator;
 
@@ -15,21 +17,29 @@ fn setups(tile: [u32; 2]) -> impl Iterator<Item = Setup> {
         let ways = [3, 2].into_iter().find(|ways| ways * tile[0] * tile[1] <= 2 * 128 * 128);
         all.extend(ways.map(|ways| base.split_k(ways)));
     }
-    if let [64, cols @ (64 | 128)] = tile {
-        for base in [Setup::ping_pong([16, cols]), Setup::solo([16, cols])] {
-            all.extend([base, base.split_k(2)]);
-        }
-    }
     all.into_iter()
+}
+
+/// Those that a tile has only in a kernel of its own.
+fn lean_setups(tile: [u32; 2]) -> impl Iterator<Item = Setup> {
+    let bases = [Setup::ping_pong([16, tile[1]]), Setup::solo([16, tile[1]])];
+    let all = bases.into_iter().flat_map(|base| [base, base.split_k(2)]);
+    let solo = Setup::solo(tile);
+    let all = all.chain([solo, solo.cluster([2, 1]), solo.stream_k(), solo.spread_k(3)]);
+    all.filter(move |_| matches!(tile, [64, 64 | 128]))
+}
+
+fn all_setups(tile: [u32; 2]) -> impl Iterator<Item = Setup> {
+    setups(tile).chain(lean_setups(tile))
 }
 
 /// Declares a test for each tile: `name = [rows, cols] on LINE`.
 macro_rules! tiles {
-    ($module:ident, $case:expr, $($name:ident = $tile:tt on $line:ident),* $(,)?) => {
+    ($module:ident, $setups:ident, $case:expr, $($name:ident = $tile:tt on $line:ident),* $(,)?) => {
         mod $module {
             use super::*;
             $(fn $name(on: &impl Backend) -> Outcome {
-                setups($tile).map($case).try_for_each(|case| $line.check(on, &case).map(drop))
+                $setups($tile).map($case).try_for_each(|case| $line.check(on, &case).map(drop))
             })*
             on_every_backend!($($name),*);
         }
@@ -38,6 +48,7 @@ macro_rules! tiles {
 
 tiles!(
     sixteen_bit,
+    all_setups,
     |setup| setup.case(DEEP_16),
     tile_64x64 = [64, 64] on BF16,
     tile_64x128 = [64, 128] on BF16,
@@ -45,11 +56,13 @@ tiles!(
     tile_64x256 = [64, 256] on BF16,
     tile_128x64 = [128, 64] on BF16,
     tile_128x128 = [128, 128] on BF16,
+    tile_128x160 = [128, 160] on BF16,
     tile_128x192 = [128, 192] on BF16,
 );
 
 tiles!(
     fp8_fast,
+    all_setups,
     |setup| fast(setup.case(DEEP_8)),
     tile_64x64 = [64, 64] on E4M3,
     tile_64x128 = [64, 128] on MIXED_FP8,
@@ -62,6 +75,7 @@ tiles!(
 
 tiles!(
     fp8_promoted,
+    all_setups,
     |setup| setup.case(DEEP_8),
     tile_64x64 = [64, 64] on E4M3,
     tile_64x128 = [64, 128] on MIXED_FP8,
@@ -79,6 +93,7 @@ fn with_scales(setup: Setup) -> Case {
 
 tiles!(
     block_scaled,
+    all_setups,
     with_scales,
     tile_64x64 = [64, 64] on BLOCK_SCALED,
     tile_64x128 = [64, 128] on BLOCK_SCALED,
@@ -87,23 +102,43 @@ tiles!(
     tile_128x128 = [128, 128] on BLOCK_SCALED,
 );
 
+tiles!(
+    cuts,
+    setups,
+    |setup| setup.case(DEEP_16),
+    tile_64x64 = [64, 64] on CUT_BF16,
+    tile_64x96 = [64, 96] on CUT_BF16,
+    tile_64x128 = [64, 128] on CUT_BF16,
+    tile_64x160 = [64, 160] on CUT_BF16,
+    tile_64x192 = [64, 192] on CUT_BF16,
+    tile_64x224 = [64, 224] on CUT_BF16,
+);
+
+tiles!(
+    fp8_cuts,
+    setups,
+    |setup| fast(setup.case(DEEP_8)),
+    tile_64x64 = [64, 64] on CUT_E4M3,
+    tile_64x128 = [64, 128] on CUT_E4M3,
+);
+
 /// Reads A and B in these major orders, with no copy, in every tile that can.
 fn major_orders(on: &impl Backend, a: Layout, b: Layout) -> Outcome {
-    let tiles = [[64, 64], [64, 128], [64, 256], [128, 64], [128, 128]];
-    let each_tile = tiles.map(|tile| {
-        [Setup::ping_pong(tile).cluster([1, 2]), Setup::cooperative(tile).cluster([2, 1])]
-    });
-    for setup in each_tile.into_iter().flatten().chain(setups([64, 64]).filter(|x| x.tile[0] > 16))
-    {
-        let plan = BF16.check(on, &Case { a, b, ..setup.case(DEEP_16) })?;
+    let both =
+        |tile| [Setup::ping_pong(tile).cluster([1, 2]), Setup::cooperative(tile).cluster([2, 1])];
+    let case = |setup: Setup| Case { a, b, ..setup.case(DEEP_16) };
+    let whole = [[64, 64], [64, 96], [64, 128], [64, 256], [128, 64], [128, 128]].map(both);
+    let whole = whole.into_iter().flatten().chain(setups([64, 64]));
+    let cut = [64, 96, 128, 160, 192, 224].into_iter().flat_map(|cols| both([64, cols]));
+    let plans = whole.map(|setup| BF16.check(on, &case(setup)));
+    for plan in plans.chain(cut.map(|setup| CUT_BF16.check(on, &case(setup)))) {
+        let plan = plan?;
         assert!(!plan.contains("repacked"), "{plan}");
     }
     Ok(())
 }
 
 fn transposed_a(on: &impl Backend) -> Outcome {
-    let narrow = Setup::cooperative([64, 96]).case(DEEP_16);
-    BF16.check(on, &Case { a: Layout::TRANSPOSED, ..narrow })?;
     major_orders(on, Layout::TRANSPOSED, Layout::ALIGNED)
 }
 
@@ -153,7 +188,7 @@ on_every_backend!(
 
 #[test]
 fn results_do_not_depend_on_the_order_of_threads() -> Outcome {
-    for (setup, round) in itertools::iproduct!(setups([64, 64]), 1..=4) {
+    for (setup, round) in itertools::iproduct!(all_setups([64, 64]), 1..=4) {
         let on = Simulator::new(seed().wrapping_add(round)).sms(6);
         BLOCK_SCALED.check(&on, &setup.case(DEEP_8))?;
     }

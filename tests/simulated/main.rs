@@ -13,13 +13,15 @@ mod support;
 
 use evt::Config;
 use evt::prelude::*;
-use evt_test_kernels::EVERY_TILE;
+use evt_test_kernels::{CUT, EVERY_TILE};
 use support::{Case, Line};
 
 const BF16: Line<EVERY_TILE, bf16, bf16, bf16> = Line::of(EVERY_TILE);
 const E4M3: Line<EVERY_TILE, e4m3, e4m3, f32> = Line::of(EVERY_TILE);
 const MIXED_FP8: Line<EVERY_TILE, e5m2, e4m3, f16> = Line::of(EVERY_TILE);
 const BLOCK_SCALED: Line<EVERY_TILE, e4m3, e4m3, bf16, true> = Line::of(EVERY_TILE);
+const CUT_BF16: Line<CUT, bf16, bf16, bf16> = Line::of(CUT);
+const CUT_E4M3: Line<CUT, e4m3, e4m3, f32> = Line::of(CUT);
 
 /// K for 16-bit and 8-bit inputs: five steps, the last one partial, so that four tiles go round
 /// the longest ring of stages.
@@ -43,7 +45,7 @@ struct Setup {
 /// Each schedule takes the tile of one warpgroup.
 impl Setup {
     const fn ping_pong(tile: [u32; 2]) -> Self {
-        let (schedule, is_crowded) = (Config::ping_pong, matches!(tile, [128, 192]));
+        let (schedule, is_crowded) = (Config::ping_pong, matches!(tile, [128, 160 | 192]));
         Self {
             schedule,
             tile,

@@ -54,15 +54,20 @@ impl Work {
         let fill = LINE * (self.loaded()[0] + self.tile[1]) / w.stage_rate;
         let boxes = |side: usize| f64::from(self.transposed[side]) * self.tile[side] / 64.0;
         let issue = w.shortest_k_block + w.transposed_box * (boxes(0) + boxes(1));
-        let shortest = issue.max(w.shortest_phase / self.stages);
+        let asking = |side: usize| {
+            self.loaded()[side] / self.cluster[1 - side]
+                * (w.row
+                    + w.row_off_line * self.off_line[side]
+                    + w.row_off_sector * self.off_sector[side])
+        };
+        let shortest = issue.max(w.shortest_phase / self.stages).max(asking(0) + asking(1));
         multiply.max(from_l2).max(fill).max(shortest) + w.l2_shows * from_l2 + w.fill_shows * fill
     }
 
     /// A block's share of the rows of A and B that its cluster loads.
     fn lines_read(&self, weight_of_b: f64, straddling: f64) -> f64 {
         let [a, b] = [0, 1].map(|side| {
-            self.loaded()[side] / self.cluster[1 - side]
-                * (1.0 + straddling * self.straddling[side])
+            self.loaded()[side] / self.cluster[1 - side] * (1.0 + straddling * self.off_line[side])
         });
         a + weight_of_b * b
     }

@@ -1,14 +1,14 @@
 //! Whether one configuration can serve a call, and with how many blocks.
 
-use super::candidates::{Candidate, Planner};
+use super::candidates::{Candidate, Planner, Tile};
 use super::routes::is_empty;
 use super::shared_memory::SharedMemory;
 use super::strands::Strands;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::spec::sm90::{
-    K_BLOCK_BYTES, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed, Team, Variant,
-    split_bytes,
+    Cut, K_BLOCK_BYTES, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed, Team,
+    Variant, split_bytes,
 };
 use evt_kernels::spec::{Grouping, Origin};
 
@@ -22,14 +22,23 @@ fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
 impl Planner<'_> {
     /// Works `config` out, or says why it cannot serve.
     pub fn fit(&self, config: Config) -> Result<Candidate, &'static str> {
+        self.fit_with(config, |variant| SharedMemory::new(self, variant, &config))
+    }
+
+    /// The same, with shared memory as `lay_out` divides it.
+    pub fn fit_with(
+        &self,
+        config: Config,
+        lay_out: impl Fn(&Variant) -> Option<SharedMemory>,
+    ) -> Result<Candidate, &'static str> {
         let Config { team, tile: [tile_rows, tile_cols], cluster, split_k, band, .. } = config;
-        let has_tile = |(_, variant): &(usize, Variant)| {
-            let has_rows = variant.rows as u32 * team.warps_per_tile() / 4 == tile_rows
+        let has_tile = |Tile { variant, size: [rows, cols], .. }: &Tile| {
+            let has_rows = rows * team.warps_per_tile() / 4 == tile_rows
                 || variant.can_swap() && config.is_swapped();
-            has_rows && variant.cols == tile_cols as usize
+            has_rows && *cols == tile_cols
         };
-        let (index, variant) =
-            self.variants().find(has_tile).ok_or("the kernel was not compiled for this tile")?;
+        let Tile { index, variant, cut, .. } =
+            self.tiles().find(has_tile).ok_or("the kernel was not compiled for this tile")?;
         require(
             matches!(cluster, [1, 1 | 2 | 4] | [2, 1 | 2] | [4, 1]),
             "a cluster has 1, 2 or 4 blocks along each side, and at most 4 in all",
@@ -48,7 +57,10 @@ impl Planner<'_> {
             !variant.is_wide() || split_k == 1 && !transposes && !reads_optional,
             "this tile has no registers to split K, to transpose, or to read an optional matrix",
         )?;
-        require(team != Team::Solo || config.is_swapped(), "a solo block has a tile of 16 rows")?;
+        require(
+            team != Team::Solo || variant.can_swap(),
+            "a solo block needs a kernel whose tile is 64x64 or 64x128",
+        )?;
         require(
             !config.is_swapped() || cluster == [1, 1] && !transposes && !config.stream_k,
             "a tile of 16 rows cannot share loads, transpose or stream K",
@@ -70,20 +82,19 @@ impl Planner<'_> {
             cluster == [1, 1] || self.routes.plain_loads != PlainLoads::Always,
             "only loads by TMA can be shared in a cluster",
         )?;
-        let narrow_cols = variant.narrow_cols(&self.description.needs) as u32;
+        let is_gated = self.call.problem.gated;
+        let narrow_cols = tile_cols >> u32::from(is_gated);
         require(
-            narrow_cols.is_multiple_of(64) || !self.routes.inputs[1].is_transposed(),
-            "a transposed `b` needs a multiple of 64 columns in a tile, or of 128 if it is gated",
+            narrow_cols.is_multiple_of(64) || !is_gated || !self.routes.inputs[1].is_transposed(),
+            "a gated `b` that is transposed needs a multiple of 128 columns in a tile",
         )?;
-        require(
-            self.partials_fit([config.warpgroup_rows(), narrow_cols]),
-            "the raw partials have too few rows for this tile",
-        )?;
+        let cut = Cut::new(&variant, cut, [config.warpgroup_rows(), narrow_cols]);
+        require(self.partials_fit(cut.tile), "the raw partials have too few rows for this tile")?;
 
-        let memory = SharedMemory::new(self.description, self.call, &variant, &config)
-            .ok_or("the tile and the operands do not fit in shared memory")?;
+        let memory =
+            lay_out(&variant).ok_or("the tile and the operands do not fit in shared memory")?;
         let warps = if config.is_swapped() { 1 } else { team.warps_per_tile() };
-        let received = split_bytes(&variant, warps, split_k, self.has(Kind::PerColOut));
+        let received = split_bytes(cut.accumulators, warps, split_k, self.has(Kind::PerColOut));
         require(
             split_k == 1 || received <= memory.schedule.stages * memory.schedule.stage_bytes,
             "the tile is too large to sum in shared memory",
@@ -99,26 +110,28 @@ impl Planner<'_> {
             clusters <= resident || self.options.max_sms.is_none(),
             "splitting K would need more than `max_sms`",
         )?;
-        let spread = self.spread(&config, tiles as u32, resident)?;
-        let clusters = if spread.ways > 1 { spread.ways * spread.tiles } else { clusters };
-        Ok(Candidate {
-            config,
-            index,
-            variant,
-            memory,
-            blocks: clusters.max(1) * size,
-            resident: resident * size,
-            streamed: self.stream(&config, tiles as u32, clusters)?,
-            spread,
-        })
+        self.spread(
+            tiles as u32,
+            Candidate {
+                config,
+                index,
+                variant,
+                cut,
+                memory,
+                blocks: clusters.max(1) * size,
+                resident: resident * size,
+                streamed: self.stream(&config, tiles as u32, clusters)?,
+                spread: Spread::default(),
+            },
+        )
     }
 
     /// Gives each part of each tile's K a cluster. Where the device's sizes leave fewer tiles, the rest
     /// of the sums are of whatever the workspace held, and nothing collects them.
-    fn spread(&self, config: &Config, tiles: u32, resident: u32) -> Result<Spread, &'static str> {
-        let ways = config.spread_k;
+    fn spread(&self, tiles: u32, whole: Candidate) -> Result<Candidate, &'static str> {
+        let (config, ways) = (&whole.config, whole.config.spread_k);
         if ways == 1 {
-            return Ok(Spread::default());
+            return Ok(whole);
         }
         require(
             config.split_k == 1 && !config.stream_k && !config.is_swapped(),
@@ -131,15 +144,16 @@ impl Planner<'_> {
             "K spreads 1 or more ways, over at most 1024 blocks in all",
         )?;
         require(
-            tiles * ways <= resident || self.options.max_sms.is_none(),
+            blocks * ways <= whole.resident || self.options.max_sms.is_none(),
             "spreading K would need more than `max_sms`",
         )?;
         if tiles == 0 {
-            return Ok(Spread::default());
+            return Ok(whole);
         }
-        let part_bytes = blocks * config.accumulator_bytes();
+        let part_bytes = blocks * whole.carry_bytes();
         let [_, strands] = Strands::new((part_bytes / 16).into(), false, 1, ways.into()).counts;
-        Ok(Spread { phase: SpreadPhase::Deposit, ways, tiles, part_bytes, strands })
+        let spread = Spread { phase: SpreadPhase::Deposit, ways, tiles, part_bytes, strands };
+        Ok(Candidate { blocks: blocks * ways, spread, ..whole })
     }
 
     /// Deals out the k-blocks of the last whole wave and of the partial one after it.

@@ -81,7 +81,7 @@ impl Blueprint {
             Some(config) => planner
                 .fit(config)
                 .map_err(|reason| Error::CannotPlan(format!("{config}: {reason}")))?,
-            None => planner.ranked()?.swap_remove(0),
+            None => planner.ranked()?.next().expect("a ranking is never empty"),
         };
         let workspace = Workspace::new(description, call, &planner.routes, &chosen)?;
         // Eight fill a multiprocessor, but nothing keeps them together on the few that a caller allows.
@@ -106,7 +106,7 @@ impl Blueprint {
     ) -> Result<Vec<Work>, Error> {
         let stacked = stacked(description, call);
         let planner = Planner::new(description, stacked.as_ref().unwrap_or(call), options, machine);
-        Ok(planner.ranked()?.iter().map(|candidate| Work::new(&planner, candidate)).collect())
+        Ok(planner.ranked()?.map(|candidate| Work::new(&planner, &candidate)).collect())
     }
 
     pub fn config(&self) -> Config {

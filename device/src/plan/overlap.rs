@@ -3,7 +3,7 @@
 use super::candidates::Candidate;
 use super::routes::{Routes, rows_per_group};
 use super::workspace::input_shape;
-use evt_kernels::spec::sm90::{K_BLOCK_BYTES, PlainLoads};
+use evt_kernels::spec::sm90::{Early, K_BLOCK_BYTES, PlainLoads};
 use evt_kernels::spec::{Grouping, Problem};
 
 /// With up to this many rows, a product is bound by reading B.
@@ -12,37 +12,50 @@ const FEW_ROWS: u32 = 256;
 /// loads that it, or the kernel before it, is waiting for.
 const EARLY_SHARE: f64 = 0.225;
 const MOST_EARLY_BYTES: f64 = 25e6;
-/// What a product with more rows asks for.
+/// What a product with more rows asks for, of both A and B.
 const USUAL_EARLY_K_BLOCKS: u32 = 2;
+/// The rows of A in a band of tiles. Measured; taller bands help no shape.
+const BAND_ROWS: u32 = 1024;
 
-/// The fields of the same names in a `Schedule`.
+/// The fields of the same names in a `Schedule` and its feeds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overlap {
-    pub early_k_blocks: u32,
+    pub band: u32,
+    pub early: [Early; 2],
     pub yields_late: bool,
     pub reads_b_once: bool,
 }
 
 impl Overlap {
     pub fn new(problem: &Problem, routes: &Routes, chosen: &Candidate) -> Self {
-        let Candidate { config, blocks, .. } = chosen;
+        let Candidate { config, blocks, cut, .. } = chosen;
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
+        let height = config.tile[0] * config.cluster[0];
+        let band =
+            config.band.unwrap_or(BAND_ROWS / height).min(problem.rows.div_ceil(height).max(1));
+
+        // The first wave's clusters that start on the same rows of A, and of B.
+        let clusters = blocks / config.cluster_size() / config.spread_k;
+        let across = problem.cols.div_ceil(cut.tile[1] * config.cluster[1]).max(1);
+        let down = band.max(clusters / across).min(rows.div_ceil(height)).max(1);
+        let sharers = [across.min(clusters / down).max(1), down];
+        let takers = sharers.map(|sharers| 1 << sharers.ilog2());
+
+        let own_cols = (config.tile[1].min(cols) / config.cluster[0]).max(1);
+        let k_block_lines = f64::from(*blocks) * f64::from(own_cols) / f64::from(sharers[1]);
         let lines = f64::from(groups) * f64::from(cols);
         let bytes = lines * f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
-        // Blocks that have the same columns and k-blocks ask for the same bytes.
-        let ways = config.split_k * config.spread_k;
-        let k_block_lines =
-            (lines * f64::from(ways)).min(f64::from(*blocks) * f64::from(config.tile[1]));
         let early_lines = (EARLY_SHARE * bytes).min(MOST_EARLY_BYTES) / f64::from(K_BLOCK_BYTES);
-        let early_k_blocks = match routes.plain_loads {
-            PlainLoads::Never if rows <= FEW_ROWS => (early_lines / k_block_lines.max(1.0)) as u32,
-            PlainLoads::Never => USUAL_EARLY_K_BLOCKS,
-            _ => 0,
+        let k_blocks = match routes.plain_loads {
+            PlainLoads::Never if rows <= FEW_ROWS => [0, (early_lines / k_block_lines) as u32],
+            PlainLoads::Never => [USUAL_EARLY_K_BLOCKS; 2],
+            _ => [0; 2],
         };
-        let height = config.tile[0] * config.cluster[0];
+        let early = [0, 1].map(|side| Early { k_blocks: k_blocks[side], takers: takers[side] });
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         Self {
-            early_k_blocks,
+            band,
+            early,
             yields_late: rows <= FEW_ROWS,
             reads_b_once: rows <= height && !is_shared,
         }

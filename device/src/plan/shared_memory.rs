@@ -1,7 +1,7 @@
 //! Dividing a block's shared memory among the stages and the operands that are present.
 
+use super::candidates::Planner;
 use crate::Config;
-use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::Origin;
@@ -34,13 +34,9 @@ impl Bump {
 }
 
 impl SharedMemory {
-    /// `None` if two stages do not fit.
-    pub fn new(
-        description: &Description,
-        call: &Call,
-        variant: &Variant,
-        config: &Config,
-    ) -> Option<Self> {
+    /// `None` if two stages do not fit. Of `config`, only the team and the tile matter.
+    pub fn new(planner: &Planner, variant: &Variant, config: &Config) -> Option<Self> {
+        let Planner { description, call, routes, .. } = planner;
         let (Description { operands, needs, .. }, tile_rows) = (description, config.tile[0]);
         let (mut record, mut input, mut block) = (Bump(RECORD_HEADER_BYTES), Bump(0), Bump(0));
         let mut offsets = [0; MAX_OPERANDS];
@@ -60,7 +56,8 @@ impl SharedMemory {
 
         let (record_bytes, record_count) =
             (record.0.next_multiple_of(16), 2 + u32::from(config.team == Team::PingPong));
-        let stage_bytes = (tile_rows + config.tile[1]) * K_BLOCK_BYTES;
+        let box_rows = if routes.inputs[1].is_transposed() { 64 } else { 1 };
+        let stage_bytes = (tile_rows + config.tile[1].next_multiple_of(box_rows)) * K_BLOCK_BYTES;
         let scale_bytes =
             if description.block_scaled { scale_bytes(variant, tile_rows) } else { 0 };
         let output_bytes = output_box_bytes(operands, variant.chunk_cols(needs));

@@ -16,9 +16,6 @@ use evt_kernels::spec::sm90::{
 };
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
-/// The rows of A in a band of tiles. Measured; taller bands help no shape.
-const BAND_ROWS: u32 = 1024;
-
 /// One kernel to launch.
 pub(crate) struct Step {
     /// A variant's index, or `MAX_VARIANTS` for the service kernel.
@@ -103,8 +100,7 @@ impl Blueprint {
     #[inline(always)]
     fn blank_step(&self, call: &Call) -> Step {
         let unused = Placed { slot: Slot::ABSENT, placement: Placement::default() };
-        let Candidate { config, index, variant, memory, blocks, .. } = &self.chosen;
-        let cols = variant.narrow_cols(&self.description.needs) as u32;
+        let Candidate { config, index, memory, blocks, .. } = &self.chosen;
         Step {
             entry: *index,
             blocks: *blocks,
@@ -116,14 +112,13 @@ impl Blueprint {
                 problem: call.problem,
                 schedule: memory.schedule,
                 task: Task::default(),
-                warpgroup_tile: [config.warpgroup_rows(), cols],
                 operands: [unused; _],
             },
         }
     }
 
     fn fill(&self, step: &mut Step, call: &Call, workspace: u64, counter: u64) {
-        let Candidate { config, memory, streamed, spread, .. } = &self.chosen;
+        let Candidate { config, cut, memory, streamed, spread, .. } = &self.chosen;
         let Step { maps, params: Params { problem, schedule, operands, .. }, .. } = step;
         let slots = &call.slots[..self.description.operands.len()];
         for (view, copy) in [&mut problem.a, &mut problem.b].into_iter().zip(self.workspace.copies)
@@ -155,14 +150,11 @@ impl Blueprint {
             mapped: self.routes.mapped,
             cluster: config.cluster,
             split_k: config.split_k,
-            early_k_blocks: self.overlap.early_k_blocks,
             yields_late: self.overlap.yields_late,
             reads_b_once: self.overlap.reads_b_once,
-            band: config
-                .band
-                .unwrap_or(BAND_ROWS / height)
-                .min(problem.rows.div_ceil(height).max(1)),
+            band: self.overlap.band,
             tile_rows: config.tile[0],
+            cut: *cut,
             a,
             b,
             counter,
@@ -192,7 +184,7 @@ impl Blueprint {
                 );
             }
         }
-        Feed { box_rows, transposed }
+        Feed { box_rows, transposed, early: self.overlap.early[side] }
     }
 
     /// Operand `index` with its resources. It writes the operand's maps, if it has any.

@@ -48,6 +48,10 @@ weights! {
     /// At the power limit, even traffic that is hidden slows the card.
     l2_shows = 0.127;
     fill_shows = 0.168;
+    /// What TMA takes to ask for a row, and what more if that starts within a cache line or a sector.
+    row = 1.7;
+    row_off_line = 2.2;
+    row_off_sector = 2.6;
     shortest_k_block = 230.0;
     /// What each box of a transposed input adds to that.
     transposed_box = 20.0;

@@ -3,11 +3,14 @@
 use super::MOST_GPCS;
 use super::candidates::{Candidate, Planner};
 use crate::Config;
+use crate::call::Call;
 use evt_core::__private::Kind;
+use evt_kernels::instance::Description;
 use evt_kernels::spec::sm90::{Team, Variant};
 use evt_kernels::spec::{Grouping, Origin, View};
 
 const CACHE_LINE: u64 = 128;
+const SECTOR: u64 = 32;
 
 /// A candidate's work. Sizes are those of the mean group.
 #[derive(Clone, Debug)]
@@ -35,8 +38,9 @@ pub struct Work {
     /// The share of the card that the launch takes.
     pub(super) fullness: f64,
     pub(super) transposed: [bool; 2],
-    /// The share of A's and of B's rows that start within a cache line.
-    pub(super) straddling: [f64; 2],
+    /// The share of A's and of B's rows that start within a cache line, and within one of its sectors.
+    pub(super) off_line: [f64; 2],
+    pub(super) off_sector: [f64; 2],
     pub(super) operands: Operands,
     /// Whether it might wait for the work that `max_sms` leaves room for: the free multiprocessors
     /// may be spread evenly, and a cluster lies within a GPC.
@@ -65,8 +69,7 @@ impl Work {
         let groups = f64::from(problem.groups.max(1));
         let share = |grouping| if problem.grouping == grouping { groups } else { 1.0 };
         let rows = f64::from(problem.rows) / share(Grouping::Rows);
-        let narrow_cols = variant.narrow_cols(&planner.description.needs);
-        let cols = f64::from(problem.cols) * tile[1] / narrow_cols as f64;
+        let cols = f64::from(problem.cols) * tile[1] / f64::from(candidate.cut.tile[1]);
         let depth = f64::from(problem.depth) / share(Grouping::Depth);
 
         let is_uneven = problem.grouping == Grouping::Rows;
@@ -80,9 +83,11 @@ impl Work {
         let ways = f64::from(config.split_k * config.spread_k);
         let tiles = groups * tiles_down * covering(cols, 1) * ways;
         let routes = planner.routes.inputs;
-        let input_straddling = |side: usize| match routes[side].is_repacked() {
-            true => 0.0,
-            false => straddling([&problem.a, &problem.b][side]),
+        let inputs_off = |unit| {
+            [0, 1].map(|side| match routes[side].is_repacked() {
+                true => 0.0,
+                false => straddling([&problem.a, &problem.b][side], unit),
+            })
         };
         Self {
             config: *config,
@@ -101,8 +106,9 @@ impl Work {
             busy: tiles.min(f64::from(*blocks)).max(1.0),
             fullness: f64::from(*blocks) / f64::from(planner.machine.sms),
             transposed: routes.map(|route| route.is_transposed()),
-            straddling: [0, 1].map(input_straddling),
-            operands: Operands::new(planner),
+            off_line: inputs_off(CACHE_LINE),
+            off_sector: inputs_off(SECTOR),
+            operands: planner.operands,
             may_wait: planner.sms < planner.machine.sms
                 && config.cluster_size() > planner.sms.div_ceil(MOST_GPCS),
         }
@@ -127,7 +133,7 @@ impl Work {
 }
 
 impl Operands {
-    fn new(Planner { description, call, .. }: &Planner) -> Self {
+    pub fn new(description: &Description, call: &Call) -> Self {
         let mut counts = Self { instructions: description.needs.cost.into(), ..Self::default() };
         let operands = description.operands.iter().zip(&call.slots);
         for (operand, slot) in operands.filter(|(_, slot)| slot.origin != Origin::Absent) {
@@ -141,15 +147,15 @@ impl Operands {
                 _ => counts.heavy += 1.0,
             }
             if kind.is_tile_input() || kind.is_tile_output() {
-                counts.straddling += straddling(&slot.view);
+                counts.straddling += straddling(&slot.view, CACHE_LINE);
             }
         }
         counts
     }
 }
 
-/// The share of a matrix's rows that start within a cache line, if the first does not.
-fn straddling(view: &View) -> f64 {
-    let stride = view.strides[1].max(view.strides[2]) | CACHE_LINE;
-    1.0 - (1 << stride.trailing_zeros()) as f64 / CACHE_LINE as f64
+/// The share of a matrix's rows that start within an aligned run of `bytes`, if the first does not.
+fn straddling(view: &View, bytes: u64) -> f64 {
+    let stride = view.strides[1].max(view.strides[2]) | bytes;
+    1.0 - (1 << stride.trailing_zeros()) as f64 / bytes as f64
 }

@@ -72,12 +72,12 @@ impl Workspace {
 
         let config = &chosen.config;
         let carriers = if config.stream_k || chosen.spread.ways > 1 { chosen.blocks } else { 0 };
-        let carries = take((carriers * config.accumulator_bytes()).into());
+        let carries = take((carriers * chosen.carry_bytes()).into());
 
         let (mut partials, mut strands) = ([None; MAX_OPERANDS], [None; MAX_OPERANDS]);
         let (mut totals, mut prepares) = (Totals::None, false);
         let mut scalars = Vec::new();
-        let tiles = problem.cols.div_ceil(chosen.variant.narrow_cols(&description.needs) as u32);
+        let tiles = problem.cols.div_ceil(chosen.cut.tile[1]);
         for (index, (operand, slot)) in description.operands.iter().zip(&call.slots).enumerate() {
             let ty = &operand.ty;
             if !ty.kind.is_reduction() || slot.origin == Origin::Absent {

@@ -122,6 +122,9 @@ impl Tuner {
     }
 }
 
+/// A call has hundreds of candidates, and the fastest is seldom further down the cost model's order.
+const MOST_CONTENDERS: usize = 64;
+
 /// A checked call, and the configurations that could serve it.
 struct Task<'a, On> {
     kernel: Handle,
@@ -131,7 +134,7 @@ struct Task<'a, On> {
     key: Key,
     /// The cost model's favourite is first.
     candidates: Vec<Config>,
-    /// How many of the first are sure to start within `max_sms`, and so are timed.
+    /// How many of the first are timed. Each is sure to start within `max_sms`.
     contenders: usize,
 }
 
@@ -144,7 +147,8 @@ impl<'a, On: Backend> Task<'a, On> {
     ) -> Result<Self, Error> {
         let description = kernel.description;
         let ranking = kernel.candidates(backend, request, options)?;
-        let contenders = ranking.iter().filter(|(_, cycles)| cycles.is_finite()).count();
+        let hopeful = ranking.iter().take(MOST_CONTENDERS);
+        let contenders = hopeful.filter(|(_, cycles)| cycles.is_finite()).count();
         let candidates = ranking.into_iter().map(|(config, _)| config).collect();
         let shape =
             kernel.checked(backend.location(), request, options, |job| Ok(job.call.shape_key()))?;

@@ -4,13 +4,13 @@
 //! |---|---|
 //! | 0 | fills the stages by TMA |
 //! | 1 | picks tiles, and starts a *record* for each |
-//! | 2 | adds the tile's scalars and vectors to its record |
+//! | 2 | asks L2 for the first k-blocks, and adds each tile's scalars and vectors to its record |
 //! | 3 | loads block scales, and what TMA cannot reach |
 //! | 4 to 11 | one or two warpgroups multiply the stages, and then visit the tree |
 
 use crate::block::{
-    Accumulators, Barrier, Config, Context, Cursor, Tile, WARPGROUP_TURN_BARRIER, await_barriers,
-    init_barriers,
+    Accumulators, Barrier, Config, Context, Cursor, Shape, Tile, WARPGROUP_TURN_BARRIER,
+    await_barriers, init_barriers,
 };
 use crate::epilogue::{Epilogue, totals};
 use crate::isa::sm90;
@@ -21,13 +21,29 @@ use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
 use crate::schedule::{KSplit, Scheduler, WarpPosition, reads_sizes, split_k, stream_k};
 use crate::source::Source;
-use crate::spec::sm90::PRODUCER_WARPS;
+use crate::spec::sm90::{PRODUCER_WARPS, Variant};
 
-/// The registers of each thread: 40 + 2 * 232 is all that 3 * 168 gives. A kernel that may
-/// run as solo blocks starts with 128.
-const PRODUCER_REGISTERS: u32 = 40;
-const CONSUMER_REGISTERS: u32 = 232;
-const LEAN_CONSUMER_REGISTERS: u32 = 168;
+/// How the threads' registers are shared out. A producer's and two consumers' add up to no more than
+/// 3 * 168, or 3 * 128 in a kernel that may run as solo blocks.
+enum Registers {
+    /// 40 and 168.
+    Solo,
+    /// 56 and 224. The producers only just fit in 40, and spill once the tree divides.
+    Spare,
+    /// 40 and 232, for tall or promoted tiles, and for trees that pair or fold columns.
+    Tight,
+}
+
+impl Registers {
+    const fn of(shape: &Shape) -> Self {
+        let is_hungry = shape.paired | shape.per_col_outputs != 0;
+        match shape.variant {
+            variant if variant.can_swap() => Self::Solo,
+            Variant { rows: 64, promoted: false, .. } if !is_hungry => Self::Spare,
+            _ => Self::Tight,
+        }
+    }
+}
 
 /// The body of one thread.
 #[inline]
@@ -38,11 +54,14 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
     }
 
     if warp < PRODUCER_WARPS {
-        sm90::release_registers::<PRODUCER_REGISTERS>();
+        match const { Registers::of(&C::SHAPE) } {
+            Registers::Spare => sm90::release_registers::<56>(),
+            Registers::Solo | Registers::Tight => sm90::release_registers::<40>(),
+        }
         match warp {
             0 => TmaLoader::run::<S>(cx),
-            1 => pick_tiles::<S>(cx),
-            2 => load_operands::<C>(cx),
+            1 => pick_tiles(cx),
+            2 => load_operands::<C, S>(cx),
             _ => PlainLoader::run::<S>(cx),
         }
         sm90::sync_warp();
@@ -52,10 +71,10 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
         let arrivals = TmaLoader::arrivals(cx) + PlainLoader::arrivals(cx);
         init_barriers(cx, warp - PRODUCER_WARPS, loaders, arrivals);
         await_barriers(cx);
-        if const { C::SHAPE.variant.can_swap() } {
-            sm90::acquire_registers::<LEAN_CONSUMER_REGISTERS>();
-        } else {
-            sm90::acquire_registers::<CONSUMER_REGISTERS>();
+        match const { Registers::of(&C::SHAPE) } {
+            Registers::Solo => sm90::acquire_registers::<168>(),
+            Registers::Spare => sm90::acquire_registers::<224>(),
+            Registers::Tight => sm90::acquire_registers::<232>(),
         }
         consume::<C>(cx, warp - PRODUCER_WARPS);
     }
@@ -63,30 +82,29 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
 
 /// Runs ahead of all the other warps.
 #[inline]
-unsafe fn pick_tiles<S: Source>(cx: &Context) {
+unsafe fn pick_tiles(cx: &Context) {
     if reads_sizes(cx) {
         sm90::wait_for_previous_kernel();
     }
     let mut scheduler = Scheduler::new(cx);
-    let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
+    let (mut cursor, mut stages_taken) = (Cursor::BEFORE_FIRST, 0);
 
     // Everything waits for the first tile, so it is found while the barriers are made. Hiding the
-    // flag keeps the optimiser from compiling the scheduler twice.
-    let mut is_first = 1;
+    // index keeps the optimiser from compiling the scheduler twice.
     loop {
         let next = scheduler.next(cx);
-        if sm90::opaque(is_first) != 0 {
+        let is_first = sm90::opaque(cursor.index) == Cursor::BEFORE_FIRST.index;
+        if is_first {
             await_barriers(cx);
         }
+        cursor.advance(cx.schedule.record_count);
         let Some(tile) = next else { break };
+        let stage = Cursor::after(stages_taken, cx.schedule.stages);
         describe(cx, cursor, &Tile { stage, ..tile });
-        if is_first != 0 {
-            TmaLoader::prefetch::<S>(cx, &tile);
+        if is_first {
             stream_k::announce(cx);
         }
-        is_first = 0;
-        stage.skip(tile.k_blocks, cx.schedule.stages);
-        cursor.advance(cx.schedule.record_count);
+        stages_taken = (stages_taken + tile.k_blocks) % (2 * cx.schedule.stages).max(1);
     }
     if cx.is_ping_pong() {
         describe(cx, cursor, &Tile { k_blocks: Tile::END_FOR_ONE, ..Tile::default() });
@@ -106,8 +124,12 @@ unsafe fn describe(cx: &Context, cursor: Cursor, tile: &Tile) {
 }
 
 #[inline]
-unsafe fn load_operands<C: Config>(cx: &Context) {
+unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
     await_barriers(cx);
+    let (_, first) = Tile::await_next(cx, Cursor::default());
+    if !first.is_end() {
+        TmaLoader::prefetch::<S>(cx, &first);
+    }
     sm90::wait_for_previous_kernel();
     // Each record keeps its scalars until the group changes; `fresh` of them hold this group's.
     let (mut cursor, mut group, mut fresh) = (Cursor::default(), 0, 0);

@@ -3,7 +3,7 @@
 use crate::instance::{Description, Instance};
 use crate::isa::sm90::MmaType;
 use crate::spec::sm90::{
-    K_BLOCK_BYTES, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
+    K_BLOCK_BYTES, MAX_CUTS, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
 };
 use core::marker::PhantomData;
 use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
@@ -36,7 +36,11 @@ pub struct Shape {
     pub inputs: (DType, DType),
     pub block_scaled: bool,
     pub pairing: Pairing,
+    /// The narrow columns of the whole tile, by which things are laid out.
     pub tile_cols: u32,
+    /// Whether any cut has fewer rows than it, and whether any has fewer columns.
+    pub shortens: bool,
+    pub narrows: bool,
     pub chunk_cols: u32,
     pub output_box_bytes: u32,
     /// Sets of operands, with a bit for each.
@@ -70,6 +74,8 @@ impl Shape {
             block_scaled: description.block_scaled,
             pairing: needs.pairing,
             tile_cols: variant.narrow_cols(needs) as u32,
+            shortens: false,
+            narrows: false,
             chunk_cols: variant.chunk_cols(needs) as u32,
             output_box_bytes: output_box_bytes(operands, variant.chunk_cols(needs)),
             scalars: 0,
@@ -117,6 +123,12 @@ impl Shape {
             }
             at += 1;
         }
+        let mut cut = 0;
+        while cut < MAX_CUTS {
+            shape.shortens |= variant.cut(cut).0 < variant.rows;
+            shape.narrows |= variant.cut(cut).1 < variant.cols;
+            cut += 1;
+        }
         if variant.is_wide() {
             shape.unsupported = shape.optional_inputs;
         }
@@ -142,7 +154,7 @@ impl Shape {
     /// Of each thread.
     #[inline(always)]
     pub const fn accumulators(&self) -> usize {
-        self.variant.rows * self.variant.cols / 128
+        self.variant.accumulators(0)
     }
 
     /// The elements in each row of a fragment.

@@ -61,7 +61,31 @@ impl<'a> Context<'a> {
     /// The rows of one warpgroup's results.
     #[inline(always)]
     pub fn warpgroup_rows(&self) -> u32 {
-        if self.is_swapped() { SLAB_ROWS } else { self.shape.variant.rows as u32 }
+        let varies = self.shape.shortens || self.shape.variant.can_swap();
+        if varies { self.schedule.cut.tile[0] } else { self.shape.variant.rows as u32 }
+    }
+
+    /// The narrow columns of the chosen cut.
+    #[inline(always)]
+    pub fn tile_cols(&self) -> u32 {
+        if self.shape.narrows { self.schedule.cut.tile[1] } else { self.shape.tile_cols }
+    }
+
+    /// `cols / tile_cols()`, with no true division.
+    #[inline(always)]
+    pub fn tiles_in(&self, cols: u32) -> u32 {
+        if self.shape.narrows {
+            self.schedule.cut.tiles_in(cols)
+        } else {
+            cols / self.shape.tile_cols
+        }
+    }
+
+    /// How many of a thread's accumulators reach to the end of the chosen cut's.
+    #[inline(always)]
+    pub fn accumulators(&self) -> u32 {
+        let is_cut = self.shape.shortens || self.shape.narrows;
+        if is_cut { self.schedule.cut.accumulators } else { self.shape.accumulators() as u32 }
     }
 
     #[inline(always)]

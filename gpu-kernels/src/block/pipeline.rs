@@ -43,18 +43,22 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Advances to the first place.
+    pub const BEFORE_FIRST: Self = Self { index: u32::MAX, phase: 0 };
+
     #[inline(always)]
     pub fn advance(&mut self, length: u32) {
-        self.index += 1;
+        self.index = self.index.wrapping_add(1);
         if self.index == length {
             (self.index, self.phase) = (0, self.phase ^ 1);
         }
     }
 
+    /// The place that `steps` reach, which are fewer than two turns.
     #[inline(always)]
-    pub fn skip(&mut self, count: u32, length: u32) {
-        let (total, length) = (self.index + count, length.max(1));
-        (self.index, self.phase) = (total % length, self.phase ^ (total / length) & 1);
+    pub fn after(steps: u32, length: u32) -> Self {
+        let phase = u32::from(steps >= length);
+        Self { index: steps - phase * length, phase }
     }
 
     /// Waits for what this phase's writer signals.

@@ -155,7 +155,7 @@ unsafe fn publish<C: Config, O: Operand>(
         return merge_atomically::<O::Fold>(cx.matrix(&slot.view, tile.group).at(0, at), state);
     }
     if let Some(state) = state {
-        let size = [cx.warpgroup_rows(), C::SHAPE.tile_cols];
+        let size = [cx.warpgroup_rows(), cx.tile_cols()];
         let table = Partials::of::<O>(cx, index, size, tile.group, tile.first_row);
         store_partial(table.at(row, at), state);
     }
@@ -183,7 +183,7 @@ unsafe fn finish_slab_of<C: Config, O: Operand>(
     let (tile, states): (_, [State<O>; 2]) =
         (&work.tile, [from_words(cell[0]), from_words(cell[1])]);
     *cell = [to_words(O::Fold::IDENTITY); 2];
-    let along_n = tile.col / C::SHAPE.tile_cols;
+    let along_n = cx.tiles_in(tile.col);
     if O::TYPE.kind == Kind::ScalarOut {
         let state = merge_lanes::<32, _>(states[0], O::Fold::merge);
         let place = [(row - tile.first_row) / SLAB_ROWS, along_n];
@@ -220,7 +220,7 @@ unsafe fn finish_columns_of<C: Config, O: Operand>(cx: &Context, work: &Work, in
     let warps = tile.end_row.saturating_sub(row).div_ceil(SLAB_ROWS).min(4);
     let parts = cx.shape.parts(index);
     let mut first = warp % 4 * 32;
-    while work.has(index) && warps > 0 && first < parts * C::SHAPE.tile_cols {
+    while work.has(index) && warps > 0 && first < parts * cx.tile_cols() {
         let at = first + lane();
         let (part, col) = (at / C::SHAPE.tile_cols, tile.col + at % C::SHAPE.tile_cols);
         // Columns past the edge are folded too, and the next tile needs their cells cleared.

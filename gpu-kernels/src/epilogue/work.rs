@@ -49,9 +49,11 @@ impl Work {
         tile: &Tile,
     ) -> Self {
         let (problem, row) = (cx.problem, tile.row + position.slab_row());
-        let slabs = tile.end_row.saturating_sub(row).div_ceil(64).min(C::SHAPE.slabs() as u32);
+        let most_slabs =
+            if C::SHAPE.shortens { cx.warpgroup_rows() / 64 } else { C::SHAPE.slabs() as u32 };
+        let slabs = tile.end_row.saturating_sub(row).div_ceil(64).min(most_slabs);
         let chunks = tile.cols.saturating_sub(tile.col).div_ceil(C::SHAPE.chunk_cols);
-        let chunks = chunks.min(C::SHAPE.chunks() as u32);
+        let chunks = chunks.min(cx.tile_cols() / C::SHAPE.chunk_cols);
         let (slabs, chunks) = if slabs == 0 || chunks == 0 { (0, 0) } else { (slabs, chunks) };
         let has_rows = row + 64 * slabs + SLAB_ROWS <= tile.end_row + 64;
         let has_cols = tile.col + chunks * C::SHAPE.chunk_cols <= tile.cols;

@@ -12,7 +12,7 @@ use evt_core::__private::{Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 
 #[inline]
-pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, tile: [u32; 2], index: usize) {
+pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
     let placed = &cx.operands[index];
     let (slot, per_group) = (&placed.slot, placed.slot.view.strides[0] != 0);
     let is_scalar = O::TYPE.kind == Kind::ScalarOut;
@@ -58,7 +58,7 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, tile: [u32; 2], index:
                 };
                 let (mut state, strand) = (O::Fold::IDENTITY, [strand & (within - 1), within]);
                 while group < end {
-                    state = merge_group::<O>(cx, tile, index, [group, at], strand, state);
+                    state = merge_group::<O>(cx, index, [group, at], strand, state);
                     group += across;
                 }
                 state
@@ -107,13 +107,12 @@ unsafe fn group_of_row(cx: &Context, row: u32, furthest: u32) -> u32 {
 #[inline]
 unsafe fn merge_group<O: Operand>(
     cx: &Context,
-    tile @ [tile_rows, tile_cols]: [u32; 2],
     index: usize,
     [number, at]: [u32; 2],
     [strand, strands]: [u32; 2],
     state: State<O>,
 ) -> State<O> {
-    let group = cx.group(number);
+    let (group, tile @ [tile_rows, tile_cols]) = (cx.group(number), cx.schedule.cut.tile);
     let table = Partials::of::<O>(cx, index, tile, number, group.first_row);
     let (rows, tiles) = (group.end_row - group.first_row, group.cols.div_ceil(tile_cols.max(1)));
     let count = match O::TYPE.kind {

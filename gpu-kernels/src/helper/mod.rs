@@ -11,17 +11,17 @@ use crate::block::{Config, Context, for_each_operand};
 use crate::isa::sm90;
 use crate::spec::sm90::{SERVICE_THREADS, Task};
 
-/// The body of one thread. `tile` is the rows and narrow columns of a warpgroup's results.
+/// The body of one thread.
 #[inline]
-pub unsafe fn run<C: Config>(cx: &Context, task: Task, tile: [u32; 2]) {
+pub unsafe fn run<C: Config>(cx: &Context, task: Task) {
     sm90::let_next_kernel_start();
     sm90::wait_for_previous_kernel();
     match task {
         Task::Repack => repack::repack::<C>(cx),
         Task::Sum => sum::sum::<C>(cx),
         Task::Prepare | Task::Finish => {
-            for_each_operand!(C, [cx: &Context<'_>, task: Task, tile: [u32; 2]],
-                ScalarOut | PerRowOut | PerColOut, |O, AT| fold::serve::<O>(cx, task, tile, AT));
+            for_each_operand!(C, [cx: &Context<'_>, task: Task],
+                ScalarOut | PerRowOut | PerColOut, |O, AT| fold::serve::<O>(cx, task, AT));
         }
     }
 }

@@ -117,7 +117,7 @@ impl Description {
         }
         at = 0;
         while at < MAX_VARIANTS {
-            if let Some(Variant { rows, cols, promoted }) = self.variants[at] {
+            if let Some(Variant { rows, cols, promoted, .. }) = self.variants[at] {
                 hash = mix(hash, (rows << 16 | cols << 1 | promoted as usize) as u64);
             }
             at += 1;

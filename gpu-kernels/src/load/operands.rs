@@ -79,7 +79,7 @@ unsafe fn load_vector(
     let (first, end, count) = if per_row {
         (tile.row, tile.end_row, cx.padded_rows())
     } else {
-        (tile.col, tile.cols, cx.shape.tile_cols)
+        (tile.col, tile.cols, cx.tile_cols())
     };
     let to = record + placement.shared + 4 * part * count;
     let place = |at: u32| to + if per_row { 4 * at } else { per_col_offset(at) };

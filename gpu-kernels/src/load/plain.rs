@@ -108,7 +108,7 @@ unsafe fn copy_side<S: Source>(cx: &Context, tile: &Tile, side: u32, k: u32, sta
         let b = S::matrix(cx, &b, tile).transposed();
         let b = cx.part(b, 1 + u32::from(cx.shape.is_gated()), side - 1, tile.cols).transposed();
         let skipped = cx.schedule.tile_rows + (side - 1) * cx.shape.tile_cols;
-        (b, cx.schedule.b, tile.col, tile.cols, cx.shape.tile_cols, skipped)
+        (b, cx.schedule.b, tile.col, tile.cols, cx.tile_cols(), skipped)
     };
     let to = stage + skipped * K_BLOCK_BYTES;
     let (valid_rows, valid_k) = (end.saturating_sub(first), tile.end_k - k);

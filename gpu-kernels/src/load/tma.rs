@@ -4,7 +4,7 @@ use super::Loader;
 use crate::block::{Barrier, Context, Cursor, Tile, await_barriers};
 use crate::isa::sm90;
 use crate::source::Source;
-use crate::spec::sm90::{EDGE_MAP, Feed, K_BLOCK_BYTES, PlainLoads};
+use crate::spec::sm90::{EDGE_MAP, Early, Feed, K_BLOCK_BYTES, PlainLoads};
 
 #[inline]
 unsafe fn prefetch_maps(cx: &Context) {
@@ -69,7 +69,7 @@ impl Share {
         let row = (0x1_5f >> (along_m / 2 * 4)) & ((1 << cx.multicast_size()) - 1);
         let (rows, cols) = (
             [cx.schedule.tile_rows, 2 * cx.shape.variant.rows as u32],
-            [cx.shape.variant.cols as u32; 2],
+            [cx.tile_cols() << u32::from(cx.shape.is_gated()), cx.shape.variant.cols as u32],
         );
         [
             share(cx.schedule.a, place_n, along_n, rows, 0, row << place_m),
@@ -106,7 +106,7 @@ impl Share {
             return;
         }
         if BOXES == TRANSPOSED {
-            for turn in 0..self.most_rows / 64 {
+            for turn in 0..self.most_rows.div_ceil(64) {
                 let at = self.first + turn * self.stride;
                 if at >= self.rows {
                     break;
@@ -119,6 +119,22 @@ impl Share {
         while at < self.rows {
             copy_from(at);
             at += self.stride;
+        }
+    }
+
+    /// `taker` counts the clusters that need these rows.
+    #[inline(always)]
+    unsafe fn prefetch(&self, cx: &Context, tile: &Tile, [row, group]: [u32; 2], taker: u32) {
+        let Early { k_blocks, takers } = self.feed.early;
+        let mut k_block = taker & (takers - 1);
+        while k_block < k_blocks.min(tile.k_blocks) {
+            let k = tile.first_k + k_block * cx.shape.k_block_depth();
+            self.for_each_box::<ANY>(cx, [row, k, group], |_, map, at| {
+                if sm90::elect_one() {
+                    sm90::tma_prefetch(map, at, self.policy);
+                }
+            });
+            k_block += takers;
         }
     }
 
@@ -194,19 +210,15 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
 pub struct TmaLoader;
 
 impl TmaLoader {
-    /// Asks L2 for the first k-blocks of B. L2 is coherent, so this is harmless even if the
-    /// kernel before is still writing B.
+    /// Asks L2 for the block's share of the first k-blocks. L2 is coherent, so this is harmless even
+    /// if the kernel before is still writing them.
     #[inline(always)]
     pub unsafe fn prefetch<S: Source>(cx: &Context, tile: &Tile) {
-        let ([_, b], [_, [col, group]]) = (Share::of_a_and_b(cx), S::origins(cx, tile));
-        for k_block in 0..cx.schedule.early_k_blocks.min(tile.k_blocks) {
-            let k = tile.first_k + k_block * cx.shape.k_block_depth();
-            b.for_each_box::<ANY>(cx, [col, k, group], |_, map, at| {
-                if sm90::elect_one() {
-                    sm90::tma_prefetch(map, at, b.policy);
-                }
-            });
-        }
+        let ([a, b], [of_a, of_b]) = (Share::of_a_and_b(cx), S::origins(cx, tile));
+        let [along_m, along_n] = cx.schedule.cluster;
+        let down = tile.row >> (cx.schedule.tile_rows * along_m - 1).count_ones();
+        b.prefetch(cx, tile, of_b, down);
+        a.prefetch(cx, tile, of_a, cx.tiles_in(tile.col) >> (along_n / 2));
     }
 }
 

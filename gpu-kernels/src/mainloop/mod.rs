@@ -14,9 +14,29 @@ use crate::spec::sm90::SLAB_ROWS;
 
 /// A loop over K.
 pub trait Mainloop {
-    /// Adds the tile's product to `results`, in wgmma's layout, and releases each stage. Calls `issued`
-    /// once it needs the tensor cores no more.
-    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn());
+    /// Adds the product of the variant's cut `CUT` to `results`, in the layout of its whole tile, and
+    /// releases each stage. Calls `issued` once it needs the tensor cores no more.
+    unsafe fn run_cut<C: Config, const CUT: usize>(
+        stages: Stages,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    );
+
+    /// Runs the cut that the planner chose.
+    #[inline(always)]
+    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
+        macro_rules! cuts {
+            ($($index:literal)*) => {$(
+                if const { C::SHAPE.variant.cuts[$index].is_some() } {
+                    if stages.cut == $index {
+                        return Self::run_cut::<C, $index>(stages, results, issued);
+                    }
+                }
+            )*};
+        }
+        cuts!(1 2 3);
+        Self::run_cut::<C, 0>(stages, results, issued);
+    }
 }
 
 /// Rows past the end hold whatever their stages did. A tree visits those that share a slab with the

@@ -8,22 +8,26 @@ pub struct Plain;
 
 impl Mainloop for Plain {
     #[inline(always)]
-    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
-        let results = &mut results[..const { C::SHAPE.accumulators() }];
+    unsafe fn run_cut<C: Config, const CUT: usize>(
+        stages: Stages,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    ) {
+        let results = &mut results[..const { C::SHAPE.variant.accumulators(CUT) }];
         if const { C::SHAPE.transposes() } {
             match (stages.cx.schedule.a.transposed, stages.cx.schedule.b.transposed) {
                 (false, false) => {}
                 (false, true) => {
-                    return stages.accumulate::<Instruction<C, false, true>>(results, issued);
+                    return stages.accumulate::<Instruction<C, CUT, false, true>>(results, issued);
                 }
                 (true, false) => {
-                    return stages.accumulate::<Instruction<C, true, false>>(results, issued);
+                    return stages.accumulate::<Instruction<C, CUT, true, false>>(results, issued);
                 }
                 (true, true) => {
-                    return stages.accumulate::<Instruction<C, true, true>>(results, issued);
+                    return stages.accumulate::<Instruction<C, CUT, true, true>>(results, issued);
                 }
             }
         }
-        stages.accumulate::<Instruction<C, false, false>>(results, issued);
+        stages.accumulate::<Instruction<C, CUT, false, false>>(results, issued);
     }
 }

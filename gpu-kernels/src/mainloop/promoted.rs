@@ -14,11 +14,15 @@ pub struct Promoted;
 
 impl Mainloop for Promoted {
     #[inline(always)]
-    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
+    unsafe fn run_cut<C: Config, const CUT: usize>(
+        stages: Stages,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    ) {
         if C::SHAPE.block_scaled && !stages.coarse_scales {
-            k_blocks::<C, true>(stages, results);
+            k_blocks::<C, CUT, true>(stages, results);
         } else {
-            k_blocks::<C, false>(stages, results);
+            k_blocks::<C, CUT, false>(stages, results);
         }
         issued();
     }
@@ -27,13 +31,14 @@ impl Mainloop for Promoted {
 /// All that a warpgroup does between two of its products delays the second. So it finds and
 /// awaits the next stage while the first is still running.
 #[inline]
-unsafe fn k_blocks<C: Config, const BY_COLUMNS: bool>(
+unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
     mut stages: Stages,
     results: &mut Accumulators,
 ) {
-    let width = Instruction::<C, false, false>::N;
-    let (len, across) = (width / 2, C::SHAPE.variant.cols / width);
-    let pieces = const { C::SHAPE.slabs() } * across;
+    let width = Instruction::<C, CUT, false, false>::N;
+    let (rows, cols) = const { C::SHAPE.variant.cut(CUT) };
+    let (len, across) = (width / 2, cols / width);
+    let pieces = rows / 64 * across;
     let mut spare = [0.0; 64];
     let product = &mut spare[..len];
 
@@ -41,12 +46,12 @@ unsafe fn k_blocks<C: Config, const BY_COLUMNS: bool>(
         stages.wait_for_stage();
     }
     for remaining in (0..stages.k_blocks).rev() {
-        let scales = Scales::read::<C>(&stages);
+        let scales = Scales::read::<C, CUT>(&stages);
         for piece in 0..pieces {
             let corner = [64 * (piece / across) as u32, (width * (piece % across)) as u32];
             let (sum, is_last, stage) =
                 (&mut results[piece * len..][..len], piece + 1 == pieces, stages.stage.index);
-            stages.start_product::<Instruction<C, false, false>>(product, corner);
+            stages.start_product::<Instruction<C, CUT, false, false>>(product, corner);
 
             if is_last {
                 stages.advance();
@@ -82,14 +87,14 @@ struct Scales {
 
 impl Scales {
     #[inline(always)]
-    unsafe fn read<C: Config>(stages: &Stages) -> Self {
+    unsafe fn read<C: Config, const CUT: usize>(stages: &Stages) -> Self {
         let mut scales = Self::default();
         if !C::SHAPE.block_scaled {
             return scales;
         }
         let (of_a, of_b) = stages.scales();
         let mine = of_a + 4 * (stages.position.slab_row() + lane() / 4);
-        for at in 0..const { 2 * C::SHAPE.slabs() } {
+        for at in 0..const { C::SHAPE.variant.cut(CUT).0 / 32 } {
             let row = 64 * (at / 2) + 8 * (at % 2);
             scales.rows[at / 2][at % 2] = f32::from_bits(sm90::load_shared(mine + 4 * row as u32));
         }

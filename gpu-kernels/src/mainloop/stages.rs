@@ -14,23 +14,29 @@ const SLICES: u32 = K_BLOCK_BYTES / 32;
 pub trait Product: MmaShape {
     /// Of 64 rows each.
     const RUNS: usize;
+    /// From one run's accumulators to the next's.
+    const STRIDE: usize;
 }
 
-/// The instruction for a variant and a choice of layouts.
-pub struct Instruction<C, const A_TRANSPOSED: bool, const B_TRANSPOSED: bool>(PhantomData<C>);
+/// The instruction for a cut of a variant, and for whether A and B are transposed.
+pub struct Instruction<C, const CUT: usize, const A: bool, const B: bool>(PhantomData<C>);
 
-impl<C: Config, const A: bool, const B: bool> MmaShape for Instruction<C, A, B> {
-    const N: usize = if C::SHAPE.variant.promoted && C::SHAPE.variant.cols > 128 {
-        128
-    } else {
-        C::SHAPE.variant.cols
+impl<C: Config, const CUT: usize, const A: bool, const B: bool> MmaShape
+    for Instruction<C, CUT, A, B>
+{
+    const N: usize = match C::SHAPE.variant.cut(CUT) {
+        (_, 129..) if C::SHAPE.variant.promoted => 128,
+        (_, cols) => cols,
     };
     const TYPES: (MmaType, MmaType) = C::SHAPE.mma_types();
     const TRANSPOSED: (bool, bool) = (A, B);
 }
 
-impl<C: Config, const A: bool, const B: bool> Product for Instruction<C, A, B> {
-    const RUNS: usize = C::SHAPE.slabs();
+impl<C: Config, const CUT: usize, const A: bool, const B: bool> Product
+    for Instruction<C, CUT, A, B>
+{
+    const RUNS: usize = C::SHAPE.variant.cut(CUT).0 / 64;
+    const STRIDE: usize = C::SHAPE.variant.cols / 2;
 }
 
 /// Describes slice `slice` of an operand, from its row `row`, in the 128-byte swizzle. `tile` is
@@ -50,6 +56,7 @@ fn descriptor(tile: u32, row: u32, slice: u32, transposed: bool) -> u64 {
 pub struct Stages<'a> {
     pub cx: &'a Context<'a>,
     pub k_blocks: u32,
+    pub cut: u32,
     pub stage: Cursor,
     pub position: WarpPosition,
     pub coarse_scales: bool,
@@ -73,6 +80,7 @@ impl<'a> Stages<'a> {
         let mut stages = Self {
             cx,
             k_blocks: tile.k_blocks,
+            cut: cx.schedule.cut.index + tile.zero(),
             stage: tile.stage,
             position,
             coarse_scales: cx.shape.block_scaled && cx.scales_are_coarse(tile.cols),
@@ -157,7 +165,7 @@ impl<'a> Stages<'a> {
         sm90::wgmma_fence();
         for slice in 0..SLICES {
             for run in 0..S::RUNS {
-                let results = &mut results[run * S::N / 2..][..S::N / 2];
+                let results = &mut results[run * S::STRIDE..][..S::N / 2];
                 self.multiply::<S>(results, [64 * run as u32, 0], slice, adds || slice > 0);
             }
         }

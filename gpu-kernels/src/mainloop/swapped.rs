@@ -27,6 +27,7 @@ impl<C: Config> MmaShape for Instruction<C> {
 
 impl<C: Config> Product for Instruction<C> {
     const RUNS: usize = C::SHAPE.variant.cols / 64;
+    const STRIDE: usize = Self::N / 2;
 }
 
 /// The row and the column of a thread's sum `at`, counted from its [`corner`].
@@ -46,7 +47,11 @@ pub struct Swapped;
 
 impl Mainloop for Swapped {
     #[inline(always)]
-    unsafe fn run<C: Config>(stages: Stages, results: &mut Accumulators, issued: impl Fn()) {
+    unsafe fn run_cut<C: Config, const CUT: usize>(
+        stages: Stages,
+        results: &mut Accumulators,
+        issued: impl Fn(),
+    ) {
         let (cx, position, mut all): (_, _, Sums) = (stages.cx, stages.position, [0.0; _]);
         let sums = &mut all[..const { C::SHAPE.variant.cols / 8 }];
         if const { C::SHAPE.variant.promoted } {

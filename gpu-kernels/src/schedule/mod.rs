@@ -27,7 +27,7 @@ impl WarpPosition {
     #[inline(always)]
     pub fn new(cx: &Context, warp: u32, tile: &Tile) -> Self {
         let warp = warp + tile.zero();
-        let first_row = if cx.is_ping_pong() { 0 } else { warp / 4 * cx.shape.variant.rows as u32 };
+        let first_row = if cx.is_ping_pong() { 0 } else { warp / 4 * cx.warpgroup_rows() };
         Self { warp, first_row, split: Split::new(cx, warp) }
     }
 

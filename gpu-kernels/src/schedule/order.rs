@@ -49,7 +49,7 @@ fn grid(cx: &Context, group: &Group) -> [u32; 2] {
     let [along_m, along_n] = cx.schedule.cluster;
     [
         shifted_up(group.end_row - group.first_row, cx.schedule.tile_rows * along_m),
-        shifted_up(group.cols.div_ceil(cx.shape.tile_cols), along_n),
+        shifted_up(cx.tiles_in(group.cols + cx.tile_cols() - 1), along_n),
     ]
 }
 
@@ -65,14 +65,15 @@ impl Scheduler {
     #[inline]
     pub unsafe fn next(&mut self, cx: &Context) -> Option<Tile> {
         let mut streamed_k_blocks = None;
-        if Share::covers(cx, self.next) {
-            let (number, k_blocks) = self.streamed.take(cx)?;
-            (self.next, streamed_k_blocks) = (number, Some(k_blocks));
-        }
         let (group, [rows, cols]) = if reads_sizes(cx) && cx.problem.groups > 0 {
             let group = self.search_groups(cx);
             (group, grid(cx, &group))
         } else {
+            // Only sizes that the host knows are streamed.
+            if Share::covers(cx, self.next) {
+                let (number, k_blocks) = self.streamed.take(cx)?;
+                (self.next, streamed_k_blocks) = (number, Some(k_blocks));
+            }
             let whole = cx.problem.whole();
             let [rows, cols] = grid(cx, &whole);
             self.group = quotient(self.next, (rows * cols).max(1));
@@ -102,7 +103,7 @@ impl Scheduler {
         Some(Tile {
             group: self.group,
             row,
-            col: (col * along_n + place_n) * cx.shape.tile_cols,
+            col: (col * along_n + place_n) * cx.tile_cols(),
             first_row: group.first_row,
             end_row: group.end_row.min(row + cx.schedule.tile_rows),
             cols: group.cols,

@@ -17,19 +17,25 @@ pub fn round_of(results: &Accumulators, round: usize) -> [u32; 4] {
     [word(0), word(1), word(2), word(3)]
 }
 
+/// Calls `each` with the rounds that hold the chosen cut.
+#[inline(always)]
+pub fn for_each_round<C: Config>(cx: &Context, tile: &Tile, mut each: impl FnMut(usize)) {
+    let is_cut = C::SHAPE.shortens || C::SHAPE.narrows;
+    let accumulators = cx.accumulators() + tile.zero();
+    for round in 0..const { C::SHAPE.accumulators() / 4 } {
+        // A cut ends at a multiple of 32 columns.
+        if !is_cut || 4 * (round as u32 & !3) < accumulators {
+            each(round);
+        }
+    }
+}
+
 /// The block that owns a warp's rows, and their place among those that it owns.
 #[inline(always)]
 fn home(cx: &Context, warp: u32) -> (u32, u32) {
     let ways = cx.split_k().max(1);
     // A per-column reduction joins the warps of a warpgroup, so they must stay in one block.
     if cx.shape.per_col_outputs != 0 { (warp / 4, warp % 4) } else { (warp % ways, warp / ways) }
-}
-
-/// Where this lane's results from block `rank` lie, in the block that owns them.
-#[inline(always)]
-fn inbox(cx: &Context, place: u32, rank: u32) -> u32 {
-    let warp_bytes = cx.shape.accumulators() as u32 / 4 * ROUND_BYTES;
-    cx.shared((place * cx.split_k() + rank) * warp_bytes + 16 * lane())
 }
 
 /// A warp's part in the sum.
@@ -47,6 +53,13 @@ impl Split {
         Self { owner, place }
     }
 
+    /// Where this lane's results from block `rank` lie, in the block that owns them.
+    #[inline(always)]
+    fn inbox(self, cx: &Context, rank: u32) -> u32 {
+        let warp_bytes = 128 * cx.accumulators();
+        cx.shared((self.place * cx.split_k() + rank) * warp_bytes + 16 * lane())
+    }
+
     /// Whether this block's warp runs the epilogue of its rows.
     #[inline(always)]
     pub fn is_mine(self) -> bool {
@@ -56,7 +69,7 @@ impl Split {
     /// The four results from `first` on, as block `rank` sent them.
     #[inline(always)]
     pub unsafe fn received(self, cx: &Context, rank: u32, first: u32) -> [u32; 4] {
-        sm90::load_shared(inbox(cx, self.place, rank) + first * (ROUND_BYTES / 4))
+        sm90::load_shared(self.inbox(cx, rank) + first * (ROUND_BYTES / 4))
     }
 }
 
@@ -78,11 +91,10 @@ impl KSplit for SplitK {
         let (split, has_rows) = (position.split, tile.row + position.slab_row() < tile.end_row);
         sm90::meet_cluster();
         if has_rows {
-            let to =
-                sm90::shared_address_in(inbox(cx, split.place, sm90::cluster_rank()), split.owner);
-            for round in 0..const { C::SHAPE.accumulators() / 4 } {
+            let to = sm90::shared_address_in(split.inbox(cx, sm90::cluster_rank()), split.owner);
+            for_each_round::<C>(cx, tile, |round| {
                 sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of(results, round));
-            }
+            });
         }
         sm90::sync_cluster();
     }

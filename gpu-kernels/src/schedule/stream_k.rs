@@ -143,7 +143,7 @@ impl KSplit for StreamK {
         sm90::await_flag(flag);
         sm90::sync_warp();
         sm90::store_global(flag, 0u32);
-        carries::load::<C>(cx, giver, position.warp, results);
+        carries::load::<C>(cx, tile, giver, position.warp, results);
     }
 
     #[inline(always)]
@@ -159,7 +159,7 @@ impl KSplit for StreamK {
         results: &Accumulators,
     ) {
         let block = sm90::block_index() + tile.zero();
-        carries::store::<C>(cx, block, position.warp, results);
+        carries::store::<C>(cx, tile, block, position.warp, results);
         sm90::sync_warp();
         if sm90::elect_one() {
             sm90::flip_flag(word_of(cx, block, carries::place_of(cx, position.warp)));

@@ -23,6 +23,7 @@ pub fn handles() -> Vec<Handle> {
     }
     let mut handles = Handles(Vec::new());
     EVERY_TILE::for_each_instance(&mut handles);
+    CUT::for_each_instance(&mut handles);
     LAYER::for_each_instance(&mut handles);
     NODES::for_each_instance(&mut handles);
     handles.0

@@ -42,7 +42,7 @@ pub enum MmaType {
 
 /// The immediate operands of a `wgmma.mma_async` of 64 rows and 32 bytes of K.
 pub trait MmaShape {
-    /// 16, 64, 96, 128, 192 or 256. A thread holds `N / 2` results, as `f32` or as the bits of an `i32`.
+    /// 16, or a multiple of 32 from 64 to 256. A thread holds `N / 2` results, as `f32` or as the bits of an `i32`.
     const N: usize;
     /// The types of A and of B.
     const TYPES: (MmaType, MmaType);

@@ -149,9 +149,9 @@ pub const fn scale_bytes(variant: &Variant, tile_rows: u32) -> u32 {
 
 /// What a block receives, where its stages were, when `ways` blocks split K. `warps` consumer
 /// warps have results; each goes to one block, whole warpgroups together if `by_warpgroup`.
-pub const fn split_bytes(variant: &Variant, warps: u32, ways: u32, by_warpgroup: bool) -> u32 {
+pub const fn split_bytes(accumulators: u32, warps: u32, ways: u32, by_warpgroup: bool) -> u32 {
     let owned = if by_warpgroup && warps > 1 { 4 } else { warps.div_ceil(ways) };
-    owned * ways * (variant.rows * variant.cols) as u32
+    owned * ways * 128 * accumulators
 }
 
 /// Fails to compile unless some variant fits, at its leanest, with every operand at its largest.

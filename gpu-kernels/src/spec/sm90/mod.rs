@@ -4,7 +4,7 @@ mod layout;
 mod variant;
 
 pub use layout::*;
-pub use variant::{MAX_VARIANTS, Variant};
+pub use variant::{Cut, MAX_CUTS, MAX_VARIANTS, Variant};
 
 use super::{Problem, Slot};
 use evt_core::__private::MAX_OPERANDS;
@@ -33,10 +33,21 @@ pub struct Feed {
     pub box_rows: u32,
     /// Whether rows, and not K, are contiguous in shared memory.
     pub transposed: bool,
+    pub early: Early,
+}
+
+/// What a block brings into L2 of its first tile's A or B, while the kernel before this one finishes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Early {
+    /// It stops before this one.
+    pub k_blocks: u32,
+    /// So many clusters start on the same rows, and take the k-blocks in turn. A power of two.
+    pub takers: u32,
 }
 
 /// Which k-blocks the plain loader fills, where TMA cannot.
-#[repr(u8)]
+#[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PlainLoads {
     #[default]
@@ -47,7 +58,7 @@ pub enum PlainLoads {
 }
 
 /// How a block's consumer warpgroups share its tiles.
-#[repr(u8)]
+#[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Team {
     /// Two take tiles in turn.
@@ -104,7 +115,7 @@ pub struct Streamed {
 }
 
 /// Which of the product's two launches this is, if K is spread.
-#[repr(u8)]
+#[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SpreadPhase {
     #[default]
@@ -150,12 +161,11 @@ pub struct Schedule {
     /// The blocks of a cluster that split K. If above 1, `cluster` is `[1, 1]` and no cluster has
     /// more than one tile.
     pub split_k: u32,
-    /// How many k-blocks of B to bring into L2 while the kernel before this one finishes.
-    pub early_k_blocks: u32,
     /// Tiles are visited in bands of this many clusters' rows, so that operands stay in L2.
     pub band: u32,
     /// The rows of a block's tile. If they are one slab, A and B are swapped.
     pub tile_rows: u32,
+    pub cut: Cut,
     pub a: Feed,
     pub b: Feed,
     /// A stage, from offset 0, holds A and then B.
@@ -210,8 +220,6 @@ pub struct Params<const OPERANDS: usize = MAX_OPERANDS> {
     pub problem: Problem,
     pub schedule: Schedule,
     pub task: Task,
-    /// The rows and columns of one warpgroup's results, for the service kernel.
-    pub warpgroup_tile: [u32; 2],
     pub operands: [Placed; OPERANDS],
 }
 

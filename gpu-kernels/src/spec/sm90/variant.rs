@@ -1,10 +1,13 @@
 //! What is fixed when a kernel is compiled. The rest of a configuration is chosen at launch.
 
-use evt_core::__private::{Needs, OperandInfo, Pairing};
+use evt_core::__private::{Kind, Needs, OperandInfo, Pairing};
 use evt_core::element::DType;
 
 /// The most kernels that one instance compiles to, the service kernel aside.
 pub const MAX_VARIANTS: usize = 10;
+
+/// The most tiles that one kernel multiplies.
+pub const MAX_CUTS: usize = 4;
 
 /// One compiled kernel of an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,22 +18,98 @@ pub struct Variant {
     pub cols: usize,
     /// Whether each 128 of K is summed apart and then added in f32, scaled if there are scales.
     pub promoted: bool,
+    /// The tiles that it has a mainloop for: the whole one, and then smaller ones that take a corner of
+    /// its accumulators. They share one epilogue, and so add little to a build.
+    pub cuts: [Option<(usize, usize)>; MAX_CUTS],
+}
+
+/// The cut that a launch uses. It is worked out on the host, since a kernel would keep each value that
+/// it derived in a register.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cut {
+    pub index: u32,
+    /// The rows and narrow columns of one warpgroup's results.
+    pub tile: [u32; 2],
+    /// As [`Variant::accumulators`].
+    pub accumulators: u32,
+    /// 2³² over the tile's runs of 32 columns, rounded up.
+    reciprocal: u32,
+}
+
+impl Cut {
+    pub const fn new(variant: &Variant, index: usize, tile: [u32; 2]) -> Self {
+        let reciprocal = (u32::MAX / tile[1].div_ceil(32)).wrapping_add(1);
+        Self {
+            index: index as u32,
+            tile,
+            accumulators: variant.accumulators(index) as u32,
+            reciprocal,
+        }
+    }
+
+    /// `cols / tile[1]`, for a tile of 64 columns or more.
+    #[inline(always)]
+    pub const fn tiles_in(&self, cols: u32) -> u32 {
+        (((cols / 32) as u64 * self.reciprocal as u64) >> 32) as u32
+    }
 }
 
 const DEFAULT_TILES: &[(usize, usize)] =
-    &[(128, 128), (64, 256), (64, 128), (64, 64), (128, 192), (64, 96)];
+    &[(128, 128), (64, 256), (64, 128), (64, 64), (128, 192), (64, 224)];
 
-/// Whether a tree would not fit in the registers that the widest tile leaves.
-const fn is_demanding(mut operands: &[OperandInfo], needs: &Needs) -> bool {
-    let mut reads_matrix = false;
-    while let [OperandInfo { ty, .. }, rest @ ..] = operands {
-        reads_matrix |= ty.kind.is_tile_input() && !ty.optional;
-        operands = rest;
+/// What in a tree takes registers.
+#[derive(Clone, Copy)]
+struct Demands {
+    always_reads_matrix: bool,
+    may_read_matrix: bool,
+    folds_columns: bool,
+    pairs_columns: bool,
+}
+
+impl Demands {
+    const fn of(mut operands: &[OperandInfo], needs: &Needs) -> Self {
+        let mut demands = Self {
+            always_reads_matrix: false,
+            may_read_matrix: false,
+            folds_columns: false,
+            pairs_columns: !matches!(needs.pairing, Pairing::None),
+        };
+        while let [OperandInfo { ty, .. }, rest @ ..] = operands {
+            demands.may_read_matrix |= ty.kind.is_tile_input();
+            demands.always_reads_matrix |= ty.kind.is_tile_input() && !ty.optional;
+            demands.folds_columns |= matches!(ty.kind, Kind::PerColOut);
+            operands = rest;
+        }
+        demands
     }
-    reads_matrix || !matches!(needs.pairing, Pairing::None)
+
+    /// Whether the tree fits in the registers that a wide tile leaves.
+    const fn allow_wide(self) -> bool {
+        !self.always_reads_matrix && !self.pairs_columns
+    }
+
+    /// Whether it leaves the few that cuts take.
+    const fn allow_cuts(self, promoted: bool) -> bool {
+        !(self.may_read_matrix && promoted || self.always_reads_matrix && self.folds_columns)
+    }
+}
+
+const fn lists(mut tiles: &[(usize, usize)], tile: (usize, usize)) -> bool {
+    while let &[(rows, cols), ref rest @ ..] = tiles {
+        if rows == tile.0 && cols == tile.1 {
+            return true;
+        }
+        tiles = rest;
+    }
+    false
 }
 
 impl Variant {
+    const fn uncut(rows: usize, cols: usize, promoted: bool) -> Self {
+        Self { rows, cols, promoted, cuts: [Some((rows, cols)), None, None, None] }
+    }
+
     /// The variants of an instance that asked for `tiles`, or for none in particular.
     pub(crate) const fn list(
         tiles: &[(usize, usize)],
@@ -41,15 +120,15 @@ impl Variant {
     ) -> [Option<Self>; MAX_VARIANTS] {
         let by_default = tiles.is_empty();
         let tiles = if by_default { DEFAULT_TILES } else { tiles };
-        let mut list = [None; MAX_VARIANTS];
+        let (mut list, demands) = ([None; MAX_VARIANTS], Demands::of(operands, needs));
         let (mut count, mut at, mut any_general) = (0, 0, false);
         while at < 2 * tiles.len() {
             let ((rows, cols), promoted) = (tiles[at / 2], at % 2 == 1);
-            let variant = Self { rows, cols, promoted };
+            let mut variant = Self::uncut(rows, cols, promoted);
             at += 1;
             assert!(
-                matches!((rows, cols), (64, 64 | 96 | 128 | 256) | (128, 64 | 128 | 192)),
-                "a tile is 64 rows by 64, 96, 128 or 256 columns, or 128 by 64, 128 or 192"
+                matches!((rows, cols), (64, 64 | 96 | 128 | 224 | 256) | (128, 64 | 128 | 192)),
+                "a tile is 64 rows by 64, 96, 128, 224 or 256 columns, or 128 by 64, 128 or 192"
             );
             assert!(
                 by_default || variant.serves(needs),
@@ -57,16 +136,23 @@ impl Variant {
             );
             assert!(
                 by_default || !block_scaled || cols.is_power_of_two(),
-                "block scales need tiles that are not 96 or 192 wide"
+                "block scales need tiles that are not 96, 192 or 224 wide"
             );
             // Promotion takes 64 more registers, and works in pieces of at most 128 columns.
             let can_promote = input.is_fp8() && cols.is_power_of_two();
-            let spills = by_default && variant.is_wide() && is_demanding(operands, needs);
+            let spills = by_default && variant.is_wide() && !demands.allow_wide();
             if variant.serves(needs)
                 && !spills
                 && (if promoted { can_promote } else { !block_scaled })
             {
                 assert!(count < MAX_VARIANTS, "too many tiles: an fp8 kernel takes 5, others 10");
+                if demands.allow_cuts(promoted) {
+                    variant.add_cuts(tiles, block_scaled, needs);
+                }
+                // Programs may have pinned that tile, so the default set has it one way or the other.
+                if by_default && cols == 224 && variant.cuts[1].is_none() {
+                    variant = Self::uncut(64, 96, promoted);
+                }
                 list[count] = Some(variant);
                 count += 1;
                 any_general |= cols.is_power_of_two();
@@ -75,9 +161,43 @@ impl Variant {
         assert!(count > 0, "no tile is wide enough for the tree's span");
         assert!(
             any_general,
-            "a tile of 96 or 192 columns cannot serve every call, so it needs another beside it"
+            "a tile of 96, 192 or 224 columns cannot serve every call, so it needs another beside it"
         );
         list
+    }
+
+    /// Those that the tree's span allows, and that are not among the instance's own `tiles`.
+    const fn add_cuts(&mut self, tiles: &[(usize, usize)], block_scaled: bool, needs: &Needs) {
+        let mut offered: &[(usize, usize)] = match (self.rows, self.cols) {
+            (128, 128) => &[(64, 128), (64, 64)],
+            (128, 192) => &[(128, 160)],
+            (64, 224) => &[(64, 192), (64, 160), (64, 96)],
+            _ => &[],
+        };
+        // Both of those place things by the whole tile's width.
+        let may_narrow = matches!(needs.pairing, Pairing::None) && !block_scaled;
+        let mut count = 1;
+        while let &[(rows, cols), ref rest @ ..] = offered {
+            let suits = cols == self.cols || may_narrow && cols % self.chunk_cols(needs) == 0;
+            if suits && !lists(tiles, (rows, cols)) {
+                self.cuts[count] = Some((rows, cols));
+                count += 1;
+            }
+            offered = rest;
+        }
+    }
+
+    /// The rows and columns of a cut, or of the whole tile if there is no such cut.
+    #[inline(always)]
+    pub const fn cut(&self, index: usize) -> (usize, usize) {
+        if let Some(tile) = self.cuts[index] { tile } else { (self.rows, self.cols) }
+    }
+
+    /// How many of a thread's accumulators reach to the end of a cut's.
+    #[inline(always)]
+    pub const fn accumulators(&self, cut: usize) -> usize {
+        let (rows, cols) = self.cut(cut);
+        ((rows / 64 - 1) * self.cols + cols) / 2
     }
 
     const fn serves(&self, needs: &Needs) -> bool {
@@ -104,12 +224,28 @@ impl Variant {
         if matches!(needs.pairing, Pairing::Gated) { self.cols / 2 } else { self.cols }
     }
 
-    /// The narrow columns that one visit of the tree covers. 64 do not divide 96, and need more
-    /// registers than a wide tile has.
+    /// The narrow columns that one visit of the tree covers. 64 do not divide 96 or 224, and need
+    /// more registers than a wide tile has.
     #[inline(always)]
     pub const fn chunk_cols(&self, needs: &Needs) -> usize {
         let fits_64 = self.cols.is_power_of_two() && matches!(needs.pairing, Pairing::None);
         let usual = if fits_64 { 64 } else { 32 };
         if needs.span > usual { needs.span } else { usual }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_divides_exactly() {
+        let variant = Variant::uncut(64, 256, false);
+        for width in (64..=256).step_by(32) {
+            let cut = Cut::new(&variant, 0, [64, width]);
+            for cols in (0..2000).chain((1 << 31) - 2000..(1 << 31) + 256) {
+                assert_eq!(cut.tiles_in(cols), cols / width, "{cols} / {width}");
+            }
+        }
     }
 }

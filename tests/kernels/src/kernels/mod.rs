@@ -49,6 +49,12 @@ evt::kernels! {
             tiles = [(64, 64), (64, 128), (64, 256), (128, 64), (128, 128)];
     }
 
+    /// Kernels that stand in for smaller tiles. The second has cuts only where it does not promote.
+    pub CUT {
+        Layer<bf16>, inputs = (bf16, bf16), tiles = [(128, 128), (64, 224)];
+        Layer<f32>, inputs = (e4m3, e4m3), tiles = [(128, 128)];
+    }
+
     /// Every kind of input.
     pub LAYER {
         Layer<f32>, inputs = (bf16, bf16), tiles = [(64, 64), (64, 96), (128, 128)];

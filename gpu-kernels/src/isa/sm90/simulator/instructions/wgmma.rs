@@ -218,7 +218,7 @@ fn multiply_for_warp(machine: &mut Machine, mut a: Operand, b: Operand) -> Check
     require_same_offers(machine)?;
     let columns = b.lines.len();
     require!(
-        matches!(columns, 16 | 64 | 96 | 128 | 192 | 256),
+        matches!(columns, 16 | 64 | 96 | 128 | 160 | 192 | 224 | 256),
         Misuse,
         "a wgmma with N = {columns}"
     );
