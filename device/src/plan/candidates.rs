@@ -11,7 +11,8 @@ use evt_kernels::instance::Description;
 use evt_kernels::spec::Grouping;
 use evt_kernels::spec::sm90::{Cut, K_BLOCK_BYTES, SLAB_ROWS, Spread, Streamed, Variant};
 
-const CLUSTERS: [[u32; 2]; 6] = [[1, 1], [2, 1], [1, 2], [2, 2], [4, 1], [1, 4]];
+/// Not 2 x 2, which the loader serves with its general loop: that is seldom faster, and up to twice as slow.
+const CLUSTERS: [[u32; 2]; 5] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4]];
 const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];
 
 /// A configuration that fits, worked out.

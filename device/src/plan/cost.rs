@@ -51,8 +51,11 @@ impl Work {
             multiply += w.wide_promotion;
         }
         let from_l2 = LINE * self.lines_read(w.weight_of_b, w.straddling) * self.busy / w.l2_rate;
-        let fill = LINE * (self.loaded()[0] + self.tile[1]) / w.stage_rate;
-        let boxes = |side: usize| f64::from(self.transposed[side]) * self.tile[side] / 64.0;
+        let cols =
+            if self.transposed[1] { (self.tile[1] / 64.0).ceil() * 64.0 } else { self.tile[1] };
+        let fill = LINE * (self.loaded()[0] + cols) / w.stage_rate;
+        let boxes =
+            |side: usize| f64::from(self.transposed[side]) * (self.tile[side] / 64.0).ceil();
         let issue = w.shortest_k_block + w.transposed_box * (boxes(0) + boxes(1));
         let asking = |side: usize| {
             self.loaded()[side] / self.cluster[1 - side]
@@ -60,7 +63,10 @@ impl Work {
                     + w.row_off_line * self.off_line[side]
                     + w.row_off_sector * self.off_sector[side])
         };
-        let shortest = issue.max(w.shortest_phase / self.stages).max(asking(0) + asking(1));
+        let past_edge = (-self.cols).rem_euclid(self.tile[1] * self.cluster[1]).min(self.tile[1]);
+        let zeroing = w.row_of_zeros * past_edge / self.cluster[0] / self.waves(w);
+        let shortest =
+            issue.max(w.shortest_phase / self.stages).max(asking(0) + asking(1) + zeroing);
         multiply.max(from_l2).max(fill).max(shortest) + w.l2_shows * from_l2 + w.fill_shows * fill
     }
 

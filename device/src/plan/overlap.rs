@@ -12,8 +12,8 @@ const FEW_ROWS: u32 = 256;
 /// loads that it, or the kernel before it, is waiting for.
 const EARLY_SHARE: f64 = 0.225;
 const MOST_EARLY_BYTES: f64 = 25e6;
-/// What a product with more rows asks for, of both A and B.
-const USUAL_EARLY_K_BLOCKS: u32 = 2;
+/// What a product with more rows asks for. Measured; three times as much gains nothing.
+const USUAL_EARLY_BYTES: f64 = 2e6;
 /// The rows of A in a band of tiles. Measured; taller bands help no shape.
 const BAND_ROWS: u32 = 1024;
 
@@ -39,19 +39,24 @@ impl Overlap {
         let across = problem.cols.div_ceil(cut.tile[1] * config.cluster[1]).max(1);
         let down = band.max(clusters / across).min(rows.div_ceil(height)).max(1);
         let sharers = [across.min(clusters / down).max(1), down];
-        let takers = sharers.map(|sharers| 1 << sharers.ilog2());
-
-        let own_cols = (config.tile[1].min(cols) / config.cluster[0]).max(1);
-        let k_block_lines = f64::from(*blocks) * f64::from(own_cols) / f64::from(sharers[1]);
-        let lines = f64::from(groups) * f64::from(cols);
-        let bytes = lines * f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
-        let early_lines = (EARLY_SHARE * bytes).min(MOST_EARLY_BYTES) / f64::from(K_BLOCK_BYTES);
-        let k_blocks = match routes.plain_loads {
-            PlainLoads::Never if rows <= FEW_ROWS => [0, (early_lines / k_block_lines) as u32],
-            PlainLoads::Never => [USUAL_EARLY_K_BLOCKS; 2],
-            _ => [0; 2],
+        let lines = |side: usize| {
+            let own = config.tile[side].min([rows, cols][side]) / config.cluster[1 - side];
+            f64::from(*blocks) * f64::from(own.max(1)) / f64::from(sharers[side])
         };
-        let early = [0, 1].map(|side| Early { k_blocks: k_blocks[side], takers: takers[side] });
+        let b_bytes = f64::from(groups)
+            * f64::from(cols)
+            * f64::from(problem.depth)
+            * problem.b.dtype.bytes() as f64;
+        let k_blocks_in =
+            |bytes: f64| (bytes / f64::from(K_BLOCK_BYTES) / (lines(0) + lines(1))) as u32;
+        let k_blocks = match routes.plain_loads {
+            PlainLoads::Never if rows <= FEW_ROWS => {
+                k_blocks_in((EARLY_SHARE * b_bytes).min(MOST_EARLY_BYTES))
+            }
+            PlainLoads::Never => k_blocks_in(USUAL_EARLY_BYTES).max(2),
+            _ => 0,
+        };
+        let early = sharers.map(|sharers| Early { k_blocks, takers: 1 << sharers.ilog2() });
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         Self {
             band,

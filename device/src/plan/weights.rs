@@ -1,7 +1,8 @@
 //! The cost model's constants, as `cargo bench -- --fit` gives them.
 //!
 //! They are fitted to the order in which candidates finish, so they are weights and not properties of
-//! the hardware. Times are in cycles, and all are positive.
+//! the hardware. Times are in cycles, and all are positive. Those of rows, boxes, straddling and spreading
+//! come from an H200, and the rest from an H100.
 
 macro_rules! weights {
     ($($(#[$doc:meta])* $name:ident = $value:literal;)*) => {
@@ -44,17 +45,19 @@ weights! {
     /// B is the operand that tends to come from memory, so sharing it gains more than sharing A.
     weight_of_b = 2.41;
     /// What a row's load costs more if it spans two cache lines.
-    straddling = 0.7;
+    straddling = 0.255;
     /// At the power limit, even traffic that is hidden slows the card.
     l2_shows = 0.127;
     fill_shows = 0.168;
     /// What TMA takes to ask for a row, and what more if that starts within a cache line or a sector.
-    row = 1.7;
-    row_off_line = 2.2;
-    row_off_sector = 2.6;
-    shortest_k_block = 230.0;
+    row = 1.74;
+    row_off_line = 1.89;
+    row_off_sector = 0.736;
+    /// And to fill one past the edge of B.
+    row_of_zeros = 0.501;
+    shortest_k_block = 192.0;
     /// What each box of a transposed input adds to that.
-    transposed_box = 20.0;
+    transposed_box = 72.0;
     shortest_phase = 2170.0;
 
     /// Bytes in a cycle: to all multiprocessors, and to one.
@@ -75,7 +78,7 @@ weights! {
     light_operand = 455.0;
     matrix_input = 4070.0;
     heavy_operand = 700.0;
-    straddling_matrix = 100.0;
+    straddling_matrix = 13.1;
     instruction = 1.0;
     /// How much longer it takes in narrow chunks, and after swapped results are transposed.
     wide_epilogue = 1.09;
@@ -87,8 +90,8 @@ weights! {
     split_sum = 1770.0;
     split_sum_per_way = 643.0;
     split_sum_per_result = 0.24;
-    spread_sum = 6000.0;
-    spread_sum_per_result = 0.3;
+    spread_sum = 7700.0;
+    spread_sum_per_result = 0.334;
     stream_start = 5240.0;
     /// Ping-pong hides its carries.
     carry_per_result = 0.156;
