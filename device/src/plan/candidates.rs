@@ -11,7 +11,7 @@ use evt_kernels::instance::Description;
 use evt_kernels::spec::Grouping;
 use evt_kernels::spec::sm90::{Cut, K_BLOCK_BYTES, SLAB_ROWS, Spread, Streamed, Variant};
 
-/// Not 2 x 2, which the loader serves with its general loop: that is seldom faster, and up to twice as slow.
+/// Not 2 x 2, which the loader serves with its general loop: seldom faster, and at worst twice as slow or more.
 const CLUSTERS: [[u32; 2]; 5] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4]];
 const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];
 
@@ -123,7 +123,7 @@ impl<'a> Planner<'a> {
         for tile in tiles.take(if is_pinned { 1 } else { usize::MAX }) {
             let plainest = Config::ping_pong(tile.size[0], tile.size[1]);
             for base in [plainest].into_iter().chain(self.other_schedules(&tile)) {
-                let memory = SharedMemory::new(self, &tile.variant, &base);
+                let memory = self.lay_out(&tile.variant, &base);
                 let mut weigh = |config| {
                     let fitted = self.fit_with(config, |_| memory.clone());
                     match &fitted {

@@ -58,7 +58,7 @@ impl Work {
             |side: usize| f64::from(self.transposed[side]) * (self.tile[side] / 64.0).ceil();
         let issue = w.shortest_k_block + w.transposed_box * (boxes(0) + boxes(1));
         let asking = |side: usize| {
-            self.loaded()[side] / self.cluster[1 - side]
+            self.own_rows(side)
                 * (w.row
                     + w.row_off_line * self.off_line[side]
                     + w.row_off_sector * self.off_sector[side])
@@ -70,11 +70,15 @@ impl Work {
         multiply.max(from_l2).max(fill).max(shortest) + w.l2_shows * from_l2 + w.fill_shows * fill
     }
 
-    /// A block's share of the rows of A and B that its cluster loads.
+    /// A block's share of the rows of A, or of B, that its cluster loads.
+    fn own_rows(&self, side: usize) -> f64 {
+        self.loaded()[side] / self.cluster[1 - side]
+    }
+
+    /// Those of both, weighted.
     fn lines_read(&self, weight_of_b: f64, straddling: f64) -> f64 {
-        let [a, b] = [0, 1].map(|side| {
-            self.loaded()[side] / self.cluster[1 - side] * (1.0 + straddling * self.off_line[side])
-        });
+        let [a, b] =
+            [0, 1].map(|side| self.own_rows(side) * (1.0 + straddling * self.off_line[side]));
         a + weight_of_b * b
     }
 

@@ -20,9 +20,13 @@ fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
 }
 
 impl Planner<'_> {
+    pub fn lay_out(&self, variant: &Variant, config: &Config) -> Option<SharedMemory> {
+        SharedMemory::new(self.description, self.call, &self.routes, variant, config)
+    }
+
     /// Works `config` out, or says why it cannot serve.
     pub fn fit(&self, config: Config) -> Result<Candidate, &'static str> {
-        self.fit_with(config, |variant| SharedMemory::new(self, variant, &config))
+        self.fit_with(config, |variant| self.lay_out(variant, &config))
     }
 
     /// The same, with shared memory as `lay_out` divides it.

@@ -1,7 +1,8 @@
 //! Dividing a block's shared memory among the stages and the operands that are present.
 
-use super::candidates::Planner;
+use super::routes::Routes;
 use crate::Config;
+use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::Origin;
@@ -35,8 +36,13 @@ impl Bump {
 
 impl SharedMemory {
     /// `None` if two stages do not fit. Of `config`, only the team and the tile matter.
-    pub fn new(planner: &Planner, variant: &Variant, config: &Config) -> Option<Self> {
-        let Planner { description, call, routes, .. } = planner;
+    pub fn new(
+        description: &Description,
+        call: &Call,
+        routes: &Routes,
+        variant: &Variant,
+        config: &Config,
+    ) -> Option<Self> {
         let (Description { operands, needs, .. }, tile_rows) = (description, config.tile[0]);
         let (mut record, mut input, mut block) = (Bump(RECORD_HEADER_BYTES), Bump(0), Bump(0));
         let mut offsets = [0; MAX_OPERANDS];

@@ -122,7 +122,7 @@ impl Tuner {
     }
 }
 
-/// A call has hundreds of candidates, and the fastest is seldom further down the cost model's order.
+/// A call has hundreds of candidates, which would take too long to time.
 const MOST_CONTENDERS: usize = 64;
 
 /// A checked call, and the configurations that could serve it.
