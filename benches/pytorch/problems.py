@@ -9,10 +9,21 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+BF16 = torch.bfloat16
 BLOCK = 128
 E4M3 = torch.float8_e4m3fn
 Scales = Literal["tensor", "row", "block"] | None
 """How e4m3 inputs are scaled, or None for bf16."""
+
+DENSE = """4096x4096x4096 8192x8192x8192 8192x14336x4096 8192x8192x1024 2048x6144x4096
+    4096x4096x14336 4097x2112x7168 1024x4096x4096"""
+DECODE = " ".join(
+    f"{m}x{weight}"
+    for weight in ("6144x4096", "4096x14336", "28672x4096")
+    for m in (1, 16, 64, 128, 256)
+)
+GATED = "8192x28672x4096 4096x4096x7168 4096x7168x2048 16384x1536x2048"
+GROUPED = "8x2048x4096x7168 8x2048x4096x7168-uneven 128x256x1536x2048 128x256x1536x2048-uneven"
 
 _CHECKED_ROWS = 16
 
@@ -62,17 +73,19 @@ class Inputs(NamedTuple):
     bias: Tensor
     scale_d: Tensor
     offs: Tensor | None
+    #: Whatever else a case or a layout needs.
+    operands: dict[str, Tensor]
 
     @classmethod
     def random(cls, shape: Shape, scales: Scales, device: str) -> Inputs:
         m, n, k = shape.m * (shape.groups or 1), shape.n, shape.k
         batch, deep = [shape.groups] if shape.groups else [], -(-k // BLOCK)
-        a = torch.randn(m, k, dtype=torch.bfloat16, device=device)
-        b = torch.randn(*batch, n, k, dtype=torch.bfloat16, device=device)
+        a = torch.randn(m, k, dtype=BF16, device=device)
+        b = torch.randn(*batch, n, k, dtype=BF16, device=device)
         a, b = (a.to(E4M3), b.to(E4M3)) if scales else (a / k**0.5, b)
         sizes: dict[Scales, Any] = {
             "row": ([m, 1], [*batch, n, 1]),
-            "block": ([deep, m], [-(-n // BLOCK), deep]),
+            "block": ([deep, m], [*batch, -(-n // BLOCK), deep]),
         }
         scale_a, scale_b = (
             torch.rand(size, device=device) + 0.5 for size in sizes.get(scales, ([], []))
@@ -81,7 +94,12 @@ class Inputs(NamedTuple):
         scale_a = scale_a.T if scales == "block" else scale_a
         offs = torch.tensor(shape.ends(), dtype=torch.int32, device=device) if batch else None
         bias, scale_d = torch.randn(n, device=device).bfloat16(), torch.full((), 8.0, device=device)
-        return cls(a, b, scale_a, scale_b / k**0.5, bias, scale_d, offs)
+        return cls(a, b, scale_a, scale_b / k**0.5, bias, scale_d, offs, {})
+
+    def copy(self) -> Inputs:
+        """The same values, with all that may be large at other addresses."""
+        operands = {name: operand.clone() for name, operand in self.operands.items()}
+        return self._replace(a=self.a.clone(), b=self.b.clone(), operands=operands)
 
     def sample(self, scales: Scales) -> tuple[list[int], Tensor]:
         """Some rows, the first and last among them, and those of the product in f32."""
@@ -104,8 +122,8 @@ def _widened(matrix: Tensor, scale: Tensor, scales: Scales) -> Tensor:
     return matrix.float() * scale if scales else matrix.float()
 
 
-def check(outputs: Any, rows: list[int], expected: Any) -> None:
-    """Raises `AssertionError` unless these rows of each output are near those of `expected`."""
+def check(outputs: Any, rows: list[int] | None, expected: Any) -> None:
+    """Raises `AssertionError` unless each output, or these rows of it, is near `expected`."""
     outputs, expected = (x if isinstance(x, tuple) else (x,) for x in (outputs, expected))
     for found, wanted in zip(outputs, expected, strict=True):
         if found.ndim == 0:
@@ -114,6 +132,7 @@ def check(outputs: Any, rows: list[int], expected: Any) -> None:
             continue
         # Both sides were rounded to the output's type, and fast accumulation drops low bits.
         rtol, wanted = 2 * torch.finfo(found.dtype).eps + 0.02, wanted.float()
-        picked = torch.stack([found[row].float() for row in rows])
-        atol = 0.1 * float(wanted.square().mean().sqrt())
+        picked = torch.stack([found[row].float() for row in rows]) if rows else found.float()
+        # The values of a reduction lie close together, so a tenth of one would hide a lost tile.
+        atol = (0.03 if found.ndim == 1 else 0.1) * float(wanted.square().mean().sqrt())
         torch.testing.assert_close(picked, wanted, rtol=rtol, atol=atol)

@@ -1,5 +1,6 @@
-"""Times evt beside PyTorch's own calls. A ratio is the peer's time over evt's.
+"""Times evt beside PyTorch's own calls, DeepGEMM and QuACK.
 
+A ratio is the peer's time over evt's.
 `cargo bench -- --from PATH.json` makes tables and a chart of the results.
 """
 
@@ -15,10 +16,11 @@ import torch
 
 import evt
 import timing
-from cases import BF16, CASES, Case
-from problems import Inputs, Shape, check
-
-OURS = "evt"
+from cases import CASES
+from contest import Case
+from measure import OURS, measure
+from precompile import precompile
+from problems import BF16, Inputs, Shape
 
 
 def positive(text: str) -> int:
@@ -41,6 +43,9 @@ def parse_options() -> tuple[argparse.Namespace, list[tuple[Case, Shape]]]:
     parser.add_argument("--turn-ms", type=positive, default=3, help="a contender's part in one (3)")
     parser.add_argument("--max-autotune", action="store_true", help="add that slow peer")
     parser.add_argument("--host-cost", action="store_true", help="only time calls on the host")
+    parser.add_argument(
+        "--precompile", type=positive, metavar="JOBS", help="only compile the peers' kernels"
+    )
     parser.add_argument("--list", action="store_true", help="print what would run")
     parser.add_argument(
         "--out", type=Path, default=Path("target/bench/pytorch"), help="write OUT.json"
@@ -63,43 +68,12 @@ def parse_options() -> tuple[argparse.Namespace, list[tuple[Case, Shape]]]:
     return options, work
 
 
-def measure(case: Case, shape: Shape, options: argparse.Namespace) -> dict[str, Any]:
-    """One row of the results. Those who refuse or are wrong are left out, and named in it."""
-    if case.fusion or options.max_autotune:
-        torch.compiler.reset()
-    x = Inputs.random(shape, case.scales, "cuda")
-    rows, product = x.sample(case.scales)
-    expected, calls = case.tail(product, x), timing.rotation(x, shape, options.turn_ms / 1e3)
-    contenders = {OURS: case.ours, **case.peers(shape, options.max_autotune)}
-    turns, omitted = {}, []
-    for name, contender in contenders.items():
-        try:
-            turn = timing.capture(contender, calls)
-            check(turn.outputs, rows, expected)
-            turns[name] = turn
-        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-            # A fault of the card ends the run here.
-            torch.cuda.synchronize()
-            wrong = isinstance(error, AssertionError)
-            reason = ("wrong result: " if wrong else "") + " ".join(str(error).split())[:300]
-            omitted.append({"who": name, "reason": reason, "our_fault": wrong and name == OURS})
-    times = timing.race(turns, options.rounds)
-    method = f"{options.rounds} rounds of {options.turn_ms} ms"
-    return {
-        "case": case.name,
-        "shape": shape.record(),
-        "setup": f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {method}",
-        "ours": times.pop(OURS, None),
-        "plan": None,
-        "peers": {name: {"variant": "default", **time} for name, time in times.items()},
-        "omitted": omitted,
-    }
-
-
 def progress(row: dict[str, Any], shape: Shape) -> str:
     ours = row["ours"]["median_us"] if row["ours"] else float("nan")
     words = [f"{row['case']:<29}{shape!s:<25}{ours:9.1f} us"]
-    words += [f"{time['median_us'] / ours:.2f} {name}" for name, time in row["peers"].items()]
+    for name, best in row["peers"].items():
+        variant = "" if best["variant"] == "default" else f" ({best['variant']})"
+        words.append(f"{best['median_us'] / ours:.2f} {name}{variant}")
     return "  ".join(words + [f"[{x['who']}: {x['reason']}]" for x in row["omitted"]])
 
 
@@ -125,12 +99,14 @@ def main() -> None:
         sys.exit(int(os.environ.get("EVT_REQUIRE_GPU") == "1"))
     elif options.host_cost:
         report_host_cost()
+    elif options.precompile:
+        precompile(work, options.precompile)
     else:
         torch.cuda.set_stream(torch.cuda.Stream())
         options.out.parent.mkdir(parents=True, exist_ok=True)
         rows = []
         for case, shape in work:
-            rows.append(measure(case, shape, options))
+            rows.append(measure(case, shape, options.rounds, options.turn_ms, options.max_autotune))
             print(progress(rows[-1], shape), flush=True)
             # Saved as they come, so that a fault or a time limit loses nothing.
             Path(f"{options.out}.json").write_text(json.dumps(rows, indent=2) + "\n")

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -15,6 +15,8 @@ _MOST_COPIES = 64
 #: Too few to fill the driver's queue, which would make the host wait for the GPU.
 _HOST_CALLS = 64
 _HOST_ROUNDS = 51
+
+Name = TypeVar("Name")
 
 
 class Turn(NamedTuple):
@@ -36,10 +38,10 @@ def rotation(x: Inputs, shape: Shape, seconds: float) -> list[Inputs]:
     cache = torch.cuda.get_device_properties(x.a.device).L2_cache_size
     size = x.a.nbytes + x.b.nbytes
     # Only the length of a turn depends on these rates.
-    flops = 2 * len(x.a) * shape.n * shape.k
+    flops = 2 * (shape.groups or 1) * shape.m * shape.n * shape.k
     calls = max(1, round(seconds / max(flops * x.a.itemsize / 1.3e15, size / 3e12, 4e-6)))
     count = min(2 * cache // size + 1, _MOST_COPIES)
-    copies = [x._replace(a=x.a.clone(), b=x.b.clone()) for _ in range(count - 1)] + [x]
+    copies = [x.copy() for _ in range(count - 1)] + [x]
     return copies * -(-calls // count)
 
 
@@ -60,9 +62,9 @@ def capture(contender: Callable[[Inputs], Any], calls: Sequence[Inputs]) -> Turn
     return Turn(graph, len(calls), outputs)
 
 
-def race(turns: dict[str, Turn], rounds: int) -> dict[str, dict[str, float]]:
+def race(turns: dict[Name, Turn], rounds: int) -> dict[Name, dict[str, float]]:
     """Clocks drift, so each round has a new order, and none is awaited until all are enqueued."""
-    laps: dict[str, list[Any]] = {name: [] for name in turns}
+    laps: dict[Name, list[Any]] = {name: [] for name in turns}
     for _ in range(_WARM_UP_ROUNDS + rounds):
         for name in random.sample(list(turns), len(turns)):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

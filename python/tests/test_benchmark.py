@@ -1,25 +1,78 @@
 """The benchmark's contenders and its check, at small sizes."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import pytest
+import torch
 
-from cases import CASES, Case
+import layouts
+from cases import CASES
+from contest import Case, Contender
+from measure import OURS, enter
 from oracle import ROOT
 from problems import Inputs, Shape, check
+
+_BY_NAME = {case.name: case for case in CASES}
+
+
+def _inputs(case: Case, device: str) -> Inputs:
+    shape = Shape.parse("4x32x256x256-uneven" if case.shapes[0].groups else "47x256x256")
+    return case.inputs(shape, device)
+
+
+def _outputs(contender: Contender, x: Inputs) -> Any:
+    x = contender.arrange(x)
+    return contender.restore(contender.call(x), x)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_the_check_passes_evt_and_fails_a_wrong_result(device: str, case: Case) -> None:
-    shape = Shape.parse("4x32x256x256-uneven" if case.shapes[0].groups else "48x256x256")
-    x = Inputs.random(shape, case.scales, device)
-    rows, product = x.sample(case.scales)
-    check(case.ours(x), rows, case.tail(product, x))
+    x = _inputs(case, device)
+    (rows, product), outputs = case.product(x), _outputs(case.ours, x)
+    check(outputs, rows, case.formula(product, x))
     with pytest.raises(AssertionError):
-        check(case.ours(x), rows, case.tail(product.roll(1, 1), x))
+        check(outputs, rows, case.formula(product.roll(1, 1), x))
+
+
+@pytest.mark.parametrize("name", [name for name in _BY_NAME if re.search("unfused|one-row", name)])
+def test_peers_that_run_anywhere_compute_the_formula(device: str, name: str) -> None:
+    case = _BY_NAME[name]
+    x = _inputs(case, device)
+    rows, product = case.product(x)
+    for peer in case.peers:
+        for variant, contender in peer.variants().items():
+            if variant != "compiled":
+                check(_outputs(contender, x), rows, case.formula(product, x))
+
+
+def test_padding_starts_each_group_on_a_tile() -> None:
+    x = Inputs.random(Shape.parse("3x50x128x128"), "block", "cpu")
+    padded = layouts.padded(x._replace(offs=torch.tensor([130, 130, 150], dtype=torch.int32)))
+    expected = [0] * 130 + [-1] * 126 + [2] * 20 + [-1] * 108
+    assert padded.operands["group_of_row"].tolist() == expected
+    assert torch.equal(layouts.without_padding(padded.a.float(), padded), x.a.float())
+    assert torch.equal(layouts.without_padding(padded.scale_a, padded), x.scale_a)
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "requirement"),
+    [
+        ("deepgemm-dense-e4m3", "deep_gemm", "sgl-deep-gemm"),
+        ("quack-plain-bf16", "quack", "quack-kernels"),
+    ],
+)
+def test_a_missing_rival_is_omitted_with_its_requirement(
+    monkeypatch: pytest.MonkeyPatch, name: str, module: str, requirement: str
+) -> None:
+    monkeypatch.setitem(sys.modules, module, None)
+    entries, (omission,) = enter(_BY_NAME[name], max_autotune=False)
+    assert list(entries) == [(OURS, "default")]
+    assert f"pip install {requirement}" in omission["reason"] and not omission["our_fault"]
 
 
 def test_a_run_writes_a_row_for_each_case(gpu: str, tmp_path: Path) -> None:
