@@ -8,8 +8,10 @@ use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::Grouping;
-use evt_kernels::spec::sm90::{Cut, K_BLOCK_BYTES, SLAB_ROWS, Spread, Streamed, Variant};
+use evt_kernels::spec::sm90::{
+    Cut, Divisor, K_BLOCK_BYTES, Order, SLAB_ROWS, Spread, Streamed, Variant,
+};
+use evt_kernels::spec::{Grouping, Problem};
 
 /// Not 2 x 2, which the loader serves with its general loop: seldom faster, and at worst twice as slow or more.
 const CLUSTERS: [[u32; 2]; 5] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4]];
@@ -32,6 +34,25 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
+    pub fn order(&self, problem: &Problem, band: u32) -> Order {
+        let Config { tile, cluster, split_k, .. } = self.config;
+        let grid = [
+            problem.rows.div_ceil(tile[0] * cluster[0]),
+            problem.cols.div_ceil(self.cut.tile[1] * cluster[1]),
+        ];
+        let whole = Order::new(problem.groups, grid, band);
+        let starts_streamed = self.config.stream_k && self.streamed.first_tile == 0;
+        let foreseen = problem.is_known() && whole.tiles > 0 && !starts_streamed;
+        let whole = Order { foreseen, ..whole };
+        match self.spread.ways {
+            ways @ 2.. => {
+                let per_part = Divisor::new(self.blocks / self.config.cluster_size() / ways);
+                Order { ways: Divisor::new(ways), per_part, ..whole }
+            }
+            _ => Order { ways: Divisor::new(split_k), ..whole },
+        }
+    }
+
     /// What a block leaves in the workspace, if K is streamed or spread.
     pub fn carry_bytes(&self) -> u32 {
         128 * self.cut.accumulators * self.config.team.warps_per_tile()

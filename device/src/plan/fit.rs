@@ -156,7 +156,7 @@ impl Planner<'_> {
         }
         let part_bytes = blocks * whole.carry_bytes();
         let [_, strands] = Strands::new((part_bytes / 16).into(), false, 1, ways.into()).counts;
-        let spread = Spread { phase: SpreadPhase::Deposit, ways, tiles, part_bytes, strands };
+        let spread = Spread { phase: SpreadPhase::Deposit, ways, part_bytes, strands };
         Ok(Candidate { blocks: blocks * ways, spread, ..whole })
     }
 
@@ -166,10 +166,7 @@ impl Planner<'_> {
             return Ok(Streamed::default());
         }
         let problem = &self.call.problem;
-        require(
-            problem.grouping == Grouping::Batches && problem.valid_rows == 0,
-            "stream-K needs sizes that the host knows",
-        )?;
+        require(problem.is_known(), "stream-K needs sizes that the host knows")?;
         require(
             config.split_k == 1 && !tiles.is_multiple_of(clusters),
             "stream-K needs a whole wave of tiles and then a partial one, and no other split of K",

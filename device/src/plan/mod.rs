@@ -22,7 +22,7 @@ use crate::call::Call;
 use crate::{Config, Error, Options};
 use candidates::{Candidate, Planner};
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{MAX_VARIANTS, Totals};
+use evt_kernels::spec::sm90::{MAX_VARIANTS, Order, Totals};
 use overlap::Overlap;
 use routes::Routes;
 use stack::stacked;
@@ -51,6 +51,7 @@ pub(crate) struct Blueprint {
     chosen: Candidate,
     workspace: Workspace,
     overlap: Overlap,
+    order: Order,
     /// The most that the service kernel is given.
     service_blocks: u32,
 }
@@ -86,10 +87,12 @@ impl Blueprint {
         let workspace = Workspace::new(description, call, &planner.routes, &chosen)?;
         // Eight fill a multiprocessor, but nothing keeps them together on the few that a caller allows.
         let service_blocks = planner.sms * if options.max_sms.is_some() { 1 } else { 8 };
+        let overlap = Overlap::new(&planner, &chosen);
         Ok(Self {
             description: *description,
             stacked_rows: None,
-            overlap: Overlap::new(&call.problem, &planner.routes, &chosen),
+            order: chosen.order(&call.problem, overlap.band),
+            overlap,
             routes: planner.routes,
             chosen,
             workspace,

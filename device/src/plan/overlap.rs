@@ -1,17 +1,20 @@
 //! How a kernel overlaps with its neighbours in a stream, and what it leaves in L2.
 
-use super::candidates::Candidate;
-use super::routes::{Routes, rows_per_group};
+use super::candidates::{Candidate, Planner};
+use super::routes::rows_per_group;
 use super::workspace::input_shape;
-use evt_kernels::spec::sm90::{Early, K_BLOCK_BYTES, PlainLoads};
-use evt_kernels::spec::{Grouping, Problem};
+use crate::call::Call;
+use evt_core::__private::Kind;
+use evt_kernels::spec::sm90::{Early, Eviction, K_BLOCK_BYTES, PlainLoads};
+use evt_kernels::spec::{Grouping, Origin, Slot};
 
 /// With up to this many rows, a product is bound by reading B.
 const FEW_ROWS: u32 = 256;
-/// It asks for this share of B ahead of its start, as far as half of L2 holds it. More holds up the
+/// What L2 can keep of one matrix: each of its halves holds a copy of what its own side reads.
+const KEPT_BYTES: f64 = 25e6;
+/// It asks for this share of B ahead of its start, as far as L2 keeps it. More holds up the
 /// loads that it, or the kernel before it, is waiting for.
 const EARLY_SHARE: f64 = 0.225;
-const MOST_EARLY_BYTES: f64 = 25e6;
 /// What a product with more rows asks for. Measured; three times as much gains nothing.
 const USUAL_EARLY_BYTES: f64 = 2e6;
 /// The rows of A in a band of tiles. Measured; taller bands help no shape.
@@ -23,11 +26,14 @@ pub(super) struct Overlap {
     pub band: u32,
     pub early: [Early; 2],
     pub yields_late: bool,
-    pub reads_b_once: bool,
+    pub eviction: [Eviction; 2],
+    pub input_eviction: Eviction,
+    pub output_eviction: Eviction,
 }
 
 impl Overlap {
-    pub fn new(problem: &Problem, routes: &Routes, chosen: &Candidate) -> Self {
+    pub fn new(planner: &Planner, chosen: &Candidate) -> Self {
+        let (problem, routes) = (&planner.call.problem, &planner.routes);
         let Candidate { config, blocks, cut, .. } = chosen;
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let height = config.tile[0] * config.cluster[0];
@@ -51,7 +57,7 @@ impl Overlap {
             |bytes: f64| (bytes / f64::from(K_BLOCK_BYTES) / (lines(0) + lines(1))) as u32;
         let k_blocks = match routes.plain_loads {
             PlainLoads::Never if rows <= FEW_ROWS => {
-                k_blocks_in((EARLY_SHARE * b_bytes).min(MOST_EARLY_BYTES))
+                k_blocks_in((EARLY_SHARE * b_bytes).min(KEPT_BYTES))
             }
             PlainLoads::Never => k_blocks_in(USUAL_EARLY_BYTES).max(2),
             _ => 0,
@@ -62,7 +68,25 @@ impl Overlap {
             band,
             early,
             yields_late: rows <= FEW_ROWS,
-            reads_b_once: rows <= height && !is_shared,
+            // Where each byte of B is loaded once, it should not displace A.
+            eviction: [Eviction::UNCHANGED, Eviction::first_if(rows <= height && !is_shared)],
+            input_eviction: eviction_of(planner, Kind::is_tile_input),
+            output_eviction: eviction_of(planner, Kind::is_tile_output),
         }
     }
+}
+
+/// If L2 cannot keep the epilogue's matrices of some kind for the next kernel, they would only displace
+/// A and B. One that the groups share is read again.
+fn eviction_of(planner: &Planner, is_wanted: fn(Kind) -> bool) -> Eviction {
+    let (Call { problem, slots, .. }, description) = (planner.call, planner.description);
+    let batches = if problem.grouping == Grouping::Rows { 1 } else { problem.groups };
+    let elements = f64::from(batches) * f64::from(problem.rows) * f64::from(problem.cols);
+    let mut matrices = (description.operands.iter().zip(slots))
+        .filter(|(operand, slot)| is_wanted(operand.ty.kind) && slot.origin != Origin::Absent);
+    Eviction::first_if(matrices.all(|(operand, Slot { view, .. })| {
+        let parts = description.needs.pairing.parts(operand.ty.width);
+        let is_shared = batches > 1 && view.strides[0] == 0;
+        elements * (parts * view.dtype.bytes()) as f64 > KEPT_BYTES && !is_shared
+    }))
 }

@@ -11,8 +11,11 @@ use evt_kernels::spec::sm90::{
     SOLO_SHARED_BYTES, Schedule, Team, Variant, output_box_bytes, scale_bytes, swap_bytes,
 };
 
-/// Stages beyond these gain less than a second buffer for the epilogue does.
-const ENOUGH_STAGES: u32 = 4;
+/// Stages beyond these gain less than a second buffer for the epilogue does. The largest last long
+/// enough for two to cover a load.
+fn enough_stages(stage_bytes: u32) -> u32 {
+    if stage_bytes < 48 * 1024 { 4 } else { 3 }
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct SharedMemory {
@@ -80,7 +83,7 @@ impl SharedMemory {
         for (ring, depth) in [(1, 2), (0, 2), (0, 4)] {
             let mut deeper = depths;
             deeper[ring] = depth;
-            let floor = if depth == 2 { ENOUGH_STAGES } else { MAX_STAGES };
+            let floor = if depth == 2 { enough_stages(stage_bytes) } else { MAX_STAGES };
             if stages_with(deeper) >= stages_with(depths).min(floor) {
                 depths = deeper;
             }

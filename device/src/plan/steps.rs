@@ -69,6 +69,7 @@ impl Blueprint {
             step.blocks /= self.chosen.spread.ways;
             step.params.problem.depth = 0;
             step.params.schedule.totals = totals;
+            step.params.schedule.order = self.order.undivided();
             step.params.schedule.spread =
                 Spread { phase: SpreadPhase::Collect, ..Spread::default() };
         }
@@ -112,6 +113,7 @@ impl Blueprint {
                 problem: call.problem,
                 schedule: memory.schedule,
                 task: Task::default(),
+                padding: 0,
                 operands: [unused; _],
             },
         }
@@ -138,21 +140,23 @@ impl Blueprint {
             maps[EDGE_MAP] = maps[0]
                 .map(|map| TensorMapSpec { box_extents: box_extents(map.box_extents), ..map });
         }
+        let set_of = |holds: fn(&Slot) -> bool| {
+            slots.iter().rev().fold(0, |set, slot| set << 1 | u32::from(holds(slot)))
+        };
         *schedule = Schedule {
             team: config.team,
             plain_loads: self.routes.plain_loads,
             totals: self.workspace.totals,
             trims_a,
-            present: slots
-                .iter()
-                .rev()
-                .fold(0, |set, slot| set << 1 | u32::from(slot.origin != Origin::Absent)),
+            present: set_of(|slot| slot.origin != Origin::Absent),
+            batched: set_of(|slot| slot.view.strides[0] != 0),
+            input_eviction: self.overlap.input_eviction,
+            output_eviction: self.overlap.output_eviction,
             mapped: self.routes.mapped,
             cluster: config.cluster,
             split_k: config.split_k,
             yields_late: self.overlap.yields_late,
-            reads_b_once: self.overlap.reads_b_once,
-            band: self.overlap.band,
+            order: self.order,
             tile_rows: config.tile[0],
             cut: *cut,
             a,
@@ -184,7 +188,14 @@ impl Blueprint {
                 );
             }
         }
-        Feed { box_rows, transposed, early: self.overlap.early[side] }
+        let is_batched = [problem.a, problem.b][side].strides[0] != 0;
+        Feed {
+            box_rows,
+            transposed,
+            is_batched,
+            eviction: self.overlap.eviction[side],
+            early: self.overlap.early[side],
+        }
     }
 
     /// Operand `index` with its resources. It writes the operand's maps, if it has any.

@@ -68,11 +68,14 @@ impl Work {
         let (tile, cluster) = (config.tile.map(f64::from), config.cluster.map(f64::from));
         let groups = f64::from(problem.groups.max(1));
         let share = |grouping| if problem.grouping == grouping { groups } else { 1.0 };
-        let rows = f64::from(problem.rows) / share(Grouping::Rows);
+        // Masked groups are taken to be half full.
+        let is_masked = problem.valid_rows != 0;
+        let rows =
+            f64::from(problem.rows) / share(Grouping::Rows) / f64::from(1 + u8::from(is_masked));
         let cols = f64::from(problem.cols) * tile[1] / f64::from(candidate.cut.tile[1]);
         let depth = f64::from(problem.depth) / share(Grouping::Depth);
 
-        let is_uneven = problem.grouping == Grouping::Rows;
+        let is_uneven = problem.grouping == Grouping::Rows || is_masked;
         let covering =
             |len: f64, axis: usize| (len / tile[axis] / cluster[axis]).ceil() * cluster[axis];
         // An uneven group leaves half of a cluster's tile empty, on average.

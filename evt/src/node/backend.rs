@@ -186,6 +186,23 @@ pub trait Backend<const N: usize>: Bindings {
         col: u32,
     ) -> Option<u32>;
 
+    /// The words of a table's row that lie under the fragment, if the table starts at the first column
+    /// of a span, and whether there is such a row. They are unspecified if not, and past the table's
+    /// width, which must divide the span.
+    #[inline(always)]
+    fn lookup_row<O: Operand, T: Element>(
+        &self,
+        _: Permit,
+        index: usize,
+        row: i32,
+    ) -> ([u32; N], bool) {
+        let read = |col| self.lookup::<O, T>(PERMIT, index, row, col);
+        let mut words = [0; N];
+        for i in 0..O::TYPE.columns / Self::ROW_SHARERS {
+            words[i] = read(self.narrow_col(i) % O::TYPE.columns as u32).unwrap_or(0);
+        }
+        (words, read(0).is_some())
+    }
     /// Rounds and writes the elements that lie inside the matrix.
     fn store<O: Operand, T: Element, V: Number>(
         &mut self,

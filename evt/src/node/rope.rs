@@ -134,26 +134,34 @@ where
             let first = head * run;
             let start = site.col(Self::PROFILE, first) / columns * columns;
             let whole = start + columns <= site.cols(Self::PROFILE);
-            // Each layout has a loop of its own, so that every index is known at compile time.
-            let mut rotate = |adjacent: bool| {
-                for at in 0..run {
-                    let (r, pair) = (at / (run / 2), at % (run / 2));
-                    let i = first + if adjacent { 2 * pair } else { pair };
-                    let j = i + if adjacent { 1 } else { run / 2 };
-                    let angle = (site.col(Self::PROFILE, i) % columns) >> u32::from(adjacent);
-                    let position = if whole { positions[r][first] } else { -1 };
-                    let read = |col| self.cos_sin.read(site, position, col).unwrap_or(f32::NAN);
-                    let (cos, sin) = (read(angle), read(angle + columns / 2));
-                    (x[r][i], x[r][j]) =
-                        (fma(x[r][i], cos, -x[r][j] * sin), fma(x[r][j], cos, x[r][i] * sin));
-                }
-            };
+            let position = |r: usize| if whole { positions[r][first] } else { -1 };
             let starts_head = self.head_size.is_none_or(|size| start.is_multiple_of(size));
             let in_range = (self.rotary.start..self.rotary.end).contains(&start);
-            match (in_range & starts_head, self.rotary.adjacent) {
-                (true, true) => rotate(true),
-                (true, false) => rotate(false),
-                (false, _) => {}
+            if !(in_range & starts_head) {
+                continue;
+            }
+            // One NaN factor spoils both results.
+            let mut rotate = |r: usize, [i, j]: [usize; 2], cos: Option<f32>, sin: f32| {
+                let (cos, i, j) = (cos.unwrap_or(f32::NAN), first + i, first + j);
+                (x[r][i], x[r][j]) =
+                    (fma(x[r][i], cos, -x[r][j] * sin), fma(x[r][j], cos, x[r][i] * sin));
+            };
+            // Each layout has a loop of its own, so that every index is known at compile time.
+            if self.rotary.adjacent {
+                for at in 0..run {
+                    let (r, i) = (at / (run / 2), at % (run / 2) * 2);
+                    let angle = site.col(Self::PROFILE, first + i) % columns / 2;
+                    let read = |col| self.cos_sin.read(site, position(r), col);
+                    rotate(r, [i, i + 1], read(angle), read(angle + columns / 2).unwrap_or(0.0));
+                }
+            } else {
+                let read = |r| self.cos_sin.read_row(site, position(r));
+                let rows = [read(0), read(1)];
+                for at in 0..run {
+                    let (r, i) = (at / (run / 2), at % (run / 2));
+                    let (factor, j) = (|i: usize| f32::from_bits(rows[r].0[i]), i + run / 2);
+                    rotate(r, [i, j], rows[r].1.then_some(factor(i)), factor(j));
+                }
             }
         }
         x

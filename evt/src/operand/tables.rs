@@ -38,6 +38,16 @@ impl<T: Element, const COLS: usize> Table<T, COLS> {
     ) -> Option<T::Value> {
         site.lookup::<Self, T>(PERMIT, self.index, row, col).map(Value::from_word)
     }
+
+    /// A row's words under a run of `COLS` columns, as `Backend::lookup_row` gives them.
+    #[inline(always)]
+    pub(crate) fn read_row<const N: usize>(
+        &self,
+        site: &impl Site<N>,
+        row: i32,
+    ) -> ([u32; N], bool) {
+        site.lookup_row::<Self, T>(PERMIT, self.index, row)
+    }
 }
 
 impl<W: Width, const COLS: usize> PerBlockOut<W, COLS> {

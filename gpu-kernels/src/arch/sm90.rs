@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 0 | fills the stages by TMA |
 //! | 1 | picks tiles, and starts a *record* for each |
-//! | 2 | asks L2 for the first k-blocks, and adds each tile's scalars and vectors to its record |
+//! | 2 | asks L2 for the first k-blocks, and adds each tile's scalars, vectors and covers to its record |
 //! | 3 | loads block scales, and what TMA cannot reach |
 //! | 4 to 11 | one or two warpgroups multiply the stages, and then visit the tree |
 
@@ -12,14 +12,14 @@ use crate::block::{
     Accumulators, Barrier, Config, Context, Cursor, Shape, Tile, WARPGROUP_TURN_BARRIER,
     await_barriers, init_barriers,
 };
-use crate::epilogue::{Epilogue, totals};
+use crate::epilogue::{Cover, Epilogue, totals};
 use crate::isa::sm90;
 use crate::load::{Loader, PlainLoader, TmaLoader, operands};
 use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, clear_missing_rows};
 use crate::schedule::split_k::SplitK;
 use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
-use crate::schedule::{KSplit, Scheduler, WarpPosition, reads_sizes, split_k, stream_k};
+use crate::schedule::{KSplit, Scheduler, WarpPosition, split_k, stream_k};
 use crate::source::Source;
 use crate::spec::sm90::{PRODUCER_WARPS, Variant};
 
@@ -83,44 +83,35 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
 /// Runs ahead of all the other warps.
 #[inline]
 unsafe fn pick_tiles(cx: &Context) {
-    if reads_sizes(cx) {
+    await_barriers(cx);
+    if !cx.problem.is_known() {
         sm90::wait_for_previous_kernel();
     }
     let mut scheduler = Scheduler::new(cx);
-    let (mut cursor, mut stages_taken) = (Cursor::BEFORE_FIRST, 0);
-
-    // Everything waits for the first tile, so it is found while the barriers are made. Hiding the
-    // index keeps the optimiser from compiling the scheduler twice.
-    loop {
-        let next = scheduler.next(cx);
-        let is_first = sm90::opaque(cursor.index) == Cursor::BEFORE_FIRST.index;
-        if is_first {
-            await_barriers(cx);
+    let (mut cursor, mut stages_taken) = (Cursor::default(), 0);
+    let mut describe = |tile: &Tile, is_described: bool| {
+        if !is_described {
+            cursor.wait_read(cx, Barrier::Free);
+            tile.describe(cx, cursor);
         }
         cursor.advance(cx.schedule.record_count);
-        let Some(tile) = next else { break };
+    };
+
+    // Hiding this keeps the optimiser from compiling the scheduler twice.
+    let mut is_first = sm90::opaque(1);
+    while let Some(tile) = scheduler.next(cx) {
         let stage = Cursor::after(stages_taken, cx.schedule.stages);
-        describe(cx, cursor, &Tile { stage, ..tile });
-        if is_first {
+        describe(&Tile { stage, ..tile }, (is_first != 0) & cx.schedule.order.foreseen);
+        if is_first != 0 {
             stream_k::announce(cx);
         }
+        is_first = sm90::opaque(0);
         stages_taken = (stages_taken + tile.k_blocks) % (2 * cx.schedule.stages).max(1);
     }
     if cx.is_ping_pong() {
-        describe(cx, cursor, &Tile { k_blocks: Tile::END_FOR_ONE, ..Tile::default() });
-        cursor.advance(cx.schedule.record_count);
+        describe(&Tile { k_blocks: Tile::END_FOR_ONE, ..Tile::default() }, false);
     }
-    describe(cx, cursor, &Tile { k_blocks: Tile::END, ..Tile::default() });
-}
-
-#[inline(always)]
-unsafe fn describe(cx: &Context, cursor: Cursor, tile: &Tile) {
-    cursor.wait_read(cx, Barrier::Free);
-    if sm90::elect_one() {
-        tile.write(Tile::record(cx, cursor));
-        sm90::mbarrier_arrive(Barrier::Described.at(cx, cursor.index));
-    }
-    sm90::sync_warp();
+    describe(&Tile { k_blocks: Tile::END, ..Tile::default() }, false);
 }
 
 #[inline]
@@ -130,9 +121,10 @@ unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
     if !first.is_end() {
         TmaLoader::prefetch::<S>(cx, &first);
     }
+    operands::prefetch_maps::<C>(cx);
     sm90::wait_for_previous_kernel();
     // Each record keeps its scalars until the group changes; `fresh` of them hold this group's.
-    let (mut cursor, mut group, mut fresh) = (Cursor::default(), 0, 0);
+    let (mut cursor, mut group, mut fresh, mut present) = (Cursor::default(), 0, 0, 0);
     loop {
         let (record, tile) = Tile::await_next(cx, cursor);
         if tile.is_end() {
@@ -142,10 +134,12 @@ unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
             (group, fresh) = (tile.group, 0);
         }
         if fresh < cx.schedule.record_count {
-            operands::load_scalars::<C>(cx, record, group);
+            present = operands::load_scalars::<C>(cx, record, group);
             fresh += 1;
         }
         operands::load_vectors::<C>(cx, record, &tile);
+        let is_shared = passes_on(cx, &tile) | SplitK::passes_on(cx, &tile);
+        Cover::write::<C>(cx, record, &tile, present, is_shared);
         cursor.signal_copies(cx, Barrier::Loaded);
         cursor.signal(cx, Barrier::Loaded);
         cursor.advance(cx.schedule.record_count);
@@ -189,8 +183,7 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
             }
             break;
         }
-        let passes_on = StreamK::passes_on(cx, &tile) | SpreadK::passes_on(cx, &tile);
-        if position.split.is_mine() && !passes_on {
+        if position.split.is_mine() && !passes_on(cx, &tile) {
             epilogue.prefetch(position, cursor, &tile);
         }
         let mut results: Accumulators = [0.0; _];
@@ -200,7 +193,7 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
 
         let mut stages = Stages::new(cx, &tile, position);
         let is_outside = tile.row + position.first_row >= tile.end_row || tile.col >= tile.cols;
-        if !C::SHAPE.variant.promoted && is_outside {
+        if is_outside {
             stages.pass_over();
         }
         if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
@@ -210,21 +203,13 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         } else {
             Plain::run::<C>(stages, &mut results, pass_turn);
         }
+        cursor.wait_written(cx, Barrier::Loaded);
         // Reading the tile again spares its registers during the mainloop.
         let tile = Tile::read(record);
         let position = WarpPosition::new(cx, warp, &tile);
         clear_missing_rows::<C>(&tile, position, &mut results);
-        if SplitK::passes_on(cx, &tile) {
-            SplitK::pass_on::<C>(cx, &tile, position, &results);
-        }
-        cursor.wait_written(cx, Barrier::Loaded);
-        if StreamK::passes_on(cx, &tile) {
-            StreamK::pass_on::<C>(cx, &tile, position, &results);
-        } else if SpreadK::passes_on(cx, &tile) {
-            SpreadK::pass_on::<C>(cx, &tile, position, &results);
-        } else if position.split.is_mine() {
-            epilogue.run(position, record, &tile, &results);
-        }
+        epilogue
+            .run(position, record, &tile, &results, || hand_on::<C>(cx, &tile, position, &results));
 
         cursor.signal(cx, Barrier::Free);
         cursor.advance(cx.schedule.record_count);
@@ -237,4 +222,32 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         split_k::stand_by(cx);
     }
     epilogue.finish(warp);
+}
+
+/// Whether all the tile's results go to another block through the workspace.
+#[inline(always)]
+fn passes_on(cx: &Context, tile: &Tile) -> bool {
+    StreamK::passes_on(cx, tile) | SpreadK::passes_on(cx, tile)
+}
+
+/// Sends a warp's results wherever the division of K asks, and returns whether it runs their epilogue.
+#[inline(always)]
+unsafe fn hand_on<C: Config>(
+    cx: &Context,
+    tile: &Tile,
+    position: WarpPosition,
+    results: &Accumulators,
+) -> bool {
+    if SplitK::passes_on(cx, tile) {
+        SplitK::pass_on::<C>(cx, tile, position, results);
+        position.split.is_mine()
+    } else if StreamK::passes_on(cx, tile) {
+        StreamK::pass_on::<C>(cx, tile, position, results);
+        false
+    } else if SpreadK::passes_on(cx, tile) {
+        SpreadK::pass_on::<C>(cx, tile, position, results);
+        false
+    } else {
+        true
+    }
 }

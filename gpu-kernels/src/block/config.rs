@@ -50,6 +50,7 @@ pub struct Shape {
     pub boxed: u32,
     pub reductions: u32,
     pub optional_inputs: u32,
+    pub optional_outputs: u32,
     /// Those that the planner never gives this variant.
     pub unsupported: u32,
     /// Those whose zero leaves another unread.
@@ -84,6 +85,7 @@ impl Shape {
             boxed: 0,
             reductions: 0,
             optional_inputs: 0,
+            optional_outputs: 0,
             unsupported: 0,
             switches: 0,
             boxed_inputs: 0,
@@ -112,6 +114,8 @@ impl Shape {
             shape.boxed |= if is_boxed(ty) { bit } else { 0 };
             shape.reductions |= if ty.kind.is_reduction() { bit } else { 0 };
             shape.optional_inputs |= if ty.optional { shape.boxed_inputs & bit } else { 0 };
+            let is_output = matches!(ty.kind, Kind::Out) || ty.kind.is_reduction();
+            shape.optional_outputs |= if ty.optional && is_output { bit } else { 0 };
             shape.first_map[at] = first_map(operands, needs, at);
             let mut rules = operands[at].rules;
             while let [rule, rest @ ..] = rules {
@@ -138,6 +142,11 @@ impl Shape {
     #[inline(always)]
     pub const fn is_gated(&self) -> bool {
         matches!(self.pairing, Pairing::Gated)
+    }
+
+    #[inline(always)]
+    pub const fn has_cuts(&self) -> bool {
+        self.shortens || self.narrows
     }
 
     /// How many runs of 64 rows a warpgroup holds, and so how many slabs a warp does.

@@ -84,8 +84,11 @@ impl<'a> Context<'a> {
     /// How many of a thread's accumulators reach to the end of the chosen cut's.
     #[inline(always)]
     pub fn accumulators(&self) -> u32 {
-        let is_cut = self.shape.shortens || self.shape.narrows;
-        if is_cut { self.schedule.cut.accumulators } else { self.shape.accumulators() as u32 }
+        if self.shape.has_cuts() {
+            self.schedule.cut.accumulators
+        } else {
+            self.shape.accumulators() as u32
+        }
     }
 
     #[inline(always)]
@@ -155,10 +158,4 @@ impl<'a> Context<'a> {
 #[inline(always)]
 pub fn lane() -> u32 {
     sm90::thread_index() % 32
-}
-
-/// The third coordinate of a view's tensor map, whose extent is 1 where groups share a matrix.
-#[inline(always)]
-pub fn map_group(view: &View, group: u32) -> u32 {
-    if view.strides[0] == 0 { 0 } else { group }
 }

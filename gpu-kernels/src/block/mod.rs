@@ -7,7 +7,7 @@ mod pipeline;
 mod tile;
 
 pub use config::{Compiled, Config, Shape};
-pub use context::{Context, lane, map_group};
+pub use context::{Context, lane};
 pub use pipeline::*;
 pub use tile::{Tile, per_col_offset};
 

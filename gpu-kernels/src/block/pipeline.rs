@@ -43,12 +43,9 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// Advances to the first place.
-    pub const BEFORE_FIRST: Self = Self { index: u32::MAX, phase: 0 };
-
     #[inline(always)]
     pub fn advance(&mut self, length: u32) {
-        self.index = self.index.wrapping_add(1);
+        self.index += 1;
         if self.index == length {
             (self.index, self.phase) = (0, self.phase ^ 1);
         }

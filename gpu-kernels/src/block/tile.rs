@@ -28,8 +28,10 @@ impl Tile {
     /// In ping-pong, each warpgroup gets a mark; this is the first.
     pub const END_FOR_ONE: u32 = u32::MAX - 1;
     pub const END: u32 = u32::MAX;
-    /// The header's last word: the operands that are present and read, with a bit for each.
+    /// The rest of the header: the operands that are present and read, with a bit for each, and then
+    /// 16 bits for each consumer warp that say what it has to do.
     pub const PRESENT_OFFSET: u32 = 44;
+    pub const COVERS_OFFSET: u32 = 48;
 
     #[inline(always)]
     pub fn is_end(&self) -> bool {
@@ -56,16 +58,19 @@ impl Tile {
         cx.shared(cx.schedule.records) + cursor.index * cx.schedule.record_bytes
     }
 
-    /// By one lane.
+    /// Starts the record at `cursor`, which must be free.
     #[inline(always)]
-    pub unsafe fn write(&self, record: u32) {
-        sm90::store_shared(record, [self.group, self.row, self.col, self.first_row]);
-        sm90::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
-        sm90::store_shared(
-            record + 32,
-            u64::from(self.stage.index) << 32 | u64::from(self.k_blocks),
-        );
-        sm90::store_shared(record + 40, self.stage.phase);
+    pub unsafe fn describe(&self, cx: &Context, cursor: Cursor) {
+        let record = Self::record(cx, cursor);
+        if sm90::elect_one() {
+            sm90::store_shared(record, [self.group, self.row, self.col, self.first_row]);
+            sm90::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
+            let pair = u64::from(self.stage.index) << 32 | u64::from(self.k_blocks);
+            sm90::store_shared(record + 32, pair);
+            sm90::store_shared(record + 40, self.stage.phase);
+            sm90::mbarrier_arrive(Barrier::Described.at(cx, cursor.index));
+        }
+        sm90::sync_warp();
     }
 
     /// Waits for the record at `cursor`, and returns its address and its tile, which may be an end

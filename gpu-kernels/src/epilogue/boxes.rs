@@ -1,7 +1,7 @@
 //! A box: 16 rows of up to 128 bytes in shared memory, as TMA moves them.
 
 use super::{Corner, Work};
-use crate::block::{Context, lane, map_group};
+use crate::block::{Context, lane};
 use crate::isa::elements::swizzled;
 use crate::isa::sm90;
 use crate::spec::sm90::{SLAB_ROWS, box_cols};
@@ -74,7 +74,7 @@ impl Route for ByTma {
     unsafe fn store(cx: &Context, work: &Work, piece: Piece) {
         let (map, at) = piece.in_map(cx, work);
         if sm90::elect_one() {
-            sm90::tma_store(map, at, piece.shared.address);
+            sm90::tma_store(map, at, piece.shared.address, cx.schedule.output_eviction.0);
         }
     }
 }
@@ -83,7 +83,9 @@ impl Piece {
     /// Its tensor map, and its coordinates there.
     #[inline(always)]
     pub fn in_map(&self, cx: &Context, work: &Work) -> (u64, [u32; 3]) {
-        let group = map_group(&cx.operands[self.operand].slot.view, work.tile.group);
+        // A map's third extent is 1 where groups share a matrix.
+        let is_batched = cx.schedule.batched >> self.operand & 1 != 0;
+        let group = if is_batched { work.tile.group } else { 0 };
         (
             cx.map(cx.shape.first_map[self.operand] + self.part as usize),
             [self.corner.col, self.corner.row, group],

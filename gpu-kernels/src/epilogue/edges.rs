@@ -14,7 +14,7 @@ pub unsafe fn repeat<C: Config, const N: usize>(
     mut words: Fragment<u32, N>,
 ) -> Fragment<u32, N> {
     let narrow = C::SHAPE.pairing.narrow_len(N);
-    if !work.whole_rows {
+    if !work.cover.whole_rows {
         let last = work.tile.end_row - 1 - corner.row;
         let holder = last % 8 * 4 + lane() % 4;
         for i in 0..N {
@@ -26,7 +26,7 @@ pub unsafe fn repeat<C: Config, const N: usize>(
             }
         }
     }
-    if !work.whole_cols {
+    if !work.cover.whole_cols {
         let last = work.tile.cols - 1 - corner.col;
         let holder = lane() / 4 * 4 + last % 8 / 2;
         let col = |i: usize| lane() % 4 * 2 + (i / 2 * 8 + i % 2) as u32;

@@ -38,7 +38,10 @@ fn for_each_piece<C: Config>(
         let dtype = C::Epilogue::OPERANDS[operand].ty.types.narrow(placed.slot.view.dtype);
         let first = Box::new(cx, buffer + placed.placement.shared, dtype.bytes() as u32);
         let wanted = work.has(operand) & (work.has_map(operand) == by_tma);
-        let cols = if wanted { cx.shape.parts(operand) * cx.shape.chunk_cols } else { 0 };
+        if !wanted {
+            continue;
+        }
+        let cols = cx.shape.parts(operand) * cx.shape.chunk_cols;
         let (mut col, mut to) = (0, first);
         while col < cols {
             let corner = Corner { col: corner.col + col % cx.shape.chunk_cols, ..corner };
@@ -59,27 +62,21 @@ impl Inputs {
         (buffer, Barrier::Input.at(cx, work.position.warp * MAX_DEPTH + index))
     }
 
-    /// Requests chunk `number` of the work: into its buffer if the ring reaches that
-    /// far `ahead`, or else into L2.
+    /// Requests chunk `number` of the work, which is `ahead` after the next to be taken.
     #[inline]
     unsafe fn request<C: Config>(&self, cx: &Context, work: &Work, number: u32, ahead: u32) {
-        let slab = u32::from(number >= work.chunks);
-        let corner = work.corner(cx, slab, number - slab * work.chunks);
+        let slab = u32::from(number >= work.cover.chunks);
+        let corner = work.corner(cx, slab, number - slab * work.cover.chunks);
         let (buffer, barrier) = self.place(cx, work, ahead);
-        let in_reach = ahead < cx.schedule.input_depth;
         let mut bytes = 0;
         for_each_piece::<C>(cx, work, corner, buffer, true, |piece| {
             let ((map, at), to) = (piece.in_map(cx, work), piece.shared);
             if sm90::elect_one() {
-                if in_reach {
-                    sm90::tma_load(to.address, map, at, barrier, sm90::cache_policy(false));
-                } else {
-                    sm90::tma_prefetch(map, at, sm90::cache_policy(false));
-                }
+                sm90::tma_load(to.address, map, at, barrier, cx.schedule.input_eviction.0);
             }
             bytes += SLAB_ROWS * to.line_bytes();
         });
-        if in_reach && sm90::elect_one() {
+        if sm90::elect_one() {
             sm90::mbarrier_arrive_expecting(barrier, bytes);
         }
     }
@@ -89,7 +86,10 @@ impl Inputs {
         if !is_active(cx, work) {
             return;
         }
-        for number in 0..sm90::opaque(work.slabs * work.chunks) {
+        // Asking L2 for the chunks that the ring cannot yet hold only holds up A and B.
+        for number in
+            0..sm90::opaque((work.cover.slabs * work.cover.chunks).min(cx.schedule.input_depth))
+        {
             self.request::<C>(cx, work, number, number);
         }
     }
@@ -116,7 +116,7 @@ impl Inputs {
         self.taken = self.taken.wrapping_add(1);
         let depth = cx.schedule.input_depth;
         sm90::sync_warp();
-        if number + depth < work.slabs * work.chunks {
+        if number + depth < work.cover.slabs * work.cover.chunks {
             self.request::<C>(cx, work, number + depth, depth - 1);
         }
     }

@@ -6,6 +6,7 @@
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
 mod boxes;
+mod cover;
 mod direct;
 mod edges;
 mod fragments;
@@ -16,6 +17,8 @@ mod reductions;
 pub mod site;
 pub mod totals;
 mod work;
+
+pub use cover::Cover;
 
 use crate::block::{Accumulators, Barrier, Config, Context, Cursor, Tile};
 use crate::isa::sm90;
@@ -69,6 +72,7 @@ impl<'a, C: Config> Epilogue<'a, C> {
         }
     }
 
+    /// Where other blocks share the tile's K, `hand_on` deals with them, and says if there is more to do.
     #[inline(always)]
     pub unsafe fn run(
         &mut self,
@@ -76,6 +80,7 @@ impl<'a, C: Config> Epilogue<'a, C> {
         record: u32,
         tile: &Tile,
         results: &Accumulators,
+        hand_on: impl FnOnce() -> bool,
     ) {
         let work = Work::new::<C>(self.cx, position, record, tile);
         for at in 0..const { C::Epilogue::OPERANDS.len() } {
@@ -85,26 +90,34 @@ impl<'a, C: Config> Epilogue<'a, C> {
                 ));
             }
         }
-        match const { C::SHAPE.fragment_len() } {
-            8 => self.visit_narrow::<8>(&work, results),
-            16 => self.visit_narrow::<16>(&work, results),
-            // A wide fragment is a tile or half of one, so there is little to loop over or to skip.
-            32 => self.visit_unrolled::<32>(&work, results),
-            _ => self.visit_unrolled::<64>(&work, results),
+        // With one warp to a scheduler, nothing hides the 80 cycles that skipping a slow route takes.
+        // So the usual tile has its own copy of the tree, compiled without them. A wide fragment is a
+        // tile or half of one, so there is little to loop over or to skip.
+        if const { C::SHAPE.fragment_len() <= 16 } && work.cover.is_plain {
+            match const { C::SHAPE.fragment_len() } {
+                8 => self.visit_plain::<8>(&work, results),
+                _ => self.visit_plain::<16>(&work, results),
+            }
+        } else if work.cover.is_plain || hand_on() {
+            match const { C::SHAPE.fragment_len() } {
+                8 => self.visit_rolled::<8>(&work, results),
+                16 => self.visit_rolled::<16>(&work, results),
+                32 => self.visit_unrolled::<32>(&work, results),
+                _ => self.visit_unrolled::<64>(&work, results),
+            }
+        } else {
+            return;
         }
         reductions::finish_columns::<C>(self.cx, &work);
     }
 
-    /// With one warp to a scheduler, nothing hides the 50 cycles that skipping a slow route takes.
-    /// So the usual tile has its own copy of the tree, compiled without them.
     #[inline(always)]
-    unsafe fn visit_narrow<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
-        if const { C::SHAPE.slabs() * C::SHAPE.chunks() == 1 } {
-            self.visit_unrolled::<N>(work, results);
-        } else if !work.is_plain::<C>() {
-            self.visit_rolled::<N>(work, results);
-        } else if const { Self::UNROLLS } {
+    unsafe fn visit_plain<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
+        if const { Self::UNROLLS || C::SHAPE.slabs() * C::SHAPE.chunks() == 1 } {
             self.visit_unrolled::<N>(&work.as_plain::<C>(), results);
+        } else if const { C::SHAPE.optional_outputs != 0 } && work.is_complete::<C>() {
+            // With no branch between the outputs, ptxas fills each one's waits with the others' work.
+            self.visit_rolled::<N>(&work.as_complete::<C>(), results);
         } else {
             self.visit_rolled::<N>(&work.as_plain::<C>(), results);
         }
@@ -114,7 +127,7 @@ impl<'a, C: Config> Epilogue<'a, C> {
     unsafe fn visit_unrolled<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
         for at in 0..const { C::SHAPE.slabs() * C::SHAPE.chunks() } {
             let (slab, chunk) = ((at / C::SHAPE.chunks()) as u32, (at % C::SHAPE.chunks()) as u32);
-            if (slab < work.slabs) & (chunk < work.chunks) {
+            if (slab < work.cover.slabs) & (chunk < work.cover.chunks) {
                 self.visit(work, slab, chunk, fragment::<C, N>(results, at, |word| word));
             }
         }
@@ -124,14 +137,16 @@ impl<'a, C: Config> Epilogue<'a, C> {
     unsafe fn visit_rolled<const N: usize>(&mut self, work: &Work, results: &Accumulators) {
         // The first fragment's registers are free once it is visited, so the rest pass through them.
         let (mut slab, mut chunk, mut own) = (0, 0, fragment::<C, N>(results, 0, |word| word));
-        if work.slabs == 0 {
+        if work.cover.slabs == 0 {
             return;
         }
         loop {
             self.visit(work, slab, chunk, own);
             (slab, chunk) =
-                if chunk + 1 == work.chunks { (slab + 1, 0) } else { (slab, chunk + 1) };
-            if slab == sm90::opaque(work.slabs) {
+                if chunk + 1 == work.cover.chunks { (slab + 1, 0) } else { (slab, chunk + 1) };
+            if const { C::SHAPE.slabs() * C::SHAPE.chunks() == 1 }
+                || slab == sm90::opaque(work.cover.slabs)
+            {
                 break;
             }
             own = later_fragment::<C, N>(results, slab * C::SHAPE.chunks() as u32 + chunk);
@@ -162,8 +177,8 @@ impl<'a, C: Config> Epilogue<'a, C> {
             scope: Scope::default(),
             config: PhantomData,
         });
-        self.inputs.release::<C>(cx, work, slab * work.chunks + chunk);
-        if chunk + 1 == work.chunks {
+        self.inputs.release::<C>(cx, work, slab * work.cover.chunks + chunk);
+        if chunk + 1 == work.cover.chunks {
             reductions::finish_slab::<C>(cx, work, corner.row, &mut self.cells);
         }
     }

@@ -34,7 +34,7 @@ impl Outputs {
             let first = at * per_box;
             let corner = Corner { col: corner.col + 4 * (first % narrow) as u32, ..corner };
             if first.is_multiple_of(narrow) || corner.col < work.tile.cols {
-                let to = Box::new(cx, self.acquire(cx, work.position.warp), bytes);
+                let to = Box::new(cx, self.acquire(cx, work), bytes);
                 fill::<C, T, V, N>(to, values, first);
                 send(
                     cx,
@@ -47,8 +47,8 @@ impl Outputs {
 
     /// The address of the next box, once TMA has read what it held.
     #[inline(always)]
-    unsafe fn acquire(&mut self, cx: &Context, warp: u32) -> u32 {
-        let depth = cx.schedule.output_depth;
+    unsafe fn acquire(&mut self, cx: &Context, work: &Work) -> u32 {
+        let (warp, depth) = (work.position.warp, work.output_depth);
         if depth == 1 {
             sm90::tma_store_wait::<0>();
         }
@@ -94,7 +94,8 @@ unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
 
 #[inline]
 unsafe fn send(cx: &Context, work: &Work, piece: Piece) {
-    let by_tma = work.has_map(piece.operand) & (work.tma_sizes & piece.shared.element_bytes != 0);
+    let by_tma =
+        work.has_map(piece.operand) & (work.cover.tma_sizes & piece.shared.element_bytes != 0);
     sm90::fence_async_proxy();
     sm90::sync_warp();
     if by_tma {

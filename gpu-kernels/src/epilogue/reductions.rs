@@ -63,10 +63,11 @@ pub fn fold_rows<C: Config, O: Operand, const N: usize>(
         states[1] = O::Fold::IDENTITY;
     }
     // `push_all` may round in its own way, so M must have no say in whether a row gets it.
-    if site.work.whole_cols {
+    if site.work.cover.whole_cols {
         for r in 0..2 {
             let pushed = O::Fold::push_all(states[r], &values[r][..len]);
-            states[r] = if site.work.whole_rows | site.has_row(r) { pushed } else { states[r] };
+            states[r] =
+                if site.work.cover.whole_rows | site.has_row(r) { pushed } else { states[r] };
         }
     } else {
         core::hint::cold_path();
@@ -99,7 +100,7 @@ pub unsafe fn fold_columns<C: Config, O: Operand, const N: usize>(
 ) {
     let narrow = C::SHAPE.pairing.narrow_len(N);
     let mut states = [O::Fold::IDENTITY; N];
-    if site.work.whole_rows {
+    if site.work.cover.whole_rows {
         for i in 0..N {
             states[i] = O::Fold::push_all(states[i], &[values[0][i], values[1][i]]);
         }
@@ -176,7 +177,7 @@ unsafe fn finish_slab_of<C: Config, O: Operand>(
     row: u32,
     cell: &mut [[u32; 4]; 2],
 ) {
-    let is_total = O::TYPE.kind == Kind::ScalarOut && cx.operands[index].slot.view.strides[0] == 0;
+    let is_total = O::TYPE.kind == Kind::ScalarOut && work.per_group >> index & 1 == 0;
     if is_total || !work.has(index) {
         return;
     }

@@ -47,6 +47,19 @@ impl<C: Config, const N: usize> Visit<'_, C, N> {
         self.cx.operands[index].placement.shared
     }
 
+    /// The address of a table's row, and whether there is one. Reading the first in place of none needs
+    /// no branch, so a node's reads overlap.
+    #[inline(always)]
+    fn table_row<O: Operand>(&self, index: usize, row: i32) -> (u64, bool) {
+        self.checked::<O>(index);
+        let (view, row) = (&self.cx.operands[index].slot.view, row.cast_unsigned());
+        // SAFETY: see the type. The host has checked that a table is not empty, is in no pointer array,
+        // and has adjacent columns.
+        let table =
+            unsafe { self.cx.matrix(&View { indirect: false, ..*view }, self.work.tile.group) };
+        (table.at(if row < view.extent { row } else { 0 }, 0), row < view.extent)
+    }
+
     /// Whether the fragment's row `r` lies inside the matrix.
     #[inline(always)]
     pub(super) fn has_row(&self, r: usize) -> bool {
@@ -82,7 +95,8 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
 
     #[inline(always)]
     fn narrow_col(&self, i: usize) -> u32 {
-        self.corner.col + lane() % 4 * 2 + (i / 2 * 8 + i % 2) as u32
+        // The mask changes nothing, but lets the compiler work out a column's low bits.
+        (self.corner.col & !(C::SHAPE.chunk_cols - 1)) + lane() % 4 * 2 + (i / 2 * 8 + i % 2) as u32
     }
 
     #[inline(always)]
@@ -180,26 +194,45 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
         row: i32,
         col: u32,
     ) -> Option<u32> {
-        self.checked::<O>(index);
+        let ((start, has_row), has_col) =
+            (self.table_row::<O>(index, row), (col as usize) < O::TYPE.columns);
+        let (col, bytes) = (if has_col { col } else { 0 }, size_of::<T>() as u32);
+        // SAFETY: see the type; the element is inside the table.
+        let bits = unsafe { load_global(start + u64::from(col) * u64::from(bytes), bytes) };
+        (has_row & has_col).then_some(decode(T::DTYPE, bits))
+    }
+
+    #[inline(always)]
+    fn lookup_row<O: Operand, T: Element>(
+        &self,
+        _: Permit,
+        index: usize,
+        row: i32,
+    ) -> ([u32; N], bool) {
+        let ((start, has_row), bytes) = (self.table_row::<O>(index, row), size_of::<T>() as u32);
         let view = &self.cx.operands[index].slot.view;
-        let (row, has_col) = (row.cast_unsigned(), (col as usize) < O::TYPE.columns);
-        let inside = (row < view.extent) & has_col;
-        // Reading some other element in place of none needs no branch, so a node's reads overlap.
-        let (row, col) = (if row < view.extent { row } else { 0 }, if has_col { col } else { 0 });
-        let table = View {
-            indirect: false,
-            strides: [view.strides[0], view.strides[1], size_of::<T>() as u64],
-            ..*view
-        };
-        // SAFETY: see the type. The host has checked that a table is not empty, is in no pointer array,
-        // and has adjacent columns.
-        let bits = unsafe {
-            load_global(
-                self.cx.matrix(&table, self.work.tile.group).at(row, col),
-                size_of::<T>() as u32,
-            )
-        };
-        inside.then_some(decode(T::DTYPE, bits))
+        let first = start + u64::from(lane() % 4 * 2 * bytes);
+        let at = |i: usize| first + (i / 2 * 8 + i % 2) as u64 * u64::from(bytes);
+        let mut bits = [0; N];
+        if (view.address | view.strides[0] | view.strides[1]).is_multiple_of(2 * u64::from(bytes)) {
+            for pair in 0..const { O::TYPE.columns / 8 } {
+                // SAFETY: see the type; both elements are inside the table, and aligned as one.
+                let both = unsafe { load_global(at(2 * pair), 2 * bytes) };
+                bits[2 * pair] = both & ((1 << (8 * bytes)) - 1);
+                bits[2 * pair + 1] = both >> (8 * bytes);
+            }
+        } else {
+            core::hint::cold_path();
+            for i in 0..const { O::TYPE.columns / 8 * 2 } {
+                // SAFETY: see the type; the element is inside the table.
+                bits[i] = unsafe { load_global(at(i), bytes) };
+            }
+        }
+        let mut words = [0; N];
+        for i in 0..N {
+            words[i] = decode(T::DTYPE, bits[i]);
+        }
+        (words, has_row)
     }
 
     #[inline(always)]

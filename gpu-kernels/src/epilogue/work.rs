@@ -1,13 +1,9 @@
 //! What a warp has to do in one tile.
 
+use super::cover::{ALL_SIZES, Cover};
 use crate::block::{Config, Context, Tile};
 use crate::isa::sm90;
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::SLAB_ROWS;
-use evt_core::__private::Signature;
-
-/// Elements of 1, 2 and 4 bytes, as a set.
-const ALL_SIZES: u32 = 7;
 
 /// A warp's rows of one tile.
 #[derive(Clone, Copy)]
@@ -19,17 +15,14 @@ pub struct Work {
     pub present: u32,
     /// The matrix row at which the first slab starts.
     pub row: u32,
-    /// How many slabs and chunks lie at least partly inside the matrix. If one is 0, both are.
-    pub slabs: u32,
-    pub chunks: u32,
-    /// Whether those slabs, and those chunks, lie wholly inside it.
-    pub whole_rows: bool,
-    pub whole_cols: bool,
+    pub cover: Cover,
     /// The matrices that have tensor maps.
     pub mapped: u32,
-    /// The element sizes for which TMA can store the work.
-    pub tma_sizes: u32,
     pub is_split: bool,
+    /// As the schedule's.
+    pub output_depth: u32,
+    /// The scalar reductions that have a result for each group.
+    pub per_group: u32,
 }
 
 /// The top left corner of a chunk of a slab, in the matrix.
@@ -48,46 +41,39 @@ impl Work {
         record: u32,
         tile: &Tile,
     ) -> Self {
-        let (problem, row) = (cx.problem, tile.row + position.slab_row());
-        let most_slabs =
-            if C::SHAPE.shortens { cx.warpgroup_rows() / 64 } else { C::SHAPE.slabs() as u32 };
-        let slabs = tile.end_row.saturating_sub(row).div_ceil(64).min(most_slabs);
-        let chunks = tile.cols.saturating_sub(tile.col).div_ceil(C::SHAPE.chunk_cols);
-        let chunks = chunks.min(cx.tile_cols() / C::SHAPE.chunk_cols);
-        let (slabs, chunks) = if slabs == 0 || chunks == 0 { (0, 0) } else { (slabs, chunks) };
-        let has_rows = row + 64 * slabs + SLAB_ROWS <= tile.end_row + 64;
-        let has_cols = tile.col + chunks * C::SHAPE.chunk_cols <= tile.cols;
-
-        // TMA stops at the matrix's edge, but not at a group's, and writes whole units of 16 bytes.
-        let ends_well = |bytes: u32| {
-            u32::from((tile.cols == problem.cols) & tile.cols.is_multiple_of(16 / bytes)) * bytes
-        };
-        let sizes = if has_cols { ALL_SIZES } else { ends_well(1) | ends_well(2) | ends_well(4) };
         Self {
             position,
             tile: *tile,
             record,
             present: sm90::uniform(sm90::load_shared(record + Tile::PRESENT_OFFSET))
                 & !C::SHAPE.unsupported,
-            row,
-            slabs,
-            chunks,
-            whole_rows: has_rows,
-            whole_cols: has_cols,
+            row: tile.row + position.slab_row(),
+            cover: Cover::read(record, position.warp),
             mapped: cx.schedule.mapped,
-            tma_sizes: if has_rows | (tile.end_row == problem.rows) { sizes } else { 0 },
             is_split: cx.split_k() > 1,
+            output_depth: cx.schedule.output_depth,
+            per_group: cx.schedule.batched & C::SHAPE.scalar_outputs,
         }
     }
 
-    /// Whether the work needs no mask, no copy by the warp, no sum and no optional matrix input.
+    /// Whether plain work also has every optional output, a ring of two boxes, and no scalar to fold for its group.
     #[inline(always)]
-    pub fn is_plain<C: Config>(&self) -> bool {
-        let unusual = C::SHAPE.optional_inputs | C::SHAPE.boxed & !self.mapped;
-        let ignores_edges =
-            const { !C::Epilogue::NEEDS.may_panic } & (C::SHAPE.reductions & self.present == 0);
-        let unmasked = self.whole_rows & self.whole_cols | ignores_edges;
-        unmasked & (self.present & unusual == 0) & (self.tma_sizes == ALL_SIZES) & !self.is_split
+    pub fn is_complete<C: Config>(&self) -> bool {
+        (C::SHAPE.optional_outputs & !self.present == 0)
+            & (self.per_group == 0)
+            & (self.output_depth == 2)
+    }
+
+    /// The same work, which must be plain and complete, with constants that say so.
+    #[inline(always)]
+    pub fn as_complete<C: Config>(&self) -> Self {
+        let plain = self.as_plain::<C>();
+        Self {
+            present: plain.present | C::SHAPE.optional_outputs,
+            output_depth: 2,
+            per_group: 0,
+            ..plain
+        }
     }
 
     /// The same work, which must be plain, with constants that say so.
@@ -97,10 +83,8 @@ impl Work {
             | C::SHAPE.boxed_inputs & !C::SHAPE.optional_inputs;
         Self {
             present,
-            whole_rows: true,
-            whole_cols: true,
+            cover: Cover { whole_rows: true, whole_cols: true, tma_sizes: ALL_SIZES, ..self.cover },
             mapped: u32::MAX,
-            tma_sizes: ALL_SIZES,
             is_split: false,
             ..*self
         }

@@ -11,6 +11,18 @@ use crate::spec::sm90::Placed;
 use evt_core::__private::{Kind, OperandType, Signature, TypeSet, decode, decode_pair};
 use evt_core::element::DType;
 
+/// Otherwise the first store of a launch, which may also be its last, would wait for its map.
+#[inline(always)]
+pub unsafe fn prefetch_maps<C: Config>(cx: &Context) {
+    for index in 0..const { C::Epilogue::OPERANDS.len() } {
+        if (C::SHAPE.boxed & cx.schedule.mapped) >> index & 1 != 0 && sm90::elect_one() {
+            for part in 0..cx.shape.parts(index) as usize {
+                sm90::prefetch_tensor_map(cx.map(cx.shape.first_map[index] + part));
+            }
+        }
+    }
+}
+
 #[inline(always)]
 pub unsafe fn load_vectors<C: Config>(cx: &Context, record: u32, tile: &Tile) {
     for_each_operand!(C, [cx: &Context<'_>, record: u32, tile: &Tile], PerRow | PerCol, |O, AT| {
@@ -20,9 +32,9 @@ pub unsafe fn load_vectors<C: Config>(cx: &Context, record: u32, tile: &Tile) {
     });
 }
 
-/// Also writes the set of operands that are present and read.
+/// Also writes and returns the set of operands that are present and read.
 #[inline]
-pub unsafe fn load_scalars<C: Config>(cx: &Context, record: u32, group: u32) {
+pub unsafe fn load_scalars<C: Config>(cx: &Context, record: u32, group: u32) -> u32 {
     // The operands that are absent or zero throughout.
     let zeros = &mut !cx.schedule.present;
     for_each_operand!(C, [cx: &Context<'_>, record: u32, group: u32, zeros: &mut u32],
@@ -35,6 +47,7 @@ pub unsafe fn load_scalars<C: Config>(cx: &Context, record: u32, group: u32) {
     if sm90::elect_one() {
         sm90::store_shared(record + Tile::PRESENT_OFFSET, present);
     }
+    present
 }
 
 /// A vector matters here only if it is one value throughout, and its zero leaves another unread.

@@ -3,6 +3,7 @@
 use super::Loader;
 use crate::block::{Barrier, Context, Cursor, Tile, await_barriers};
 use crate::isa::sm90;
+use crate::schedule::foreseen_tile;
 use crate::source::Source;
 use crate::spec::sm90::{EDGE_MAP, Early, Feed, K_BLOCK_BYTES, PlainLoads};
 
@@ -44,7 +45,6 @@ struct Share {
     has_parts: bool,
     ranks: u16,
     is_shared: bool,
-    policy: u64,
 }
 
 impl Share {
@@ -62,7 +62,6 @@ impl Share {
                 has_parts: cx.shape.is_gated() && first_map != 0,
                 ranks: ranks as u16,
                 is_shared: sharers > 1,
-                policy: sm90::cache_policy(first_map != 0 && cx.schedule.reads_b_once),
             };
         let column = (1 << along_m) - 1;
         // One bit in every `along_m`: the digits are the patterns for 4, 2 and 1.
@@ -131,7 +130,7 @@ impl Share {
             let k = tile.first_k + k_block * cx.shape.k_block_depth();
             self.for_each_box::<ANY>(cx, [row, k, group], |_, map, at| {
                 if sm90::elect_one() {
-                    sm90::tma_prefetch(map, at, self.policy);
+                    sm90::tma_prefetch(map, at, self.feed.eviction.0);
                 }
             });
             k_block += takers;
@@ -140,16 +139,17 @@ impl Share {
 
     #[inline(always)]
     unsafe fn load<const BOXES: Boxes>(&self, cx: &Context, to: u32, origin: [u32; 3], full: u32) {
+        let policy = self.feed.eviction.0;
         if self.is_shared {
             self.for_each_box::<BOXES>(cx, origin, |offset, map, at| {
                 if sm90::elect_one() {
-                    sm90::tma_load_multicast(to + offset, map, at, full, self.ranks, self.policy);
+                    sm90::tma_load_multicast(to + offset, map, at, full, self.ranks, policy);
                 }
             });
         } else {
             self.for_each_box::<BOXES>(cx, origin, |offset, map, at| {
                 if sm90::elect_one() {
-                    sm90::tma_load(to + offset, map, at, full, self.policy);
+                    sm90::tma_load(to + offset, map, at, full, policy);
                 }
             });
         }
@@ -173,6 +173,8 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
     let (has_a, left_bytes) = (!is_trimmed || a.first < rows, (a.rows - rows) * K_BLOCK_BYTES);
 
     let (mut k, mut left) = (tile.first_k, tile.k_blocks);
+    // As late as can be, so that the first load follows it at once.
+    sm90::wait_for_previous_kernel();
     while left > 0 {
         // Up to the end of the ring, every address simply grows.
         let run = left.min(cx.schedule.stages - stage.index);
@@ -233,14 +235,19 @@ impl Loader for TmaLoader {
     unsafe fn run<S: Source>(cx: &Context) {
         prefetch_maps(cx);
         let [a, b] = Share::of_a_and_b(cx);
+        let mut tile = Tile { k_blocks: Tile::END, ..Tile::default() };
+        if cx.schedule.order.foreseen {
+            tile = foreseen_tile(cx);
+        }
         await_barriers(cx);
         let (mut cursor, mut stage) = (Cursor::default(), Cursor::default());
-        sm90::wait_for_previous_kernel();
-        loop {
-            let (_, tile) = Tile::await_next(cx, cursor);
-            if tile.is_end() {
-                break;
-            }
+        if cx.schedule.order.foreseen {
+            tile.describe(cx, cursor);
+        } else {
+            core::hint::cold_path();
+            (_, tile) = Tile::await_next(cx, cursor);
+        }
+        while !tile.is_end() {
             cursor.signal(cx, Barrier::Free);
             cursor.advance(cx.schedule.record_count);
             let origin = S::origins(cx, &tile);
@@ -267,6 +274,7 @@ impl Loader for TmaLoader {
                 }
                 _ => fill::<ANY, ANY>(cx, &tile, [a, b], origin, stage),
             }
+            (_, tile) = Tile::await_next(cx, cursor);
         }
         sm90::let_next_kernel_start();
         // The block must outlive the last signals that the cluster's other blocks send it.

@@ -11,6 +11,7 @@ pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped};
 use crate::block::{Accumulators, Config, Tile, lane};
 use crate::schedule::WarpPosition;
 use crate::spec::sm90::SLAB_ROWS;
+use evt_core::__private::Signature;
 
 /// A loop over K.
 pub trait Mainloop {
@@ -48,7 +49,7 @@ pub fn clear_missing_rows<C: Config>(
     results: &mut Accumulators,
 ) {
     let rows = tile.end_row.saturating_sub(tile.row);
-    if !rows.is_multiple_of(SLAB_ROWS) {
+    if const { C::Epilogue::NEEDS.may_panic } && !rows.is_multiple_of(SLAB_ROWS) {
         core::hint::cold_path();
         let first = position.slab_row() + lane() / 4;
         for at in 0..const { C::SHAPE.accumulators() } {

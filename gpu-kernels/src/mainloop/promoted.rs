@@ -28,8 +28,8 @@ impl Mainloop for Promoted {
     }
 }
 
-/// All that a warpgroup does between two of its products delays the second. So it finds and
-/// awaits the next stage while the first is still running.
+/// All that a warpgroup does between two of its products delays the second. So it goes round the loop,
+/// reads the scales, and finds and awaits the next stage while one is running.
 #[inline]
 unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
     mut stages: Stages,
@@ -39,20 +39,24 @@ unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
     let (rows, cols) = const { C::SHAPE.variant.cut(CUT) };
     let (len, across) = (width / 2, cols / width);
     let pieces = rows / 64 * across;
+    let corner = |piece: usize| [64 * (piece / across) as u32, (width * (piece % across)) as u32];
     let mut spare = [0.0; 64];
     let product = &mut spare[..len];
 
-    if stages.k_blocks > 0 {
-        stages.wait_for_stage();
+    let mut remaining = stages.k_blocks;
+    if remaining == 0 {
+        return;
     }
-    for remaining in (0..stages.k_blocks).rev() {
-        let scales = Scales::read::<C, CUT>(&stages);
+    stages.wait_for_stage();
+    stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(0));
+    loop {
+        let (scales, stage) = (Scales::read::<C, CUT>(&stages), stages.stage.index);
+        remaining -= 1;
         for piece in 0..pieces {
-            let corner = [64 * (piece / across) as u32, (width * (piece % across)) as u32];
-            let (sum, is_last, stage) =
-                (&mut results[piece * len..][..len], piece + 1 == pieces, stages.stage.index);
-            stages.start_product::<Instruction<C, CUT, false, false>>(product, corner);
-
+            let (sum, is_last) = (&mut results[piece * len..][..len], piece + 1 == pieces);
+            if piece > 0 {
+                stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(piece));
+            }
             if is_last {
                 stages.advance();
                 if remaining > 0 {
@@ -65,12 +69,18 @@ unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
             if is_last && !BY_COLUMNS {
                 stages.release(stage, true);
             }
-            scales.add::<C, BY_COLUMNS>(sum, product, corner);
+            scales.add::<C, BY_COLUMNS>(sum, product, corner(piece));
+            // Or LLVM would put off the additions until after the next product has started.
+            sm90::wgmma_collect(sum);
             if is_last && BY_COLUMNS {
                 sm90::sync_warp();
                 stages.release(stage, true);
             }
         }
+        if remaining == 0 {
+            break;
+        }
+        stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(0));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Accumulators that pass from block to block through the workspace, as their warps hold them.
 
-use super::split_k::{ROUND_BYTES, for_each_round, round_of};
+use super::split_k::{ROUND_BYTES, for_each_round, in_round, round_of};
 use crate::block::{Accumulators, Config, Context, Tile, lane};
 use crate::isa::sm90;
 
@@ -31,7 +31,7 @@ pub unsafe fn load<C: Config>(
         let words: [u32; 4] =
             sm90::load_global_uncached(from + u64::from(round as u32 * ROUND_BYTES));
         for at in 0..4 {
-            results[4 * round + at] = f32::from_bits(words[at]);
+            results[4 * round + in_round(&C::SHAPE, at)] = f32::from_bits(words[at]);
         }
     });
 }
@@ -46,6 +46,9 @@ pub unsafe fn store<C: Config>(
 ) {
     let to = address(cx, block, warp);
     for_each_round::<C>(cx, tile, |round| {
-        sm90::store_global(to + u64::from(round as u32 * ROUND_BYTES), round_of(results, round));
+        sm90::store_global(
+            to + u64::from(round as u32 * ROUND_BYTES),
+            round_of::<C>(results, round),
+        );
     });
 }

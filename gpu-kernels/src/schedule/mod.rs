@@ -7,7 +7,7 @@ pub mod split_k;
 pub mod spread_k;
 pub mod stream_k;
 
-pub use order::{Scheduler, reads_sizes};
+pub use order::{Scheduler, foreseen_tile};
 
 use crate::block::{Accumulators, Config, Context, Tile};
 use crate::spec::sm90::SLAB_ROWS;

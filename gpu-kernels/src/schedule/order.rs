@@ -4,12 +4,10 @@
 //! clusters take in turn, but for any that are streamed. The assignment is fixed, so that reductions
 //! are deterministic.
 
-use super::spread_k;
 use super::stream_k::Share;
 use crate::block::{Context, Tile, lane};
 use crate::isa::sm90;
-use crate::spec::sm90::SpreadPhase;
-use crate::spec::{Group, Grouping};
+use crate::spec::Group;
 
 pub struct Scheduler {
     /// The number of this cluster's next tile.
@@ -20,26 +18,84 @@ pub struct Scheduler {
     streamed: Share,
 }
 
-/// Whether the groups' sizes are in global memory.
-#[inline(always)]
-pub fn reads_sizes(cx: &Context) -> bool {
-    cx.problem.grouping != Grouping::Batches || cx.problem.valid_rows != 0
-}
-
 #[inline(always)]
 fn log2(power_of_two: u32) -> u32 {
     (power_of_two - 1).count_ones()
 }
 
-/// A true division takes a warp some 250 cycles, and a launch's first load waits for several. Most
-/// of those are of a smaller number, or by a power of two.
+/// The quotient and the remainder, by a divisor that the host does not know. Most are of a smaller
+/// number, or by a power of two, and so need no true division.
 #[inline(always)]
-fn quotient(number: u32, divisor: u32) -> u32 {
-    if (number < divisor) | (divisor & (divisor - 1) == 0) {
-        return if number < divisor { 0 } else { number >> log2(divisor) };
+fn divide(number: u32, divisor: u32) -> (u32, u32) {
+    let quotient = if (number < divisor) | (divisor & (divisor - 1) == 0) {
+        if number < divisor { 0 } else { number >> log2(divisor) }
+    } else {
+        core::hint::cold_path();
+        number / sm90::opaque(divisor).max(1)
+    };
+    (quotient, number - quotient * divisor)
+}
+
+/// A tile's row and column in its group's grid: down the columns of a band, and back along the next.
+/// `within` is its number in the band, and `by_height` divides by a band's height.
+#[inline(always)]
+fn place(
+    cx: &Context,
+    [rows, cols]: [u32; 2],
+    (band, within): (u32, u32),
+    by_height: impl Fn(u32, u32) -> (u32, u32),
+) -> [u32; 2] {
+    let full = cx.schedule.order.band.value;
+    let (along, down) = by_height(within, (rows - band * full).min(full));
+    [band * full + down, if band.is_multiple_of(2) { along } else { cols - 1 - along }]
+}
+
+/// The group of the tile with this number, and its place there, if every group has all of M and N.
+#[inline(always)]
+fn place_in_batches(cx: &Context, number: u32) -> (u32, [u32; 2]) {
+    let order = &cx.schedule.order;
+    let (group, number) = order.per_group.divide(number);
+    let by_height = |within, height| {
+        let (full, last) = (order.band.divide(within), order.last_band.divide(within));
+        if height == order.band.value { full } else { last }
+    };
+    (group, place(cx, order.grid, order.per_band.divide(number), by_height))
+}
+
+/// This block's share of a cluster's tile, less its stage. `streamed` is the first of its k-blocks
+/// and their number, if it has only some for that reason.
+#[inline(always)]
+fn block_tile(
+    cx: &Context,
+    (index, group): (u32, &Group),
+    [row, col]: [u32; 2],
+    streamed: Option<(u32, u32)>,
+) -> Tile {
+    let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
+    let k_blocks = (group.end_k - group.first_k).div_ceil(cx.shape.k_block_depth());
+    let (first_k_block, k_blocks) = streamed.unwrap_or_else(|| share_of_k_blocks(cx, k_blocks));
+    let row = group.first_row + (row * along_m + place_m) * cx.schedule.tile_rows;
+    Tile {
+        group: index,
+        row,
+        col: (col * along_n + place_n) * cx.tile_cols(),
+        first_row: group.first_row,
+        end_row: group.end_row.min(row + cx.schedule.tile_rows),
+        cols: group.cols,
+        first_k: group.first_k + first_k_block * cx.shape.k_block_depth(),
+        end_k: group.end_k,
+        k_blocks,
+        ..Tile::default()
     }
-    core::hint::cold_path();
-    number / sm90::opaque(divisor).max(1)
+}
+
+/// The block's first tile, if [`Order::foreseen`](crate::spec::sm90::Order::foreseen). The loader works it out while
+/// the barriers are made, and starts its record.
+#[inline(always)]
+pub fn foreseen_tile(cx: &Context) -> Tile {
+    let (_, number) = cx.schedule.order.per_part.divide(sm90::cluster_index());
+    let (group, place) = place_in_batches(cx, number);
+    block_tile(cx, (group, &cx.problem.whole()), place, None)
 }
 
 /// How many clusters' tiles cover a group, along M and along N.
@@ -57,61 +113,40 @@ impl Scheduler {
     #[inline(always)]
     pub fn new(cx: &Context) -> Self {
         let cluster = sm90::cluster_index();
-        let next = cluster - spread_part(cx) * cx.schedule.spread.tiles;
+        let (_, next) = cx.schedule.order.per_part.divide(cluster);
         Self { next, group: 0, group_start: 0, streamed: Share::of(cx, cluster) }
     }
 
     /// The block's next tile, less its stage.
     #[inline]
     pub unsafe fn next(&mut self, cx: &Context) -> Option<Tile> {
-        let mut streamed_k_blocks = None;
-        let (group, [rows, cols]) = if reads_sizes(cx) && cx.problem.groups > 0 {
+        let (order, mut streamed) = (&cx.schedule.order, None);
+        let (group, place) = if !cx.problem.is_known() & (cx.problem.groups > 0) {
+            core::hint::cold_path();
             let group = self.search_groups(cx);
-            (group, grid(cx, &group))
+            let (number, [rows, cols]) =
+                (self.next.wrapping_sub(self.group_start), grid(cx, &group));
+            if (self.group >= cx.problem.groups) | (number >= rows * cols) {
+                return None;
+            }
+            (group, place(cx, [rows, cols], divide(number, order.band.value * cols), divide))
         } else {
             // Only sizes that the host knows are streamed.
             if Share::covers(cx, self.next) {
+                core::hint::cold_path();
                 let (number, k_blocks) = self.streamed.take(cx)?;
-                (self.next, streamed_k_blocks) = (number, Some(k_blocks));
+                (self.next, streamed) = (number, Some(k_blocks));
             }
-            let whole = cx.problem.whole();
-            let [rows, cols] = grid(cx, &whole);
-            self.group = quotient(self.next, (rows * cols).max(1));
-            self.group_start = self.group * rows * cols;
-            (whole, [rows, cols])
+            if self.next >= order.tiles {
+                return None;
+            }
+            let place;
+            (self.group, place) = place_in_batches(cx, self.next);
+            (cx.problem.whole(), place)
         };
-        let number = self.next.wrapping_sub(self.group_start);
-        if (self.group >= cx.problem.groups) | (number >= rows * cols) {
-            return None;
-        }
         // A cluster that splits K has one tile, even if overlapping groups make more than the grid holds.
         self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + sm90::cluster_count() };
-
-        // Down the columns of a band of rows, and back along the next band.
-        let band = quotient(number, cx.schedule.band * cols);
-        let height = (rows - band * cx.schedule.band).min(cx.schedule.band);
-        let within = number - band * cx.schedule.band * cols;
-        let along = quotient(within, height);
-        let row = band * cx.schedule.band + within - along * height;
-        let col = if band.is_multiple_of(2) { along } else { cols - 1 - along };
-
-        let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
-        let k_blocks = (group.end_k - group.first_k).div_ceil(cx.shape.k_block_depth());
-        let (first_k_block, k_blocks) =
-            streamed_k_blocks.unwrap_or_else(|| share_of_k_blocks(cx, k_blocks));
-        let row = group.first_row + (row * along_m + place_m) * cx.schedule.tile_rows;
-        Some(Tile {
-            group: self.group,
-            row,
-            col: (col * along_n + place_n) * cx.tile_cols(),
-            first_row: group.first_row,
-            end_row: group.end_row.min(row + cx.schedule.tile_rows),
-            cols: group.cols,
-            first_k: group.first_k + first_k_block * cx.shape.k_block_depth(),
-            end_k: group.end_k,
-            k_blocks,
-            ..Tile::default()
-        })
+        Some(block_tile(cx, (self.group, &group), place, streamed))
     }
 
     /// Moves to the group that holds the next tile, if any does, looking at 32 groups at a time.
@@ -149,25 +184,12 @@ impl Scheduler {
     }
 }
 
-/// Which part of a spread K this cluster takes, or 0.
-#[inline(always)]
-fn spread_part(cx: &Context) -> u32 {
-    if !spread_k::is_in(cx, SpreadPhase::Deposit, 0) {
-        return 0;
-    }
-    core::hint::cold_path();
-    sm90::cluster_index() / sm90::opaque(cx.schedule.spread.tiles).max(1)
-}
-
-/// The first of the k-blocks that this block takes when K is split or spread, and their number.
+/// The first of the k-blocks that this block takes, which are all unless K is split or spread, and
+/// their number.
 #[inline(always)]
 fn share_of_k_blocks(cx: &Context, k_blocks: u32) -> (u32, u32) {
-    let (ways, rank) = match cx.split_k() {
-        2.. => (cx.split_k(), sm90::cluster_rank()),
-        _ if cx.schedule.spread.ways > 1 => (cx.schedule.spread.ways, spread_part(cx)),
-        _ => return (0, k_blocks),
-    };
-    let each = quotient(k_blocks, ways);
-    let longer = k_blocks - each * ways;
-    (each * rank + rank.min(longer), each + u32::from(rank < longer))
+    let (spread_part, _) = cx.schedule.order.per_part.divide(sm90::cluster_index());
+    let part = if cx.split_k() > 1 { sm90::cluster_rank() } else { spread_part };
+    let (each, longer) = cx.schedule.order.ways.divide(k_blocks);
+    (each * part + part.min(longer), each + u32::from(part < longer))
 }

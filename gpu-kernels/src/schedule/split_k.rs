@@ -5,26 +5,34 @@
 //! the blocks, and goes on as if its own block had done all of K.
 
 use super::{KSplit, WarpPosition};
-use crate::block::{Accumulators, Config, Context, Tile, lane};
+use crate::block::{Accumulators, Config, Context, Shape, Tile, lane};
 use crate::isa::sm90;
 
 /// Four results from each lane.
 pub const ROUND_BYTES: u32 = 32 * 16;
 
+/// Which of a round's results is its word `at`, and the other way round.
+///
+/// A round's words lie in consecutive registers, and so do those of a product. Promotion adds the one
+/// to the other twice as fast if they lie in different banks, which are the odd and the even registers.
 #[inline(always)]
-pub fn round_of(results: &Accumulators, round: usize) -> [u32; 4] {
-    let word = |at: usize| results[4 * round + at].to_bits();
+pub const fn in_round(shape: &Shape, at: usize) -> usize {
+    at ^ shape.variant.promoted as usize
+}
+
+#[inline(always)]
+pub fn round_of<C: Config>(results: &Accumulators, round: usize) -> [u32; 4] {
+    let word = |at: usize| results[4 * round + in_round(&C::SHAPE, at)].to_bits();
     [word(0), word(1), word(2), word(3)]
 }
 
 /// Calls `each` with the rounds that hold the chosen cut.
 #[inline(always)]
 pub fn for_each_round<C: Config>(cx: &Context, tile: &Tile, mut each: impl FnMut(usize)) {
-    let is_cut = C::SHAPE.shortens || C::SHAPE.narrows;
     let accumulators = cx.accumulators() + tile.zero();
     for round in 0..const { C::SHAPE.accumulators() / 4 } {
         // A cut ends at a multiple of 32 columns.
-        if !is_cut || 4 * (round as u32 & !3) < accumulators {
+        if !C::SHAPE.has_cuts() || 4 * (round as u32 & !3) < accumulators {
             each(round);
         }
     }
@@ -33,9 +41,9 @@ pub fn for_each_round<C: Config>(cx: &Context, tile: &Tile, mut each: impl FnMut
 /// The block that owns a warp's rows, and their place among those that it owns.
 #[inline(always)]
 fn home(cx: &Context, warp: u32) -> (u32, u32) {
-    let ways = cx.split_k().max(1);
+    let (place, owner) = cx.schedule.order.ways.divide(warp);
     // A per-column reduction joins the warps of a warpgroup, so they must stay in one block.
-    if cx.shape.per_col_outputs != 0 { (warp / 4, warp % 4) } else { (warp % ways, warp / ways) }
+    if cx.shape.per_col_outputs != 0 { (warp / 4, warp % 4) } else { (owner, place) }
 }
 
 /// A warp's part in the sum.
@@ -69,7 +77,9 @@ impl Split {
     /// The four results from `first` on, as block `rank` sent them.
     #[inline(always)]
     pub unsafe fn received(self, cx: &Context, rank: u32, first: u32) -> [u32; 4] {
-        sm90::load_shared(self.inbox(cx, rank) + first * (ROUND_BYTES / 4))
+        let words: [u32; 4] = sm90::load_shared(self.inbox(cx, rank) + first * (ROUND_BYTES / 4));
+        let result = |at: usize| words[in_round(cx.shape, at)];
+        [result(0), result(1), result(2), result(3)]
     }
 }
 
@@ -93,7 +103,7 @@ impl KSplit for SplitK {
         if has_rows {
             let to = sm90::shared_address_in(split.inbox(cx, sm90::cluster_rank()), split.owner);
             for_each_round::<C>(cx, tile, |round| {
-                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of(results, round));
+                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of::<C>(results, round));
             });
         }
         sm90::sync_cluster();

@@ -13,7 +13,7 @@ pub struct SpreadK;
 
 /// Whether this is the launch of that phase. `zero` keeps the answer from holding a register.
 #[inline(always)]
-pub fn is_in(cx: &Context, phase: SpreadPhase, zero: u32) -> bool {
+fn is_in(cx: &Context, phase: SpreadPhase, zero: u32) -> bool {
     cx.schedule.spread.phase as u32 + zero == phase as u32
 }
 

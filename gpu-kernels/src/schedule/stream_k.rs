@@ -32,7 +32,7 @@ impl Share {
     /// Whether the tiles from this number on are streamed.
     #[inline(always)]
     pub fn covers(cx: &Context, tile: u32) -> bool {
-        schedules_streams(cx) && tile >= cx.schedule.streamed.first_tile
+        schedules_streams(cx) & (tile >= cx.schedule.streamed.first_tile)
     }
 
     /// The number of the last tile that is left, with the first and the count of its k-blocks here.
@@ -79,6 +79,7 @@ const PATIENCE: u32 = 64;
 #[inline(always)]
 pub unsafe fn announce(cx: &Context) {
     if schedules_streams(cx) {
+        core::hint::cold_path();
         sm90::wait_for_previous_kernel();
         let hands_on =
             !Share::of(cx, sm90::cluster_index()).end.is_multiple_of(k_blocks_per_tile(cx));

@@ -1,7 +1,8 @@
 //! A and B as matrices in memory. Batches, groups and pointer arrays differ only at run time.
 
 use super::Source;
-use crate::block::{Context, Tile, map_group};
+use crate::block::{Context, Tile};
+use crate::spec::sm90::Feed;
 use crate::spec::{Matrix, View};
 
 pub struct Matrices;
@@ -9,8 +10,8 @@ pub struct Matrices;
 impl Source for Matrices {
     #[inline(always)]
     fn origins(cx: &Context, tile: &Tile) -> [[u32; 2]; 2] {
-        let group = |view| map_group(view, tile.group);
-        [[tile.row, group(&cx.problem.a)], [tile.col, group(&cx.problem.b)]]
+        let group = |feed: Feed| if feed.is_batched { tile.group } else { 0 };
+        [[tile.row, group(cx.schedule.a)], [tile.col, group(cx.schedule.b)]]
     }
 
     #[inline(always)]

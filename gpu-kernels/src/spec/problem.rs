@@ -134,6 +134,12 @@ pub struct Group {
 }
 
 impl Problem {
+    /// Whether the host knows every group's sizes.
+    #[inline(always)]
+    pub fn is_known(&self) -> bool {
+        self.grouping == Grouping::Batches && self.valid_rows == 0
+    }
+
     /// A group that covers all of M, N and K.
     #[inline(always)]
     pub fn whole(&self) -> Group {

@@ -28,7 +28,7 @@ pub const MAX_RECORDS: u32 = 3;
 /// The deepest that a warp's ring of input buffers goes.
 pub const MAX_DEPTH: u32 = 4;
 /// Of the start of a tile's record, ahead of its scalars and vectors.
-pub const RECORD_HEADER_BYTES: u32 = 48;
+pub const RECORD_HEADER_BYTES: u32 = 64;
 /// Two for each stage, three for each record, and one for each input buffer.
 pub const BARRIER_BYTES: u32 = 8 * (2 * MAX_STAGES + 3 * MAX_RECORDS + CONSUMER_WARPS * MAX_DEPTH);
 /// The maps of A, of B and of B's ups come first, and then that of A's last, short box.

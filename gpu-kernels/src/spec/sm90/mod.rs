@@ -1,9 +1,11 @@
 //! How a Hopper computes a problem: what is compiled in, and what the planner chooses at launch.
 
 mod layout;
+mod order;
 mod variant;
 
 pub use layout::*;
+pub use order::{Divisor, Order};
 pub use variant::{Cut, MAX_CUTS, MAX_VARIANTS, Variant};
 
 use super::{Problem, Slot};
@@ -25,6 +27,28 @@ pub struct Placement {
     pub strands: [u32; 2],
 }
 
+/// How L2 treats what a copy touches. These are the words that `createpolicy` gives on a Hopper, where
+/// ptxas would spend a dozen instructions on them at each copy.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Eviction(pub u64);
+
+impl Eviction {
+    /// It leaves the priority as it is: `evict_normal` makes loads that hit up to 1.5 times slower.
+    pub const UNCHANGED: Self = Self(0x10f0 << 48);
+    pub const FIRST: Self = Self(0x12f0 << 48);
+
+    pub const fn first_if(is_used_once: bool) -> Self {
+        if is_used_once { Self::FIRST } else { Self::UNCHANGED }
+    }
+}
+
+impl Default for Eviction {
+    fn default() -> Self {
+        Self::UNCHANGED
+    }
+}
+
 /// How A or B reaches shared memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,6 +57,9 @@ pub struct Feed {
     pub box_rows: u32,
     /// Whether rows, and not K, are contiguous in shared memory.
     pub transposed: bool,
+    /// Whether each group has its own matrix.
+    pub is_batched: bool,
+    pub eviction: Eviction,
     pub early: Early,
 }
 
@@ -130,14 +157,16 @@ pub enum SpreadPhase {
 pub struct Spread {
     pub phase: SpreadPhase,
     pub ways: u32,
-    /// The clusters of one part, and the size of their accumulators.
-    pub tiles: u32,
+    /// The size of the accumulators of one part's clusters.
     pub part_bytes: u32,
     /// The service kernel's threads that share each sum: a power of two.
     pub strands: u32,
 }
 
 /// How the work is divided, and where things lie in shared memory, as offsets in bytes.
+///
+/// A warp waits some 85 cycles for each 64 bytes of the parameters that it is the first to read. So
+/// the fields are in the order in which a launch needs them.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Schedule {
@@ -147,30 +176,39 @@ pub struct Schedule {
     /// Whether the next kernel starts only once a block has asked for its last k-block, so that its
     /// early k-blocks keep memory busy between the two without delaying these.
     pub yields_late: bool,
-    /// Whether each byte of B is loaded once, so that it should not displace anything from L2.
-    pub reads_b_once: bool,
     /// Whether loads stop at A's last row, and leave the rest of a tile as it was. TMA is slow
     /// to fill rows with zeros.
     pub trims_a: bool,
-    /// The operands that were given, with a bit for each.
-    pub present: u32,
-    /// The matrix operands that have tensor maps, with a bit for each. The warps copy the others.
-    pub mapped: u32,
     /// The blocks of a cluster along M and along N. They share B and A by multicast.
     pub cluster: [u32; 2],
     /// The blocks of a cluster that split K. If above 1, `cluster` is `[1, 1]` and no cluster has
     /// more than one tile.
     pub split_k: u32,
-    /// Tiles are visited in bands of this many clusters' rows, so that operands stay in L2.
-    pub band: u32,
     /// The rows of a block's tile. If they are one slab, A and B are swapped.
     pub tile_rows: u32,
-    pub cut: Cut,
-    pub a: Feed,
-    pub b: Feed,
     /// A stage, from offset 0, holds A and then B.
     pub stages: u32,
     pub stage_bytes: u32,
+    /// The ring of tile records.
+    pub records: u32,
+    pub record_count: u32,
+    pub record_bytes: u32,
+    pub barriers: u32,
+    /// The operands that were given, with a bit for each.
+    pub present: u32,
+    /// The matrix operands that have tensor maps, with a bit for each. The warps copy the others.
+    pub mapped: u32,
+    pub order: Order,
+    pub cut: Cut,
+    pub streamed: Streamed,
+    pub a: Feed,
+    pub b: Feed,
+    pub spread: Spread,
+    /// Of the epilogue's matrices.
+    pub input_eviction: Eviction,
+    pub output_eviction: Eviction,
+    /// The operands of which each group has its own.
+    pub batched: u32,
     /// Each stage's block scales.
     pub scales: u32,
     /// Each consumer warp has `output_depth` boxes for stores, 1 or 2.
@@ -183,17 +221,10 @@ pub struct Schedule {
     pub input_bytes: u32,
     /// Each warpgroup's buffer for swapped results.
     pub swaps: u32,
-    /// The ring of tile records.
-    pub records: u32,
-    pub record_count: u32,
-    pub record_bytes: u32,
-    pub barriers: u32,
     /// The address of the words that are zero between launches.
     pub counter: u64,
     /// The address of a tile of accumulators for each block, if K is streamed or spread.
     pub carries: u64,
-    pub streamed: Streamed,
-    pub spread: Spread,
 }
 
 /// What the service kernel does, before, amid or after the product.
@@ -218,10 +249,14 @@ pub enum Task {
 #[derive(Clone, Copy, Debug)]
 pub struct Params<const OPERANDS: usize = MAX_OPERANDS> {
     pub problem: Problem,
-    pub schedule: Schedule,
     pub task: Task,
+    /// So that the schedule starts one of the constant cache's lines.
+    pub padding: u64,
+    pub schedule: Schedule,
     pub operands: [Placed; OPERANDS],
 }
+
+const _: () = assert!(core::mem::offset_of!(Params, schedule).is_multiple_of(64));
 
 /// An operand's argument and its resources.
 #[repr(C)]

@@ -1,7 +1,6 @@
 //! Asynchronous copies. `map` is the address of a `TensorMap`, and `at` the coordinates of a
-//! box's first element, innermost first, whose address must be a multiple of 16.
-
-use core::arch::asm;
+//! box's first element, innermost first, whose address must be a multiple of 16. `policy` is an
+//! [`Eviction`](crate::spec::sm90::Eviction)'s word.
 
 /// `prefetch.tensormap`.
 #[inline(always)]
@@ -14,17 +13,6 @@ pub unsafe fn prefetch_tensor_map(map: u64) {
 pub unsafe fn tma_prefetch(map: u64, at: [u32; 3], policy: u64) {
     ptx!("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [{}, {{{}, {}, {}}}], {};",
          reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg64 policy);
-}
-
-/// `createpolicy`: how L2 treats what a load brings in. What is `read_once` is evicted first.
-/// The rest is left unchanged: `evict_normal` makes loads that hit in L2 up to 1.5 times slower.
-#[inline(always)]
-pub unsafe fn cache_policy(read_once: bool) -> u64 {
-    let (first, unchanged): (u64, u64);
-    asm!("createpolicy.fractional.L2::evict_first.b64 {}; \
-          createpolicy.fractional.L2::evict_unchanged.b64 {};",
-         out(reg64) first, out(reg64) unchanged, options(pure, nomem, nostack));
-    if read_once { first } else { unchanged }
 }
 
 /// `cp.async.bulk.tensor` into shared memory. The whole box's bytes complete on `barrier`.
@@ -57,9 +45,10 @@ pub unsafe fn leave_unspecified(_address: u32, _bytes: u32) {}
 
 /// `cp.async.bulk.tensor` out of shared memory, as part of the thread's open bulk group.
 #[inline(always)]
-pub unsafe fn tma_store(map: u64, at: [u32; 3], from: u32) {
-    ptx!("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [{}, {{{}, {}, {}}}], [{}];",
-         reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 from);
+pub unsafe fn tma_store(map: u64, at: [u32; 3], from: u32, policy: u64) {
+    ptx!("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint \
+          [{}, {{{}, {}, {}}}], [{}], {};",
+         reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 from, reg64 policy);
 }
 
 /// `cp.async.bulk.commit_group`: closes the thread's bulk group, which may be empty.

@@ -124,11 +124,6 @@ pub unsafe fn prefetch_tensor_map(map: u64) {
     execute(|_| unsafe { decode_tensor_map(map) });
 }
 
-/// There is no cache here.
-pub unsafe fn cache_policy(_read_once: bool) -> u64 {
-    0
-}
-
 #[track_caller]
 pub unsafe fn tma_prefetch(map: u64, at: [u32; 3], _policy: u64) {
     // SAFETY: the caller gives the address of a tensor map.
@@ -171,7 +166,7 @@ pub unsafe fn tma_load_multicast(
 }
 
 #[track_caller]
-pub unsafe fn tma_store(map: u64, at: [u32; 3], from: u32) {
+pub unsafe fn tma_store(map: u64, at: [u32; 3], from: u32, _policy: u64) {
     execute(|machine| {
         // SAFETY: the caller gives the address of a tensor map.
         let tensor_box = unsafe { machine.tensor_box(map, at, from) }?;

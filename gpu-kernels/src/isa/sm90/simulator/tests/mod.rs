@@ -140,7 +140,7 @@ fn gemm_kernel<const MN_MAJOR: bool>([a_map, b_map, d_map]: [u64; 3]) {
                 fence_async_proxy();
                 sync_warp();
                 if leads {
-                    tma_store(d_map, [column, 64 * rank + 16 * warp, 0], staging);
+                    tma_store(d_map, [column, 64 * rank + 16 * warp, 0], staging, 0);
                     tma_store_commit();
                     tma_store_wait::<0>();
                 }

@@ -136,7 +136,7 @@ fn bad_use_of_tma() {
                 wait_for_previous_kernel();
                 store_shared(shared_base(), [0; 4]);
                 fence_async_proxy();
-                tma_store(address_of(&map), [column, 0, 0], shared_base());
+                tma_store(address_of(&map), [column, 0, 0], shared_base(), 0);
             }
         };
         let report = unsafe { run(&launch(1, 32, &buffers, 0), &kernel) }.unwrap_err();

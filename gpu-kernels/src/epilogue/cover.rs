@@ -1,0 +1,97 @@
+//! How much of a tile a consumer warp covers, and by which routes.
+//!
+//! Working it out takes some 500 cycles, which nothing would hide after a launch's last mainloop. So a
+//! producer does it for all the warps at once, and leaves it in the tile's record.
+
+use crate::block::{Config, Context, Tile, lane};
+use crate::isa::sm90;
+use crate::schedule::WarpPosition;
+use crate::spec::sm90::{CONSUMER_WARPS, SLAB_ROWS};
+use evt_core::__private::Signature;
+
+/// Elements of 1, 2 and 4 bytes, as a set.
+pub const ALL_SIZES: u32 = 7;
+
+#[derive(Clone, Copy)]
+pub struct Cover {
+    /// How many slabs and chunks lie at least partly inside the matrix. If one is 0, both are.
+    pub slabs: u32,
+    pub chunks: u32,
+    /// Whether those slabs, and those chunks, lie wholly inside it.
+    pub whole_rows: bool,
+    pub whole_cols: bool,
+    /// The element sizes for which TMA can store them.
+    pub tma_sizes: u32,
+    /// Whether they need no mask, no copy by the warp, no other block and no optional matrix input.
+    pub is_plain: bool,
+}
+
+impl Cover {
+    /// `present` is the operands that are read, and a tile `is_shared` if it has only part of K and does
+    /// not finish it alone.
+    #[inline(always)]
+    pub unsafe fn write<C: Config>(
+        cx: &Context,
+        record: u32,
+        tile: &Tile,
+        present: u32,
+        is_shared: bool,
+    ) {
+        let warp = lane() % CONSUMER_WARPS;
+        let row = tile.row + WarpPosition::new(cx, warp, tile).slab_row();
+        let most_slabs =
+            if C::SHAPE.shortens { cx.warpgroup_rows() / 64 } else { C::SHAPE.slabs() as u32 };
+        let slabs = tile.end_row.saturating_sub(row).div_ceil(64).min(most_slabs);
+        let chunks = tile.cols.saturating_sub(tile.col).div_ceil(C::SHAPE.chunk_cols);
+        let chunks = chunks.min(cx.tile_cols() / C::SHAPE.chunk_cols);
+        let (slabs, chunks) = if slabs == 0 || chunks == 0 { (0, 0) } else { (slabs, chunks) };
+        let whole_rows = row + 64 * slabs + SLAB_ROWS <= tile.end_row + 64;
+        let whole_cols = tile.col + chunks * C::SHAPE.chunk_cols <= tile.cols;
+
+        // TMA stops at the matrix's edge, but not at a group's, and writes whole units of 16 bytes.
+        let ends_well = |bytes: u32| {
+            u32::from((tile.cols == cx.problem.cols) & tile.cols.is_multiple_of(16 / bytes)) * bytes
+        };
+        let sizes = if whole_cols { ALL_SIZES } else { ends_well(1) | ends_well(2) | ends_well(4) };
+        let tma_sizes = if whole_rows | (tile.end_row == cx.problem.rows) { sizes } else { 0 };
+
+        let present = present & !C::SHAPE.unsupported;
+        let unusual = C::SHAPE.optional_inputs | C::SHAPE.boxed & !cx.schedule.mapped;
+        let ignores_edges =
+            const { !C::Epilogue::NEEDS.may_panic } & (C::SHAPE.reductions & present == 0);
+        let unmasked = whole_rows & whole_cols | ignores_edges;
+        let is_plain = unmasked & (present & unusual == 0) & (tma_sizes == ALL_SIZES) & !is_shared;
+
+        let cover = Self { slabs, chunks, whole_rows, whole_cols, tma_sizes, is_plain };
+        if lane() < CONSUMER_WARPS {
+            sm90::store_shared(Self::address(record, warp), cover.pack());
+        }
+    }
+
+    /// The record must be loaded.
+    #[inline(always)]
+    pub unsafe fn read(record: u32, warp: u32) -> Self {
+        let bits = sm90::uniform(sm90::load_shared::<u16>(Self::address(record, warp)).into());
+        Self {
+            slabs: bits & 3,
+            chunks: bits >> 2 & 15,
+            tma_sizes: bits >> 6 & ALL_SIZES,
+            whole_rows: bits >> 9 & 1 != 0,
+            whole_cols: bits >> 10 & 1 != 0,
+            is_plain: bits >> 11 != 0,
+        }
+    }
+
+    #[inline(always)]
+    fn pack(self) -> u16 {
+        let flags = u32::from(self.whole_rows)
+            | u32::from(self.whole_cols) << 1
+            | u32::from(self.is_plain) << 2;
+        (self.slabs | self.chunks << 2 | self.tma_sizes << 6 | flags << 9) as u16
+    }
+
+    #[inline(always)]
+    fn address(record: u32, warp: u32) -> u32 {
+        record + Tile::COVERS_OFFSET + 2 * warp
+    }
+}
