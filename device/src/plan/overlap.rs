@@ -1,11 +1,12 @@
 //! How a kernel overlaps with its neighbours in a stream, and what it leaves in L2.
 
 use super::candidates::{Candidate, Planner};
-use super::routes::rows_per_group;
+use super::routes::{Route, rows_per_group};
 use super::workspace::input_shape;
+use crate::Config;
 use crate::call::Call;
 use evt_core::__private::Kind;
-use evt_kernels::spec::sm90::{Early, Eviction, K_BLOCK_BYTES, PlainLoads};
+use evt_kernels::spec::sm90::{Early, Eviction, HeadStart, K_BLOCK_BYTES, PlainLoads};
 use evt_kernels::spec::{Grouping, Origin, Slot};
 
 /// With up to this many rows, a product is bound by reading B.
@@ -15,6 +16,8 @@ const KEPT_BYTES: f64 = 25e6;
 /// It asks for this share of B ahead of its start, as far as L2 keeps it. More holds up the
 /// loads that it, or the kernel before it, is waiting for.
 const EARLY_SHARE: f64 = 0.225;
+/// A quarter of B, up to this, is asked for before anything else. Measured; twice as much loses.
+const MOST_HEAD_START_BYTES: u64 = 6_400_000;
 /// What a product with more rows asks for. Measured; three times as much gains nothing.
 const USUAL_EARLY_BYTES: f64 = 2e6;
 /// The rows of A in a band of tiles. Measured; taller bands help no shape.
@@ -24,6 +27,7 @@ const BAND_ROWS: u32 = 1024;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overlap {
     pub band: u32,
+    pub head_start: HeadStart,
     pub early: [Early; 2],
     pub yields_late: bool,
     pub eviction: [Eviction; 2],
@@ -66,6 +70,7 @@ impl Overlap {
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         Self {
             band,
+            head_start: head_start(planner, config),
             early,
             yields_late: rows <= FEW_ROWS,
             // Where each byte of B is loaded once, it should not displace A.
@@ -74,6 +79,30 @@ impl Overlap {
             output_eviction: eviction_of(planner, Kind::is_tile_output),
         }
     }
+}
+
+/// For a product of few rows by one B, whose rows are contiguous.
+fn head_start(planner: &Planner, config: &Config) -> HeadStart {
+    let (problem, routes) = (&planner.call.problem, &planner.routes);
+    let (groups, rows) = input_shape(problem, 1);
+    let is_simple = matches!(routes.inputs[1], Route::InPlace { transposed: false })
+        && routes.plain_loads == PlainLoads::Never
+        && problem.is_known();
+    if !is_simple || groups != 1 || problem.rows > FEW_ROWS {
+        return HeadStart::default();
+    }
+    let line = u64::from(K_BLOCK_BYTES);
+    let (row_bytes, stride) =
+        (u64::from(problem.depth) * problem.b.dtype.bytes() as u64, problem.b.strides[1]);
+    // Where B has no gaps, each part of K counts as a row.
+    let ways = if stride == row_bytes { u64::from(config.split_k * config.spread_k) } else { 1 };
+    let starts = u64::from(rows) * ways;
+    let each = (MOST_HEAD_START_BYTES / starts.max(1)).min(row_bytes / ways / 4) / line;
+    each.checked_ilog2().map_or_else(HeadStart::default, |shift| HeadStart {
+        stride: stride / ways,
+        lines: (starts << shift) as u32,
+        shift,
+    })
 }
 
 /// If L2 cannot keep the epilogue's matrices of some kind for the next kernel, they would only displace

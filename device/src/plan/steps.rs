@@ -156,6 +156,7 @@ impl Blueprint {
             cluster: config.cluster,
             split_k: config.split_k,
             yields_late: self.overlap.yields_late,
+            head_start: self.overlap.head_start,
             order: self.order,
             tile_rows: config.tile[0],
             cut: *cut,

@@ -14,7 +14,7 @@ use crate::block::{
 };
 use crate::epilogue::{Cover, Epilogue, totals};
 use crate::isa::sm90;
-use crate::load::{Loader, PlainLoader, TmaLoader, operands};
+use crate::load::{Loader, PlainLoader, TmaLoader, head_start, operands};
 use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, clear_missing_rows};
 use crate::schedule::split_k::SplitK;
 use crate::schedule::spread_k::SpreadK;
@@ -67,6 +67,7 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
         sm90::sync_warp();
         split_k::stand_by(cx);
     } else {
+        head_start(cx, warp - PRODUCER_WARPS);
         let loaders = 1 + u32::from(PlainLoader::is_active(cx));
         let arrivals = TmaLoader::arrivals(cx) + PlainLoader::arrivals(cx);
         init_barriers(cx, warp - PRODUCER_WARPS, loaders, arrivals);

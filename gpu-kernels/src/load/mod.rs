@@ -1,10 +1,12 @@
 //! How stages and records are filled.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod head_start;
 pub mod operands;
 mod plain;
 mod tma;
 
+pub use head_start::head_start;
 pub use plain::PlainLoader;
 pub use tma::TmaLoader;
 

@@ -8,7 +8,7 @@ use crate::block::{Barrier, Context, Cursor, Tile, await_barriers, lane};
 use crate::isa::elements::{load_global, store_shared, swizzled};
 use crate::isa::sm90;
 use crate::source::Source;
-use crate::source::scales::Scales;
+use crate::source::scales::{PackedScales, Scales};
 use crate::spec::Matrix;
 use crate::spec::sm90::{Feed, K_BLOCK_BYTES, PlainLoads};
 use evt_core::element::DType;
@@ -43,8 +43,13 @@ impl Loader for PlainLoader {
             if tile.is_end() {
                 break;
             }
-            // Apart, the two loops each fit a producer's registers.
-            if cx.shape.block_scaled && cx.schedule.plain_loads == PlainLoads::Never {
+            // Apart, the loops each fit a producer's registers.
+            let only_scales = cx.shape.block_scaled && cx.schedule.plain_loads == PlainLoads::Never;
+            if only_scales && PackedScales::serve(cx, &tile) {
+                let scales = PackedScales::new(cx, &tile);
+                let copy = |k, stage: Cursor| scales.copy(cx, k, stage.index);
+                for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
+            } else if only_scales {
                 let scales = Scales::new(cx, &tile);
                 let copy = |k, stage: Cursor| scales.copy(cx, record, k, stage.index);
                 for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);

@@ -28,8 +28,8 @@ impl Mainloop for Promoted {
     }
 }
 
-/// All that a warpgroup does between two of its products delays the second. So it goes round the loop,
-/// reads the scales, and finds and awaits the next stage while one is running.
+/// All that a warpgroup does between two of its products delays the second. So it reads the scales, and
+/// finds and awaits the next stage, while one is running.
 #[inline]
 unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
     mut stages: Stages,
@@ -43,19 +43,16 @@ unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
     let mut spare = [0.0; 64];
     let product = &mut spare[..len];
 
-    let mut remaining = stages.k_blocks;
-    if remaining == 0 {
-        return;
+    if stages.k_blocks > 0 {
+        stages.wait_for_stage();
     }
-    stages.wait_for_stage();
-    stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(0));
-    loop {
-        let (scales, stage) = (Scales::read::<C, CUT>(&stages), stages.stage.index);
-        remaining -= 1;
+    for remaining in (0..stages.k_blocks).rev() {
+        let (mut scales, stage) = (Scales::default(), stages.stage.index);
         for piece in 0..pieces {
             let (sum, is_last) = (&mut results[piece * len..][..len], piece + 1 == pieces);
-            if piece > 0 {
-                stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(piece));
+            stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(piece));
+            if piece == 0 {
+                scales = Scales::read::<C, CUT>(&stages);
             }
             if is_last {
                 stages.advance();
@@ -70,17 +67,11 @@ unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
                 stages.release(stage, true);
             }
             scales.add::<C, BY_COLUMNS>(sum, product, corner(piece));
-            // Or LLVM would put off the additions until after the next product has started.
-            sm90::wgmma_collect(sum);
             if is_last && BY_COLUMNS {
                 sm90::sync_warp();
                 stages.release(stage, true);
             }
         }
-        if remaining == 0 {
-            break;
-        }
-        stages.start_product::<Instruction<C, CUT, false, false>>(product, corner(0));
     }
 }
 

@@ -4,7 +4,8 @@ use crate::block::{Barrier, Config, Context, Cursor, Tile, lane};
 use crate::isa::sm90;
 use crate::isa::sm90::{MmaShape, MmaType};
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::{K_BLOCK_BYTES, PlainLoads, scale_bytes};
+use crate::source::scales;
+use crate::spec::sm90::{K_BLOCK_BYTES, PlainLoads};
 use core::marker::PhantomData;
 
 /// One wgmma covers 32 bytes of K.
@@ -207,10 +208,8 @@ impl<'a> Stages<'a> {
     /// The addresses of the current stage's block scales of A and of B.
     #[inline(always)]
     pub fn scales(&self) -> (u32, u32) {
-        let (cx, rows) = (self.cx, self.cx.padded_rows());
-        let of_a =
-            cx.shared(cx.schedule.scales) + self.stage.index * scale_bytes(&cx.shape.variant, rows);
-        (of_a, of_a + 4 * rows)
+        let of_a = scales::stage_address(self.cx, self.stage.index);
+        (of_a, of_a + 4 * self.cx.padded_rows())
     }
 
     /// Tells each block whose loads reach this one that the warp has finished with a stage.

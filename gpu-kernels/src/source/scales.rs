@@ -18,6 +18,12 @@ pub struct Scales {
     coarse_bytes: Option<u32>,
 }
 
+/// Where a stage's scales lie.
+#[inline(always)]
+pub fn stage_address(cx: &Context, stage: u32) -> u32 {
+    cx.shared(cx.schedule.scales) + stage * scale_bytes(&cx.shape.variant, cx.padded_rows())
+}
+
 /// The row of B's scales for column `at` of the tile, counting the ups after the gates, and the
 /// bytes to read there.
 #[inline(always)]
@@ -53,7 +59,7 @@ impl Scales {
     #[inline]
     pub unsafe fn copy(&self, cx: &Context, record: u32, k: u32, stage: u32) {
         let (block, rows) = (k / SCALE_DEPTH, cx.padded_rows());
-        let to = cx.shared(cx.schedule.scales) + stage * scale_bytes(&cx.shape.variant, rows);
+        let to = stage_address(cx, stage);
         let mut from = self.a.at(0, block);
         for turn in 0..rows / 64 {
             for half in 0..2 {
@@ -75,5 +81,43 @@ impl Scales {
                 bytes,
             );
         }
+    }
+}
+
+/// The usual layout: B's scales are coarse, and A's run down the rows in aligned fours.
+///
+/// A stage waits for its scales, and [`Scales::copy`] takes most of a k-block's time to ask for them.
+pub struct PackedScales(Scales);
+
+impl PackedScales {
+    #[inline(always)]
+    pub unsafe fn serve(cx: &Context, tile: &Tile) -> bool {
+        let a = cx.matrix(&cx.problem.scale_a, tile.group);
+        let is_aligned = (a.at(tile.row, 0) | a.col_stride).is_multiple_of(16);
+        (a.row_stride == 4) & is_aligned & cx.scales_are_coarse(tile.cols)
+    }
+
+    /// Only if they [`serve`](Self::serve).
+    #[inline(always)]
+    pub unsafe fn new(cx: &Context, tile: &Tile) -> Self {
+        let scales = Scales::new(cx, tile);
+        let address = scales.a.address + u64::from(12 * lane());
+        Self(Scales { a: Matrix { address, ..scales.a }, ..scales })
+    }
+
+    /// Starts copying the scales of the k-block at `k`.
+    #[inline(always)]
+    pub unsafe fn copy(&self, cx: &Context, k: u32, stage: u32) {
+        let (Self(scales), block, rows) = (self, k / SCALE_DEPTH, cx.padded_rows());
+        let (to, from) = (stage_address(cx, stage), scales.a.at(0, block));
+        for turn in 0..cx.shape.variant.rows as u32 / 64 {
+            let row = 128 * turn + 4 * lane();
+            if row < rows {
+                let bytes = 4 * scales.rows.saturating_sub(row).min(4);
+                sm90::copy_async::<16>(to + 4 * row, from + u64::from(512 * turn), bytes);
+            }
+        }
+        let bytes = scales.coarse_bytes.unwrap_or(0);
+        sm90::copy_async::<4>(to + 4 * (rows + lane()), scales.b.at(0, block), bytes);
     }
 }

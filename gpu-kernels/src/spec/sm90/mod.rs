@@ -73,6 +73,17 @@ pub struct Early {
     pub takers: u32,
 }
 
+/// The start of each row of B, which the blocks bring into L2 between them before they know their tiles.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HeadStart {
+    /// In bytes, between the rows.
+    pub stride: u64,
+    /// The cache lines in all, and the logarithm of those in a row.
+    pub lines: u32,
+    pub shift: u32,
+}
+
 /// Which k-blocks the plain loader fills, where TMA cannot.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -198,6 +209,7 @@ pub struct Schedule {
     pub present: u32,
     /// The matrix operands that have tensor maps, with a bit for each. The warps copy the others.
     pub mapped: u32,
+    pub head_start: HeadStart,
     pub order: Order,
     pub cut: Cut,
     pub streamed: Streamed,

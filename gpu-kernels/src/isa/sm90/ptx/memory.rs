@@ -65,6 +65,12 @@ pub unsafe fn prefetch_global(address: u64) {
     ptx!("prefetch.global.L1 [{}];", reg64 address);
 }
 
+/// `prefetch.global.L2`.
+#[inline(always)]
+pub unsafe fn prefetch_into_l2(address: u64) {
+    ptx!("prefetch.global.L2 [{}];", reg64 address);
+}
+
 /// `mapa`: the same offset as `address` in block `rank` of the cluster.
 #[inline(always)]
 pub unsafe fn shared_address_in(address: u32, rank: u32) -> u32 {

@@ -174,3 +174,5 @@ pub unsafe fn await_flag(address: u64) {
 }
 
 pub unsafe fn prefetch_global(_address: u64) {}
+
+pub unsafe fn prefetch_into_l2(_address: u64) {}
