@@ -81,6 +81,19 @@ fn inputs_of_every_type_may_be_transposed(on: &impl Backend) -> Outcome {
     Ok(())
 }
 
+/// Aligned columns of scales are copied four rows at a time, but only from a row that starts a four.
+fn block_scales_may_run_down_the_rows(on: &impl Backend) -> Outcome {
+    let unaligned = Layout { offset: 1, ..Layout::TRANSPOSED };
+    for (options, scales) in
+        itertools::iproduct!(each_schedule(128), [Layout::TRANSPOSED, unaligned])
+    {
+        let case = Case { scales, options, ..Case::new(134, 141, 272) };
+        BLOCK_SCALED.check(on, &case)?;
+        BLOCK_SCALED.check(on, &Case { groups: Groups::Rows(vec![5, 3, 0, 126]), ..case })?;
+    }
+    Ok(())
+}
+
 fn c_is_updated_in_place(on: &impl Backend) -> Outcome {
     for (options, d) in itertools::iproduct!(each_schedule(64), [Layout::ALIGNED, Layout::PACKED]) {
         BF16.check(on, &Case { c: SourceAt::InPlace, d, options, ..ragged() })?;
@@ -105,6 +118,7 @@ on_every_backend!(
     awkward_inputs_are_repacked,
     awkward_sources_and_outputs_go_without_tma,
     inputs_of_every_type_may_be_transposed,
+    block_scales_may_run_down_the_rows,
     c_is_updated_in_place,
     a_stride_of_zero_repeats_a_row,
 );

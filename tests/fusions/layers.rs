@@ -1,5 +1,6 @@
 //! RMSNorm, RoPE and the epilogues that draw random numbers.
 
+use crate::support::{Layout, Matrix, Place};
 use crate::trial::*;
 use evt::Prebuilt;
 use evt::functor::{Dropout, Identity, InverseRms, Silu};
@@ -7,7 +8,14 @@ use evt::fusions::*;
 use evt::prelude::*;
 use itertools::iproduct;
 
-trials!(residual_and_rms_norm, rope, bad_head_sizes, dropout, stochastic_rounding);
+trials!(
+    residual_and_rms_norm,
+    rope,
+    rope_reads_a_table_at_any_address,
+    bad_head_sizes,
+    dropout,
+    stochastic_rounding
+);
 
 fn residual_and_rms_norm(t: &Trial<impl Backend>) {
     let ([a, b], gamma) = (t.inputs::<bf16>(t.n), t.scales(1, t.n));
@@ -75,6 +83,24 @@ fn rope<On: Backend>(t: &Trial<On>) {
     check!(64, adjacent_pairs);
     check!(64, split_halves, 128);
     check!(64, adjacent_pairs, 128);
+}
+
+fn rope_reads_a_table_at_any_address<On: Backend>(t: &Trial<On>) {
+    let ([a, b], table) = (t.inputs::<bf16>(128), t.random::<f32>(t.m, 64));
+    let positions = t.data::<i32>(1, t.m, |_, m| m as f64);
+    let values = Matrix::from_fn(t.m, 64, |row, col| table.at(row, col));
+    for layout in [Layout { offset: 1, ..Layout::PACKED }, Layout { padding: 1, ..Layout::PACKED }]
+    {
+        let (placed, mut d) = (t.on.input_in::<f32>(&values, layout), t.output::<bf16>(t.m, 128));
+        let rotary = Rotary::<64>::split_halves(0..128);
+        let arguments =
+            RotaryEmbedding::new(d.matrix_mut(), rotary, placed.matrix(), positions.vector());
+        Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments).unwrap();
+        d.check(|m, n| {
+            let partner = dot(&a, &b, m, n ^ 32) * if n & 32 == 0 { -1.0 } else { 1.0 };
+            dot(&a, &b, m, n) * table.at(m, n % 32) + partner * table.at(m, 32 + n % 32)
+        });
+    }
 }
 
 fn bad_head_sizes<On: Backend>(t: &Trial<On>) {

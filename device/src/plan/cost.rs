@@ -1,4 +1,4 @@
-//! The cost model: roughly how many cycles of an H100 a configuration takes.
+//! The cost model: roughly how many cycles of a Hopper a configuration takes.
 
 use super::{Weights, Work};
 use evt_kernels::spec::sm90::{K_BLOCK_BYTES, Team};
@@ -25,20 +25,32 @@ impl Work {
         let k_blocks = (self.depth_bytes / LINE / self.ways).ceil();
         let (mainloop, epilogue) =
             (k_blocks * self.k_block(w) + w.mainloop_start, self.epilogue(w));
-        let cycles = match self.is(Team::Cooperative) {
-            true => self.waves(w) * (mainloop + epilogue) - epilogue,
-            false => self.waves(w) * mainloop.max(f64::midpoint(mainloop, w.alone * epilogue)),
+        let (each, last_saves) = match self.is(Team::Cooperative) {
+            true => (mainloop + epilogue, epilogue),
+            false => (mainloop.max(f64::midpoint(mainloop, w.alone * epilogue)), 0.0),
         };
+        let record = w.record + w.record_vector * self.operands.vectors;
+        let slowest = each + (record - each).max(0.0) * (1.0 - 1.0 / self.whole_waves());
+        let cycles = self.waves(w) * slowest - last_saves;
         if self.is_uneven && self.shares_loads() { cycles * 1.068 } else { cycles }
     }
 
+    fn even_waves(&self) -> f64 {
+        (self.tiles / self.busy).max(1.0)
+    }
+
+    fn whole_waves(&self) -> f64 {
+        let even = self.even_waves();
+        if self.is_uneven && even > 1.0 { even + 0.5 } else { even.ceil() }
+    }
+
+    /// Those that the launch pays for.
     fn waves(&self, w: &Weights) -> f64 {
-        let even = (self.tiles / self.busy).max(1.0);
+        let (even, whole) = (self.even_waves(), self.whole_waves());
         if self.config.stream_k {
             return even * (1.0 + w.stream_drift);
         }
-        let whole = if self.is_uneven && even > 1.0 { even + 0.5 } else { even.ceil() };
-        whole - w.idling_returns * (whole - even) * (1.0 - 1.0 / whole)
+        whole - w.idling_returns.min(1.0) * (whole - even) * (1.0 - 1.0 / whole)
     }
 
     /// One stage of one tile.
@@ -58,15 +70,22 @@ impl Work {
             |side: usize| f64::from(self.transposed[side]) * (self.tile[side] / 64.0).ceil();
         let issue = w.shortest_k_block + w.transposed_box * (boxes(0) + boxes(1));
         let asking = |side: usize| {
-            self.own_rows(side)
+            self.requests(side)
                 * (w.row
                     + w.row_off_line * self.off_line[side]
                     + w.row_off_sector * self.off_sector[side])
         };
         let past_edge = (-self.cols).rem_euclid(self.tile[1] * self.cluster[1]).min(self.tile[1]);
-        let zeroing = w.row_of_zeros * past_edge / self.cluster[0] / self.waves(w);
-        let shortest =
-            issue.max(w.shortest_phase / self.stages).max(asking(0) + asking(1) + zeroing);
+        let zeroing = w.row_of_zeros * past_edge / self.cluster[0] / self.whole_waves();
+        let requesting =
+            (asking(0) + asking(1) + zeroing) * (1.0 + w.solo_sharing * self.crowding());
+        let shortest = issue.max(w.shortest_phase / self.stages).max(requesting);
+        // A narrow input lies in few of L2's slices, where all the blocks queue for it.
+        let queueing = |side: usize| {
+            let lines = self.groups * self.ways * [self.rows, self.cols][side];
+            w.same_line * self.busy * self.requests(side) / lines.max(1.0)
+        };
+        let shortest = shortest.max(queueing(0)).max(queueing(1));
         multiply.max(from_l2).max(fill).max(shortest) + w.l2_shows * from_l2 + w.fill_shows * fill
     }
 
@@ -75,11 +94,26 @@ impl Work {
         self.loaded()[side] / self.cluster[1 - side]
     }
 
-    /// Those of both, weighted.
+    /// The lines that it asks for. A transposed box has 64, however few of its rows there are.
+    fn requests(&self, side: usize) -> f64 {
+        let boxes = (self.loaded()[side] / 64.0).ceil();
+        if self.transposed[side] {
+            64.0 * boxes / self.cluster[1 - side]
+        } else {
+            self.own_rows(side)
+        }
+    }
+
+    /// The rows of both, weighted.
     fn lines_read(&self, weight_of_b: f64, straddling: f64) -> f64 {
         let [a, b] =
             [0, 1].map(|side| self.own_rows(side) * (1.0 + straddling * self.off_line[side]));
         a + weight_of_b * b
+    }
+
+    /// How likely two blocks are to double up on a multiprocessor.
+    fn crowding(&self) -> f64 {
+        f64::from(self.is(Team::Solo) && self.config.split_k > 1) * self.fullness
     }
 
     /// Bringing A and B from memory.
@@ -92,10 +126,8 @@ impl Work {
             let streamed = self.busy + self.tiles % self.busy;
             lines += w.stream_misses * uncached.max(0.0) * streamed * self.lines_read(1.0, 0.0);
         }
-        let crowding =
-            f64::from(self.is(Team::Solo) && self.config.split_k > 1) * self.fullness.powi(4);
         lines * self.depth_bytes / w.memory_rate.min(self.busy * w.memory_rate_per_sm)
-            * (1.0 + w.solo_crowding * crowding)
+            * (1.0 + w.solo_crowding * self.crowding().powi(4))
     }
 
     /// Of one tile, when both warpgroups work on it.
@@ -107,11 +139,12 @@ impl Work {
             + w.heavy_operand * operands.heavy
             + w.straddling_matrix * operands.straddling
             + w.instruction * operands.instructions;
-        let slowness = match self.variant.is_wide() {
-            true => w.wide_epilogue,
+        let slowness = match () {
+            () if self.variant.is_wide() => w.wide_epilogue,
+            () if self.has_narrow_chunks() => w.narrow_epilogue,
             // One warp takes as long over its slab as four do over theirs.
-            false if self.config.is_swapped() => 4.0 * w.swapped_epilogue,
-            false => 1.0,
+            () if self.config.is_swapped() => 4.0 * w.swapped_epilogue,
+            () => 1.0,
         };
         of_128x128 * self.results() / (128.0 * 128.0) * slowness
     }
@@ -124,7 +157,7 @@ impl Work {
     /// What a launch pays once.
     fn overheads(&self, w: &Weights) -> f64 {
         let (config, is_solo) = (&self.config, self.is(Team::Solo));
-        let successor = f64::from(!is_solo && self.fullness > 0.5) * w.late_successor;
+        let successor = f64::from(!is_solo && !self.leaves_room) * w.late_successor;
         if config.split_k > 1 {
             let sum = w.split_sum
                 + w.split_sum_per_way * self.ways

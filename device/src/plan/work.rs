@@ -37,6 +37,8 @@ pub struct Work {
     pub(super) busy: f64,
     /// The share of the card that the launch takes.
     pub(super) fullness: f64,
+    /// Whether a second such launch could start beside it.
+    pub(super) leaves_room: bool,
     pub(super) transposed: [bool; 2],
     /// The share of A's and of B's rows that start within a cache line, and within one of its sectors.
     pub(super) off_line: [f64; 2],
@@ -52,6 +54,8 @@ pub struct Work {
 pub(super) struct Operands {
     /// Vectors, and outputs that no other lanes share.
     pub light: f64,
+    /// The vectors alone.
+    pub vectors: f64,
     pub matrix_inputs: f64,
     /// What crosses lanes, and parameters, which are nearly always activations.
     pub heavy: f64,
@@ -108,6 +112,7 @@ impl Work {
             tiles,
             busy: tiles.min(f64::from(*blocks)).max(1.0),
             fullness: f64::from(*blocks) / f64::from(planner.machine.sms),
+            leaves_room: 2 * blocks <= candidate.resident,
             transposed: routes.map(|route| route.is_transposed()),
             off_line: inputs_off(CACHE_LINE),
             off_sector: inputs_off(SECTOR),
@@ -123,6 +128,11 @@ impl Work {
 
     pub(super) fn shares_loads(&self) -> bool {
         self.config.cluster != [1, 1]
+    }
+
+    /// Whether the tile's width makes the epilogue take 32 columns at a time.
+    pub(super) fn has_narrow_chunks(&self) -> bool {
+        !self.variant.cols.is_power_of_two()
     }
 
     pub(super) fn results(&self) -> f64 {
@@ -149,6 +159,7 @@ impl Operands {
                 Kind::In | Kind::Src | Kind::InOut | Kind::Table => counts.matrix_inputs += 1.0,
                 _ => counts.heavy += 1.0,
             }
+            counts.vectors += f64::from(matches!(kind, Kind::PerRow | Kind::PerCol));
             if kind.is_tile_input() || kind.is_tile_output() {
                 counts.straddling += straddling(&slot.view, CACHE_LINE);
             }
