@@ -10,9 +10,9 @@ use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::isa::sm90::TensorMapSpec;
 use evt_kernels::spec::sm90::{
-    EDGE_MAP, Feed, K_BLOCK_BYTES, MAX_MAPS, MAX_VARIANTS, Params, Placed, Placement, PlainLoads,
-    SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase, Task, Totals,
-    box_cols, first_map,
+    EDGE_MAP, Feed, HeadStart, K_BLOCK_BYTES, MAX_MAPS, MAX_VARIANTS, Params, Placed, Placement,
+    PlainLoads, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase,
+    Task, Totals, box_cols, first_map,
 };
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
@@ -70,6 +70,7 @@ impl Blueprint {
             step.params.problem.depth = 0;
             step.params.schedule.totals = totals;
             step.params.schedule.order = self.order.undivided();
+            step.params.schedule.head_start = HeadStart::default();
             step.params.schedule.spread =
                 Spread { phase: SpreadPhase::Collect, ..Spread::default() };
         }

@@ -198,6 +198,7 @@ pub trait Backend<const N: usize>: Bindings {
     ) -> ([u32; N], bool) {
         let read = |col| self.lookup::<O, T>(PERMIT, index, row, col);
         let mut words = [0; N];
+        #[allow(clippy::needless_range_loop, reason = "an iterator would unroll too late")]
         for i in 0..O::TYPE.columns / Self::ROW_SHARERS {
             words[i] = read(self.narrow_col(i) % O::TYPE.columns as u32).unwrap_or(0);
         }

@@ -27,8 +27,8 @@ pub struct Cover {
 }
 
 impl Cover {
-    /// `present` is the operands that are read, and a tile `is_shared` if it has only part of K and does
-    /// not finish it alone.
+    /// `present` is the operands that are read, and a tile `is_shared` if its sums go to other blocks or
+    /// come from them after the mainloop.
     #[inline(always)]
     pub unsafe fn write<C: Config>(
         cx: &Context,

@@ -56,7 +56,8 @@ impl Work {
         }
     }
 
-    /// Whether plain work also has every optional output, a ring of two boxes, and no scalar to fold for its group.
+    /// Whether plain work also has every optional output, a ring of two boxes, and no scalar to fold for
+    /// its group.
     #[inline(always)]
     pub fn is_complete<C: Config>(&self) -> bool {
         (C::SHAPE.optional_outputs & !self.present == 0)

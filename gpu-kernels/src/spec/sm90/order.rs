@@ -60,7 +60,7 @@ impl Order {
         Self { ways: Divisor::new(1), per_part: Divisor::new(u32::MAX), ..self }
     }
 
-    /// With each tile's K in one part, and none foreseen.
+    /// With each tile's K in one part, and no tile foreseen.
     pub const fn new(groups: u32, grid: [u32; 2], band: u32) -> Self {
         Self {
             band: Divisor::new(band),
