@@ -30,6 +30,7 @@ impl Work {
             false => (mainloop.max(f64::midpoint(mainloop, w.alone * epilogue)), 0.0),
         };
         let record = w.record + w.record_vector * self.operands.vectors;
+        // Tiles after the first come no faster than the producers make their records.
         let slowest = each + (record - each).max(0.0) * (1.0 - 1.0 / self.whole_waves());
         let cycles = self.waves(w) * slowest - last_saves;
         if self.is_uneven && self.shares_loads() { cycles * 1.068 } else { cycles }
