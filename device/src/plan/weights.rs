@@ -1,7 +1,10 @@
 //! The cost model's constants, as `cargo bench -- --fit` gives them.
 //!
 //! They are fitted to the order in which candidates finish, so they are weights and not properties of
-//! the hardware. Times are in cycles, and all are positive. They come from an H200.
+//! the hardware. Times are in cycles, and all are positive.
+//!
+//! Those of multiplying, L2, memory, stream-K and the epilogue come from an H100, and the rest from an H200.
+//! An H200's faster memory hides what streaming K reads again, which can double an H100's time.
 
 macro_rules! weights {
     ($($(#[$doc:meta])* $name:ident = $value:literal;)*) => {
@@ -24,85 +27,85 @@ macro_rules! weights {
 }
 
 weights! {
-    mainloop_start = 1260.0;
+    mainloop_start = 1150.0;
     /// How much longer an epilogue takes on one warpgroup, beside a mainloop and with none.
-    alone = 2.45;
-    last_alone = 1.19;
+    alone = 1.98;
+    last_alone = 1.35;
     /// Blocks that stream K fall out of step, and so share less in L2.
-    stream_drift = 0.0024;
+    stream_drift = 0.0165;
     /// The card runs at its power limit, so blocks that idle let the others run faster.
-    idling_returns = 0.607;
+    idling_returns = 0.168;
     /// The least time between two tiles of a block, and what each vector adds to it.
-    record = 1750.0;
-    record_vector = 671.0;
+    record = 2000.0;
+    record_vector = 652.0;
 
     /// Results of a k-block in a cycle.
-    multiply_rate = 30.0;
+    multiply_rate = 34.1;
     /// With one warpgroup in the mainloop, the tensor cores idle while it promotes 64 x 128 results.
-    promotion = 169.0;
-    wide_promotion = 122.0;
+    promotion = 149.0;
+    wide_promotion = 31.0;
     /// Bytes in a cycle: from L2 to all multiprocessors, and into one.
-    l2_rate = 31500.0;
-    stage_rate = 65.9;
+    l2_rate = 13900.0;
+    stage_rate = 73.3;
     /// B is the operand that tends to come from memory, so sharing it gains more than sharing A.
-    weight_of_b = 3.05;
+    weight_of_b = 2.41;
     /// What a row's load costs more if it spans two cache lines.
-    straddling = 1.62;
+    straddling = 0.36;
     /// At the power limit, even traffic that is hidden slows the card.
-    l2_shows = 0.179;
-    fill_shows = 0.00742;
+    l2_shows = 0.127;
+    fill_shows = 0.168;
     /// What TMA takes to ask for a row, and what more if that starts within a cache line or a sector.
-    row = 2.0;
-    row_off_line = 1.69;
-    row_off_sector = 0.697;
+    row = 1.75;
+    row_off_line = 1.5;
+    row_off_sector = 0.506;
     /// And to fill one past the edge of B.
-    row_of_zeros = 0.214;
+    row_of_zeros = 0.273;
     /// What L2 takes for each further request for one line.
-    same_line = 1.21;
-    shortest_k_block = 204.0;
+    same_line = 1.23;
+    shortest_k_block = 197.0;
     /// What each box of a transposed input adds to that.
-    transposed_box = 58.6;
-    shortest_phase = 1900.0;
+    transposed_box = 46.2;
+    shortest_phase = 1830.0;
 
     /// Bytes in a cycle: to all multiprocessors, and to one.
-    memory_rate = 3960.0;
-    memory_rate_per_sm = 98.9;
+    memory_rate = 1270.0;
+    memory_rate_per_sm = 48.8;
     /// How much of B is read again when several clusters need it, and how much more if each spans
     /// columns.
-    reread = 0.0574;
-    reread_in_rows = 0.837;
+    reread = 0.139;
+    reread_in_rows = 0.185;
     /// Streamed tiles are at different places in K, so they miss in L2 once the inputs outgrow it.
-    cached_bytes = 12400000.0;
-    stream_misses = 0.057;
+    cached_bytes = 13500000.0;
+    stream_misses = 0.0687;
     /// Solo blocks that split K can double up on a multiprocessor, the more the fuller the card.
-    solo_crowding = 0.0668;
+    solo_crowding = 0.0344;
     /// They then also share its copy engine.
-    solo_sharing = 0.495;
+    solo_sharing = 0.738;
 
     /// The epilogue of 128 x 128 results, and what each operand and instruction adds.
-    visit = 1420.0;
-    light_operand = 460.0;
-    matrix_input = 5210.0;
-    heavy_operand = 1150.0;
-    straddling_matrix = 15.6;
-    instruction = 0.945;
+    visit = 2160.0;
+    light_operand = 455.0;
+    matrix_input = 4070.0;
+    heavy_operand = 700.0;
+    straddling_matrix = 12.7;
+    instruction = 1.0;
     /// How much longer it takes in a wide tile, in another with narrow chunks, and after swapped
     /// results are transposed.
-    wide_epilogue = 1.27;
-    narrow_epilogue = 1.47;
-    swapped_epilogue = 2.07;
+    wide_epilogue = 1.09;
+    narrow_epilogue = 1.22;
+    swapped_epilogue = 1.63;
 
     /// The next kernel sets up beside this one if that leaves it half of the card.
-    late_successor = 1170.0;
-    cluster_start = 404.0;
-    split_sum = 1300.0;
-    split_sum_per_way = 283.0;
-    split_sum_per_result = 0.283;
-    spread_sum = 6390.0;
-    spread_sum_per_result = 0.392;
-    stream_start = 5080.0;
+    late_successor = 805.0;
+    cluster_start = 239.0;
+    split_sum = 734.0;
+    split_sum_per_way = 240.0;
+    split_sum_per_result = 0.306;
+    spread_sum = 5380.0;
+    spread_sum_per_result = 0.292;
+    stream_start = 5240.0;
     /// Ping-pong hides its carries.
-    carry_per_result = 0.176;
-    solo_loss = 1960.0;
-    solo_split_gain = 556.0;
+    carry_per_result = 0.156;
+    solo_loss = 1740.0;
+    solo_split_gain = 219.0;
 }
