@@ -234,15 +234,17 @@ fn each_row_finds_its_group(on: &impl Backend) -> Outcome {
     let Product { a, b, acc, .. } = Product::new(on, 90, 75);
     let ends = Vec::from_iter((0..100).map(|group| if group < 41 { group / 2 * 4 } else { 0 }));
     let (ends, valid) = (on.upload(&ends)?, on.upload(&[3])?);
-    let mut rows = on.output::<f32>(1, 90);
-    let a = a.matrix().row_groups(ends.vector()).valid_rows(valid.vector());
-    NODES.run(on, a, b.matrix(), Folds::new().shift(SHIFT).row_sum(rows.vector_mut()))?;
     let sums = acc.map(|acc| acc + f64::from(SHIFT)).fold_rows(sum);
-    let is_computed = |row| row < 80 && row % 4 < 3;
-    rows.expect(
-        "row_sum",
-        &sums.map_indexed(|_, row, sum| if is_computed(row) { sum } else { 0.0 }),
-    );
+    let grouped = a.matrix().row_groups(ends.vector());
+    for (a, valid) in [(grouped, 4), (grouped.valid_rows(valid.vector()), 3)] {
+        let mut rows = on.output::<f32>(1, 90);
+        NODES.run(on, a, b.matrix(), Folds::new().shift(SHIFT).row_sum(rows.vector_mut()))?;
+        let is_computed = |row| row < 80 && row % 4 < valid;
+        rows.expect(
+            "row_sum",
+            &sums.map_indexed(|_, row, sum| if is_computed(row) { sum } else { 0.0 }),
+        );
+    }
     Ok(())
 }
 

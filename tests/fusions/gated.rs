@@ -6,7 +6,7 @@ use evt::functor::{GeluTanh, Silu};
 use evt::fusions::*;
 use evt::prelude::*;
 
-trials!(forward, backward, the_orders_give_their_known_values);
+trials!(forward, with_one_vector_of_two, backward, the_orders_give_their_known_values);
 
 const ORDERS: [GateOrder; 3] = [GateOrder::GateFirst, GateOrder::UpFirst, GateOrder::Alternating];
 
@@ -40,6 +40,22 @@ fn forward(t: &Trial<impl Backend>) {
         d.check(expected);
         kept.check(z);
         row_amax.check(|_, m| amax((0..t.n).map(|n| expected(m, n))));
+    }
+}
+
+fn with_one_vector_of_two(t: &Trial<impl Backend>) {
+    let ([a, b], vector) = (t.inputs::<bf16>(2 * t.n), t.scales(1, 2 * t.n));
+    for is_bias in [false, true] {
+        let mut d = t.output::<bf16>(t.m, t.n);
+        let bare = GatedAct::new(d.matrix_mut(), Silu, GateOrder::GateFirst);
+        let arguments =
+            if is_bias { bare.bias(vector.vector()) } else { bare.scale_b(vector.vector()) };
+        Prebuilt.run(t.on, a.matrix(), b.matrix(), arguments).unwrap();
+        let z = |m, n| {
+            let acc = dot(&a, &b, m, n);
+            if is_bias { acc + vector[n] } else { acc * vector[n] }
+        };
+        d.check(|m, n| silu(z(m, n)) * z(m, t.n + n));
     }
 }
 

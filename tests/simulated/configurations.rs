@@ -128,7 +128,8 @@ fn major_orders(on: &impl Backend, a: Layout, b: Layout) -> Outcome {
         |tile| [Setup::ping_pong(tile).cluster([1, 2]), Setup::cooperative(tile).cluster([2, 1])];
     let case = |setup: Setup| Case { a, b, ..setup.case(DEEP_16) };
     let whole = [[64, 64], [64, 96], [64, 128], [64, 256], [128, 64], [128, 128]].map(both);
-    let whole = whole.into_iter().flatten().chain(setups([64, 64]));
+    let wide = [[128, 160], [128, 192]].map(both);
+    let whole = whole.into_iter().chain(wide).flatten().chain(setups([64, 64]));
     let cut = [64, 96, 128, 160, 192, 224].into_iter().flat_map(|cols| both([64, cols]));
     let plans = whole.map(|setup| BF16.check(on, &case(setup)));
     for plan in plans.chain(cut.map(|setup| CUT_BF16.check(on, &case(setup)))) {

@@ -58,8 +58,8 @@ impl Planner<'_> {
         let reads_optional =
             given.any(|(operand, _)| operand.ty.optional && operand.ty.kind.is_tile_input());
         require(
-            !variant.is_wide() || split_k == 1 && !transposes && !reads_optional,
-            "this tile has no registers to split K, to transpose, or to read an optional matrix",
+            !variant.is_wide() || split_k == 1 && !reads_optional,
+            "this tile has no registers to split K or to read an optional matrix",
         )?;
         require(
             team != Team::Solo || variant.can_swap(),

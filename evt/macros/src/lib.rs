@@ -86,7 +86,7 @@ pub fn derive_fold_state(input: TokenStream) -> TokenStream {
 /// |---|---|
 /// | `inputs = (A, B)` | the element types of A and B |
 /// | `block_scaled` | fp8 inputs come with a scale for each 128 elements of K |
-/// | `tiles = [(rows, cols), ..]` | the results that one warpgroup may hold, in place of the default set: 64 rows by 64, 96, 128, 224 or 256 columns, or 128 by 64, 128 or 192; one of 96, 192 or 224 columns needs another tile beside it. Most kernels also multiply some smaller tiles |
+/// | `tiles = [(rows, cols), ..]` | the results that one warpgroup may hold, in place of the default set: 64 rows by 64, 96, 128, 224 or 256 columns, or 128 by 64, 128, 160 or 192; one of 96, 160, 192 or 224 columns needs another tile beside it. Most kernels also multiply some smaller tiles |
 ///
 /// The kernels run on a GPU only if the crate's build script passes their file to
 /// `evt_build::compile`; they run on the CPU regardless.

@@ -1,6 +1,6 @@
 //! Gated activations, forward and backward.
 
-use super::rowwise;
+use super::affine::Affine;
 use crate::functor::{Glu, GluBackward};
 use crate::prelude::*;
 
@@ -30,7 +30,7 @@ pub fn gated_act<D: Element, Act: Activation>(
     /// Each row's greatest magnitude, before the result is rounded.
     row_amax: Option<PerRowOut<AbsMax>>,
 ) -> impl Epilogue {
-    let z = rowwise(acc, scale_a, scale_b, bias).store(pre_activation);
+    let z = Affine { input: acc * scale_a.or_one(), scale: scale_b, bias }.store(pre_activation);
     Gated::new(z, order, Glu(activation)).reduce(row_amax).store(d)
 }
 

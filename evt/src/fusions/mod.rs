@@ -8,6 +8,7 @@
 //! of its name. `S` is the memory that the views are in. The other type parameters name the
 //! outputs' elements and then the activation. Vectors and C may be of any float type.
 
+mod affine;
 mod backward;
 mod bias;
 mod gated;

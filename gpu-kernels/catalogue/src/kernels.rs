@@ -8,6 +8,9 @@ use evt::prelude::*;
 
 /// For the lines that are used less, since each tile is another kernel to build.
 const ONE: [(usize, usize); 1] = [(128, 128)];
+/// For those that are used at large sizes: with the widest tile, or the widest that can read a matrix.
+const TWO: [(usize, usize); 2] = [(128, 128), (128, 192)];
+const TWO_READING: [(usize, usize); 2] = [(128, 128), (128, 160)];
 
 evt::kernels! {
     /// The kernels that come with evt. A call picks the line whose types match its arguments.
@@ -37,7 +40,7 @@ evt::kernels! {
             PerRowLinCombPerRowBiasEltAct<bf16, Relu>, inputs = (bf16, bf16), tiles = ONE;
             PerColLinCombPerColBiasEltAct<bf16, Relu>, inputs = (bf16, bf16), tiles = ONE;
             PerColResAddPerColBiasEltAct<bf16, Relu>, inputs = (bf16, bf16), tiles = ONE;
-            LinCombDeEltAct<bf16, bf16, GeluTanh>, inputs = (bf16, bf16), tiles = ONE;
+            LinCombDeEltAct<bf16, bf16, GeluTanh>, inputs = (bf16, bf16), tiles = TWO_READING;
             LinCombDeEltActDePerRowBias<bf16, bf16, GeluTanh>, inputs = (bf16, bf16), tiles = ONE;
             LinCombDeEltActDePerColBias<bf16, bf16, GeluTanh>, inputs = (bf16, bf16);
             LinCombDeEltActDePerColBias<bf16, bf16, GeluErf>, inputs = (bf16, bf16), tiles = ONE;
@@ -90,10 +93,10 @@ evt::kernels! {
             GatedAct<bf16, Silu>, inputs = (bf16, bf16);
             GatedAct<bf16, GeluTanh>, inputs = (bf16, bf16), tiles = ONE;
             GatedAct<bf16, Relu>, inputs = (bf16, bf16), tiles = ONE;
-            GatedActBackward<bf16, Silu>, inputs = (bf16, bf16), tiles = ONE;
+            GatedActBackward<bf16, Silu>, inputs = (bf16, bf16), tiles = TWO_READING;
             ResidualSumSquares<bf16>, inputs = (bf16, bf16);
             RmsScaled<bf16>, inputs = (bf16, bf16);
-            RmsScaledGatedAct<bf16, Silu>, inputs = (bf16, bf16), tiles = ONE;
+            RmsScaledGatedAct<bf16, Silu>, inputs = (bf16, bf16), tiles = TWO;
             RotaryEmbedding<bf16, 128>, inputs = (bf16, bf16), tiles = ONE;
             RotaryEmbedding<bf16, 64>, inputs = (bf16, bf16), tiles = ONE;
             LinCombTopKSoftmaxCol<bf16>, inputs = (bf16, bf16);

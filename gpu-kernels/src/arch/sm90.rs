@@ -151,7 +151,8 @@ unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
 /// In ping-pong the warpgroups take whole tiles in turn, and one's epilogue hides behind the other's
 /// mainloop. When they cooperate, each takes half the rows of a tile twice as tall. A solo block has
 /// only the first. `warp` counts the consumer warps.
-#[inline]
+// LLVM would optimise most of the kernel once more by itself, to the same code.
+#[cfg_attr(target_arch = "nvptx64", inline(always))]
 unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
     let (ping_pong, warpgroup) = (cx.is_ping_pong(), warp / 4);
 
@@ -212,6 +213,10 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         epilogue
             .run(position, record, &tile, &results, || hand_on::<C>(cx, &tile, position, &results));
 
+        if const { C::SHAPE.variant.is_wide() } {
+            // Or its barriers' address would hold a register through the tile.
+            cursor.index += tile.zero();
+        }
         cursor.signal(cx, Barrier::Free);
         cursor.advance(cx.schedule.record_count);
         if ping_pong {

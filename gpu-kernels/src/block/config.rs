@@ -188,7 +188,7 @@ impl Shape {
     /// Whether A and B may lie in shared memory with their rows contiguous.
     #[inline(always)]
     pub const fn transposes(&self) -> bool {
-        self.input_bytes() == 2 && !self.variant.is_wide()
+        self.input_bytes() == 2
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! How much of a tile a consumer warp covers, and by which routes.
 //!
-//! Working it out takes some 500 cycles, which nothing would hide after a launch's last mainloop. So a
+//! Working it out takes time that nothing would hide after a launch's last mainloop. So a
 //! producer does it for all the warps at once, and leaves it in the tile's record.
 
 use crate::block::{Config, Context, Tile, lane};

@@ -159,14 +159,15 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
         let first = self.work.record
             + self.checked::<O>(index)
             + 4 * (self.corner.col - self.work.tile.col);
+        // Or LLVM would work out each load's address apart.
+        let mine = sm90::opaque(first + 16 * (lane() % 4));
         let narrow = Self::PAIRING.narrow_len(N);
         let mut words = [0; N];
         for four in 0..const { C::SHAPE.operand_len(&O::TYPE) / 4 } {
             let col =
                 (4 * four / narrow) as u32 * C::SHAPE.tile_cols + (4 * four % narrow) as u32 * 4;
             // SAFETY: see the type.
-            let loaded: [u32; 4] =
-                unsafe { sm90::load_shared(first + 4 * col + 16 * (lane() % 4)) };
+            let loaded: [u32; 4] = unsafe { sm90::load_shared(mine + 4 * col) };
             words[4 * four..][..4].copy_from_slice(&loaded);
         }
         words

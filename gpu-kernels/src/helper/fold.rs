@@ -7,7 +7,7 @@ use crate::epilogue::partials::{
 };
 use crate::isa::sm90;
 use crate::spec::sm90::{SLAB_ROWS, Task};
-use crate::spec::{Grouping, Origin};
+use crate::spec::{Group, Grouping, Origin};
 use evt_core::__private::{Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 
@@ -48,17 +48,22 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
             let furthest = if is_one_groups { furthest_group(cx) } else { 0 };
             let gather = |output, strand: u32| {
                 let (group, at) = split(output, len);
+                // Unless some rows are not valid, all that precede the furthest end are alike.
+                let are_alike = is_one_groups & !per_group & (cx.problem.valid_rows == 0);
                 let (mut group, end) = match () {
                     () if per_group => (group as u32, group as u32 + 1),
                     () if is_one_groups => {
-                        let owner = group_of_row(cx, at, furthest);
+                        let owner =
+                            if are_alike { furthest } else { group_of_row(cx, at, furthest) };
                         (owner, owner + 1)
                     }
                     () => (strand >> within.trailing_zeros(), groups),
                 };
                 let (mut state, strand) = (O::Fold::IDENTITY, [strand & (within - 1), within]);
                 while group < end {
-                    state = merge_group::<O>(cx, index, [group, at], strand, state);
+                    let mut extent = cx.group(group);
+                    extent.first_row = if are_alike { 0 } else { extent.first_row };
+                    state = merge_group::<O>(cx, index, (group, &extent), at, strand, state);
                     group += across;
                 }
                 state
@@ -80,6 +85,10 @@ unsafe fn end_of(cx: &Context, group: u32) -> u32 {
 /// A group of rows that ends no sooner than any other. Ends may fall, as where zeros pad them.
 #[inline(always)]
 unsafe fn furthest_group(cx: &Context) -> u32 {
+    let last = cx.problem.groups - 1;
+    if sm90::uniform(end_of(cx, last)) == cx.problem.rows {
+        return last;
+    }
     let ranked = |turn: u32| {
         let group = lane() + 32 * turn;
         u64::from(end_of(cx, group)) << 32 | u64::from(group)
@@ -108,11 +117,12 @@ unsafe fn group_of_row(cx: &Context, row: u32, furthest: u32) -> u32 {
 unsafe fn merge_group<O: Operand>(
     cx: &Context,
     index: usize,
-    [number, at]: [u32; 2],
+    (number, group): (u32, &Group),
+    at: u32,
     [strand, strands]: [u32; 2],
     state: State<O>,
 ) -> State<O> {
-    let (group, tile @ [tile_rows, tile_cols]) = (cx.group(number), cx.schedule.cut.tile);
+    let tile @ [tile_rows, tile_cols] = cx.schedule.cut.tile;
     let table = Partials::of::<O>(cx, index, tile, number, group.first_row);
     let (rows, tiles) = (group.end_row - group.first_row, group.cols.div_ceil(tile_cols.max(1)));
     let count = match O::TYPE.kind {

@@ -4,7 +4,7 @@ mod origin;
 
 pub use origin::code_from;
 
-use crate::spec::sm90::{MAX_VARIANTS, Params, Variant, check_resources};
+use crate::spec::sm90::{MAX_CUTS, MAX_VARIANTS, Params, Variant, check_resources};
 #[cfg(not(target_arch = "nvptx64"))]
 use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{
@@ -116,9 +116,10 @@ impl Description {
             at += 1;
         }
         at = 0;
-        while at < MAX_VARIANTS {
-            if let Some(Variant { rows, cols, promoted, .. }) = self.variants[at] {
-                hash = mix(hash, (rows << 16 | cols << 1 | promoted as usize) as u64);
+        while at < MAX_VARIANTS * MAX_CUTS {
+            if let Some(variant) = &self.variants[at / MAX_CUTS] {
+                let (rows, cols) = variant.cut(at % MAX_CUTS);
+                hash = mix(hash, (rows << 16 | cols << 1 | variant.promoted as usize) as u64);
             }
             at += 1;
         }

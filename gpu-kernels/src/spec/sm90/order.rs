@@ -55,17 +55,20 @@ pub struct Order {
 }
 
 impl Order {
+    const ONE_WAY: Divisor = Divisor::new(1);
+    const ALL_CLUSTERS: Divisor = Divisor::new(u32::MAX);
+
     /// The same, with each tile's K in one part.
     pub const fn undivided(self) -> Self {
-        Self { ways: Divisor::new(1), per_part: Divisor::new(u32::MAX), ..self }
+        Self { ways: Self::ONE_WAY, per_part: Self::ALL_CLUSTERS, ..self }
     }
 
     /// With each tile's K in one part, and no tile foreseen.
     pub const fn new(groups: u32, grid: [u32; 2], band: u32) -> Self {
         Self {
             band: Divisor::new(band),
-            ways: Divisor::new(1),
-            per_part: Divisor::new(u32::MAX),
+            ways: Self::ONE_WAY,
+            per_part: Self::ALL_CLUSTERS,
             foreseen: false,
             tiles: groups.saturating_mul(grid[0]).saturating_mul(grid[1]),
             grid,

@@ -64,17 +64,12 @@ struct Demands {
     always_reads_matrix: bool,
     may_read_matrix: bool,
     folds_columns: bool,
-    pairs_columns: bool,
 }
 
 impl Demands {
-    const fn of(mut operands: &[OperandInfo], needs: &Needs) -> Self {
-        let mut demands = Self {
-            always_reads_matrix: false,
-            may_read_matrix: false,
-            folds_columns: false,
-            pairs_columns: !matches!(needs.pairing, Pairing::None),
-        };
+    const fn of(mut operands: &[OperandInfo]) -> Self {
+        let mut demands =
+            Self { always_reads_matrix: false, may_read_matrix: false, folds_columns: false };
         while let [OperandInfo { ty, .. }, rest @ ..] = operands {
             demands.may_read_matrix |= ty.kind.is_tile_input();
             demands.always_reads_matrix |= ty.kind.is_tile_input() && !ty.optional;
@@ -84,12 +79,7 @@ impl Demands {
         demands
     }
 
-    /// Whether the tree fits in the registers that a wide tile leaves.
-    const fn allow_wide(self) -> bool {
-        !self.always_reads_matrix && !self.pairs_columns
-    }
-
-    /// Whether it leaves the few that cuts take.
+    /// Whether the tree leaves the few that cuts take.
     const fn allow_cuts(self, promoted: bool) -> bool {
         !(self.may_read_matrix && promoted || self.always_reads_matrix && self.folds_columns)
     }
@@ -120,15 +110,21 @@ impl Variant {
     ) -> [Option<Self>; MAX_VARIANTS] {
         let by_default = tiles.is_empty();
         let tiles = if by_default { DEFAULT_TILES } else { tiles };
-        let (mut list, demands) = ([None; MAX_VARIANTS], Demands::of(operands, needs));
+        let (mut list, demands) = ([None; MAX_VARIANTS], Demands::of(operands));
         let (mut count, mut at, mut any_general) = (0, 0, false);
         while at < 2 * tiles.len() {
             let ((rows, cols), promoted) = (tiles[at / 2], at % 2 == 1);
+            // A chunk of a matrix does not fit beside 192 accumulators.
+            let cols =
+                if by_default && cols == 192 && demands.always_reads_matrix { 160 } else { cols };
             let mut variant = Self::uncut(rows, cols, promoted);
             at += 1;
             assert!(
-                matches!((rows, cols), (64, 64 | 96 | 128 | 224 | 256) | (128, 64 | 128 | 192)),
-                "a tile is 64 rows by 64, 96, 128, 224 or 256 columns, or 128 by 64, 128 or 192"
+                matches!(
+                    (rows, cols),
+                    (64, 64 | 96 | 128 | 224 | 256) | (128, 64 | 128 | 160 | 192)
+                ),
+                "a tile is 64 rows by 64, 96, 128, 224 or 256 columns, or 128 by 64, 128, 160 or 192"
             );
             assert!(
                 by_default || variant.serves(needs),
@@ -136,15 +132,11 @@ impl Variant {
             );
             assert!(
                 by_default || !block_scaled || cols.is_power_of_two(),
-                "block scales need tiles that are not 96, 192 or 224 wide"
+                "block scales need tiles that are not 96, 160, 192 or 224 wide"
             );
             // Promotion takes 64 more registers, and works in pieces of at most 128 columns.
             let can_promote = input.is_fp8() && cols.is_power_of_two();
-            let spills = by_default && variant.is_wide() && !demands.allow_wide();
-            if variant.serves(needs)
-                && !spills
-                && (if promoted { can_promote } else { !block_scaled })
-            {
+            if variant.serves(needs) && (if promoted { can_promote } else { !block_scaled }) {
                 assert!(count < MAX_VARIANTS, "too many tiles: an fp8 kernel takes 5, others 10");
                 if demands.allow_cuts(promoted) {
                     variant.add_cuts(tiles, block_scaled, needs);
@@ -161,7 +153,7 @@ impl Variant {
         assert!(count > 0, "no tile is wide enough for the tree's span");
         assert!(
             any_general,
-            "a tile of 96, 192 or 224 columns cannot serve every call, so it needs another beside it"
+            "a tile of 96, 160, 192 or 224 columns cannot serve every call, so it needs another beside it"
         );
         list
     }
@@ -204,8 +196,8 @@ impl Variant {
         self.narrow_cols(needs).is_multiple_of(self.chunk_cols(needs))
     }
 
-    /// Whether the accumulators leave so few registers that the kernel does without split K,
-    /// transposed inputs and optional matrix inputs.
+    /// Whether the accumulators leave so few registers that the kernel does without split K and
+    /// optional matrix inputs.
     #[inline(always)]
     pub const fn is_wide(&self) -> bool {
         self.rows * self.cols > 128 * 128
