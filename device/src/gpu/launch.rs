@@ -241,7 +241,7 @@ unsafe fn launch_step(function: Function, step: &Step, stream: &Stream) -> Resul
     let geometry = Geometry { blocks, cluster, threads, shared_bytes };
     // Every kernel waits for the one before it before touching memory, so it may start early.
     let mut overlap = attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
-    overlap.value.programmaticStreamSerializationAllowed = 1;
+    overlap.value.programmaticStreamSerializationAllowed = step.starts_early.into();
     // By default, a cluster of blocks that could share a multiprocessor may not start while another
     // kernel holds half of them.
     let mut policy =

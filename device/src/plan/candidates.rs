@@ -1,8 +1,8 @@
 //! The configurations that are weighed for a call.
 
+use super::operands::Operands;
 use super::routes::{Routes, rows_per_group};
 use super::shared_memory::SharedMemory;
-use super::work::Operands;
 use super::{Machine, Weights, Work};
 use crate::call::Call;
 use crate::{Config, Error, Options};

@@ -5,6 +5,7 @@ mod candidates;
 mod cost;
 mod fit;
 mod maps;
+mod operands;
 mod overlap;
 mod routes;
 mod shared_memory;

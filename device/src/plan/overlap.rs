@@ -22,10 +22,14 @@ const MOST_HEAD_START_BYTES: u64 = 6_400_000;
 const USUAL_EARLY_BYTES: f64 = 2e6;
 /// The rows of A in a band of tiles. Measured; taller bands help no shape.
 const BAND_ROWS: u32 = 1024;
+/// A block's k-blocks in a launch that hardly notices the few microseconds of a late start.
+const MANY_K_BLOCKS: u64 = 256;
 
-/// The fields of the same names in a `Schedule` and its feeds.
+/// But for the first, the fields of the same names in a `Schedule` and its feeds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overlap {
+    /// Whether the launch may start while the kernel before it runs.
+    pub starts_early: bool,
     pub band: u32,
     pub head_start: HeadStart,
     pub early: [Early; 2],
@@ -41,8 +45,12 @@ impl Overlap {
         let Candidate { config, blocks, cut, .. } = chosen;
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let height = config.tile[0] * config.cluster[0];
-        let band =
-            config.band.unwrap_or(BAND_ROWS / height).min(problem.rows.div_ceil(height).max(1));
+        let b_bytes = f64::from(groups)
+            * f64::from(cols)
+            * f64::from(problem.depth)
+            * problem.b.dtype.bytes() as f64;
+        let band = config.band.unwrap_or_else(|| band(config, b_bytes / f64::from(groups.max(1))));
+        let band = band.min(problem.rows.div_ceil(height).max(1));
 
         // The first wave's clusters that start on the same rows of A, and of B.
         let clusters = blocks / config.cluster_size() / config.spread_k;
@@ -53,10 +61,6 @@ impl Overlap {
             let own = config.tile[side].min([rows, cols][side]) / config.cluster[1 - side];
             f64::from(*blocks) * f64::from(own.max(1)) / f64::from(sharers[side])
         };
-        let b_bytes = f64::from(groups)
-            * f64::from(cols)
-            * f64::from(problem.depth)
-            * problem.b.dtype.bytes() as f64;
         let k_blocks_in =
             |bytes: f64| (bytes / f64::from(K_BLOCK_BYTES) / (lines(0) + lines(1))) as u32;
         let k_blocks = match routes.plain_loads {
@@ -68,7 +72,14 @@ impl Overlap {
         };
         let early = sharers.map(|sharers| Early { k_blocks, takers: 1 << sharers.ilog2() });
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
+        // Only on an idle card do neighbouring blocks get neighbouring multiprocessors. With no cluster
+        // to share their B, a launch can take a third longer if they do not.
+        let tiles = u64::from(problem.rows.div_ceil(height)) * u64::from(across);
+        let depth_bytes = u64::from(problem.depth) * problem.b.dtype.bytes() as u64;
+        let work = tiles.saturating_mul(depth_bytes / u64::from(K_BLOCK_BYTES));
+        let needs_neighbours = config.cluster_size() * config.spread_k == 1 && down > 1;
         Self {
+            starts_early: !needs_neighbours || work < MANY_K_BLOCKS * u64::from(*blocks),
             band,
             head_start: head_start(planner, config),
             early,
@@ -78,6 +89,17 @@ impl Overlap {
             input_eviction: eviction_of(planner, Kind::is_tile_input),
             output_eviction: eviction_of(planner, Kind::is_tile_output),
         }
+    }
+}
+
+/// In rows of clusters. One that shares B asks L2 mostly for A, and is served sooner the more others ask
+/// for the same rows. So its bands are low, though each reads B again, and lowest if L2 keeps B.
+fn band(config: &Config, b_bytes: f64) -> u32 {
+    let height = config.tile[0] * config.cluster[0];
+    match config.cluster[0] {
+        1 => BAND_ROWS / height,
+        _ if b_bytes < KEPT_BYTES / 2.0 => 1,
+        _ => (BAND_ROWS / 2 / height).max(2),
     }
 }
 

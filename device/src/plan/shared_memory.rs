@@ -80,10 +80,12 @@ impl SharedMemory {
         };
 
         let mut depths = [1, 1];
-        for (ring, depth) in [(1, 2), (0, 2), (0, 4)] {
+        // Only one second buffer is worth a stage: that of the inputs, if there are any.
+        let enough = enough_stages(stage_bytes);
+        let for_outputs = if input.0 == 0 { enough } else { MAX_STAGES };
+        for (ring, depth, floor) in [(0, 2, enough), (1, 2, for_outputs), (0, 4, MAX_STAGES)] {
             let mut deeper = depths;
             deeper[ring] = depth;
-            let floor = if depth == 2 { enough_stages(stage_bytes) } else { MAX_STAGES };
             if stages_with(deeper) >= stages_with(depths).min(floor) {
                 depths = deeper;
             }

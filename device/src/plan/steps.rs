@@ -24,6 +24,8 @@ pub(crate) struct Step {
     pub cluster: u32,
     pub threads: u32,
     pub shared_bytes: u32,
+    /// Whether it may start while the kernel before it runs.
+    pub starts_early: bool,
     pub maps: [Option<TensorMapSpec>; MAX_MAPS],
     pub params: Params,
 }
@@ -93,6 +95,7 @@ impl Blueprint {
             cluster: 1,
             threads: SERVICE_THREADS,
             shared_bytes: SERVICE_SHARED_BYTES,
+            starts_early: true,
             maps: [None; _],
             params,
         }
@@ -109,6 +112,7 @@ impl Blueprint {
             cluster: config.cluster_size(),
             threads: config.team.threads(),
             shared_bytes: memory.bytes,
+            starts_early: self.overlap.starts_early,
             maps: [None; _],
             params: Params {
                 problem: call.problem,

@@ -2,15 +2,10 @@
 
 use super::MOST_GPCS;
 use super::candidates::{Candidate, Planner};
+use super::operands::{CACHE_LINE, Operands, SECTOR, straddling};
 use crate::Config;
-use crate::call::Call;
-use evt_core::__private::Kind;
-use evt_kernels::instance::Description;
+use evt_kernels::spec::Grouping;
 use evt_kernels::spec::sm90::{Team, Variant};
-use evt_kernels::spec::{Grouping, Origin, View};
-
-const CACHE_LINE: u64 = 128;
-const SECTOR: u64 = 32;
 
 /// A candidate's work. Sizes are those of the mean group.
 #[derive(Clone, Debug)]
@@ -47,22 +42,6 @@ pub struct Work {
     /// Whether it might wait for the work that `max_sms` leaves room for: the free multiprocessors
     /// may be spread evenly, and a cluster lies within a GPC.
     pub(super) may_wait: bool,
-}
-
-/// The epilogue's operands that are present, counted by kind, and its arithmetic.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Operands {
-    /// Vectors, and outputs that no other lanes share.
-    pub light: f64,
-    /// The vectors alone.
-    pub vectors: f64,
-    pub matrix_inputs: f64,
-    /// What crosses lanes, and parameters, which are nearly always activations.
-    pub heavy: f64,
-    /// Of the matrices, as many as have rows that start within a cache line.
-    pub straddling: f64,
-    /// For each element, if every operand were present.
-    pub instructions: f64,
 }
 
 impl Work {
@@ -143,33 +122,4 @@ impl Work {
     pub(super) fn loaded(&self) -> [f64; 2] {
         [self.tile[0].min(self.rows), self.tile[1].min(self.cols)]
     }
-}
-
-impl Operands {
-    pub fn new(description: &Description, call: &Call) -> Self {
-        let mut counts = Self { instructions: description.needs.cost.into(), ..Self::default() };
-        let operands = description.operands.iter().zip(&call.slots);
-        for (operand, slot) in operands.filter(|(_, slot)| slot.origin != Origin::Absent) {
-            let kind = operand.ty.kind;
-            match kind {
-                Kind::Scalar | Kind::Gate | Kind::DiagonalBlocks => {}
-                Kind::PerRow | Kind::PerCol | Kind::Out | Kind::PerRowOut | Kind::PerBlockOut => {
-                    counts.light += 1.0;
-                }
-                Kind::In | Kind::Src | Kind::InOut | Kind::Table => counts.matrix_inputs += 1.0,
-                _ => counts.heavy += 1.0,
-            }
-            counts.vectors += f64::from(matches!(kind, Kind::PerRow | Kind::PerCol));
-            if kind.is_tile_input() || kind.is_tile_output() {
-                counts.straddling += straddling(&slot.view, CACHE_LINE);
-            }
-        }
-        counts
-    }
-}
-
-/// The share of a matrix's rows that start within an aligned run of `bytes`, if the first does not.
-fn straddling(view: &View, bytes: u64) -> f64 {
-    let stride = view.strides[1].max(view.strides[2]) | bytes;
-    1.0 - (1 << stride.trailing_zeros()) as f64 / bytes as f64
 }
