@@ -116,7 +116,9 @@ pub fn report(paths: &[PathBuf]) -> Result<String> {
     let race = |row: &Row| {
         Race::of(row, &memory).with_context(|| format!("{} at {}", row.case, row.shape))
     };
-    let races: Vec<_> = record::load(paths)?.iter().map(race).try_collect()?;
+    // Each by itself, so that one card's rows do not replace another's.
+    let files: Vec<_> = paths.iter().map(|path| record::load(&[path])).try_collect()?;
+    let races: Vec<_> = files.iter().flatten().map(race).try_collect()?;
     let (held_out, seen): (Vec<_>, Vec<_>) = races.iter().partition(|race| race.is_held_out);
     ensure!(!held_out.is_empty() && !seen.is_empty(), "a fit needs more shapes than these");
 

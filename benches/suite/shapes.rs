@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use itertools::Itertools;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -33,8 +32,8 @@ impl Shape {
         std::iter::repeat_with(move || Self { m: side(), n: side(), k: side() })
     }
 
-    /// Shapes to fit to, which differ from case to case. Ragged ones, in multiples of `unit`, alternate
-    /// with ones as models have them. The largest are left out: they take long, and all run alike.
+    /// Shapes to fit to, which differ from case to case. In turn they are as models have them, ragged in
+    /// multiples of `unit`, and of many waves, which a card runs at its power limit. The largest take too long.
     pub fn for_training(case: &str, unit: usize) -> impl Iterator<Item = Self> {
         let seed = case.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte));
         let of_models = Self::random(seed, unit).map(|Self { m, n, k }| Self {
@@ -42,7 +41,12 @@ impl Shape {
             n: (32 * n.isqrt() + n / 2).next_multiple_of(128),
             k: (32 * k.isqrt() + k / 2).next_multiple_of(128),
         });
-        of_models.interleave(Self::random(!seed, unit)).filter(|shape| shape.flops() < 1e12)
+        let large = Self::random(seed.rotate_left(32), unit).map(move |Self { m, n, k }| {
+            let side = |x: usize| (100 * x.isqrt()).next_multiple_of(unit.max(64));
+            Self { m: side(m), n: side(n), k: side(k) }
+        });
+        let in_turn = itertools::izip!(of_models, Self::random(!seed, unit), large);
+        in_turn.flat_map(<[Self; 3]>::from).filter(|shape| shape.flops() < 2e12)
     }
 }
 

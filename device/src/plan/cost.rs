@@ -64,12 +64,20 @@ impl Work {
             multiply += w.wide_promotion;
         }
         let from_l2 = LINE * self.lines_read(w.weight_of_b, w.straddling) * self.busy / w.l2_rate;
-        let cols =
-            if self.transposed[1] { (self.tile[1] / 64.0).ceil() * 64.0 } else { self.tile[1] };
+        let cols = if self.transposed[1] { 64.0 * self.boxes(1) } else { self.tile[1] };
         let fill = LINE * (self.loaded()[0] + cols) / w.stage_rate;
-        let boxes =
-            |side: usize| f64::from(self.transposed[side]) * (self.tile[side] / 64.0).ceil();
-        let issue = w.shortest_k_block + w.transposed_box * (boxes(0) + boxes(1));
+        let issue = w.shortest_k_block + w.transposed_box * (self.boxes(0) + self.boxes(1));
+        let shortest = issue.max(w.shortest_phase / self.stages).max(self.requesting(w));
+        multiply.max(from_l2).max(fill).max(shortest) + w.l2_shows * from_l2 + w.fill_shows * fill
+    }
+
+    /// Those of a tile of A or B that are transposed.
+    fn boxes(&self, side: usize) -> f64 {
+        f64::from(self.transposed[side]) * (self.tile[side] / 64.0).ceil()
+    }
+
+    /// What TMA takes to ask for a k-block's rows, or L2 to answer, if that is longer.
+    fn requesting(&self, w: &Weights) -> f64 {
         let asking = |side: usize| {
             self.requests(side)
                 * (w.row
@@ -78,16 +86,13 @@ impl Work {
         };
         let past_edge = (-self.cols).rem_euclid(self.tile[1] * self.cluster[1]).min(self.tile[1]);
         let zeroing = w.row_of_zeros * past_edge / self.cluster[0] / self.whole_waves();
-        let requesting =
-            (asking(0) + asking(1) + zeroing) * (1.0 + w.solo_sharing * self.crowding());
-        let shortest = issue.max(w.shortest_phase / self.stages).max(requesting);
         // A narrow input lies in few of L2's slices, where all the blocks queue for it.
         let queueing = |side: usize| {
             let lines = self.groups * self.ways * [self.rows, self.cols][side];
             w.same_line * self.busy * self.requests(side) / lines.max(1.0)
         };
-        let shortest = shortest.max(queueing(0)).max(queueing(1));
-        multiply.max(from_l2).max(fill).max(shortest) + w.l2_shows * from_l2 + w.fill_shows * fill
+        let all = (asking(0) + asking(1) + zeroing) * (1.0 + w.solo_sharing * self.crowding());
+        all.max(queueing(0)).max(queueing(1))
     }
 
     /// A block's share of the rows of A, or of B, that its cluster loads.
