@@ -22,8 +22,8 @@ const MOST_HEAD_START_BYTES: u64 = 6_400_000;
 const USUAL_EARLY_BYTES: f64 = 2e6;
 /// The rows of A in a band of tiles. Measured; taller bands help no shape.
 const BAND_ROWS: u32 = 1024;
-/// A block's k-blocks in a launch that hardly notices the few microseconds of a late start.
-const MANY_K_BLOCKS: u64 = 256;
+/// A block's results times its k-blocks, in a launch of some 80 µs, which hardly notices a late start.
+const LONG_WORK: f64 = 4e6;
 
 /// But for the first, the fields of the same names in a `Schedule` and its feeds.
 #[derive(Clone, Copy, Debug)]
@@ -45,10 +45,8 @@ impl Overlap {
         let Candidate { config, blocks, cut, .. } = chosen;
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let height = config.tile[0] * config.cluster[0];
-        let b_bytes = f64::from(groups)
-            * f64::from(cols)
-            * f64::from(problem.depth)
-            * problem.b.dtype.bytes() as f64;
+        let depth_bytes = f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
+        let b_bytes = f64::from(groups) * f64::from(cols) * depth_bytes;
         let band = config.band.unwrap_or_else(|| band(config, b_bytes / f64::from(groups.max(1))));
         let band = band.min(problem.rows.div_ceil(height).max(1));
 
@@ -74,12 +72,12 @@ impl Overlap {
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         // Only on an idle card do neighbouring blocks get neighbouring multiprocessors. With no cluster
         // to share their B, a launch can take a third longer if they do not.
-        let tiles = u64::from(problem.rows.div_ceil(height)) * u64::from(across);
-        let depth_bytes = u64::from(problem.depth) * problem.b.dtype.bytes() as u64;
-        let work = tiles.saturating_mul(depth_bytes / u64::from(K_BLOCK_BYTES));
+        let results = f64::from(problem.rows) * f64::from(cols);
+        let batches = if problem.grouping == Grouping::Batches { problem.groups } else { 1 };
+        let work = f64::from(batches) * results * depth_bytes / f64::from(K_BLOCK_BYTES);
         let needs_neighbours = config.cluster_size() * config.spread_k == 1 && down > 1;
         Self {
-            starts_early: !needs_neighbours || work < MANY_K_BLOCKS * u64::from(*blocks),
+            starts_early: !needs_neighbours || work < LONG_WORK * f64::from(*blocks),
             band,
             head_start: head_start(planner, config),
             early,
