@@ -13,8 +13,8 @@ use crate::ptxas::{self, Report};
 use crate::shell::{Workspace, progress};
 use crate::tools;
 
-/// Six tiles, of which four may also promote.
-const DEFAULT_VARIANTS: usize = 10;
+/// Seven tiles, of which four may also promote.
+const DEFAULT_VARIANTS: usize = 11;
 
 /// The flags of the command.
 #[derive(clap::Args, Default)]
