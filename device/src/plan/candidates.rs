@@ -34,13 +34,17 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub fn order(&self, problem: &Problem, band: u32) -> Order {
-        let Config { tile, cluster, split_k, .. } = self.config;
-        let grid = [
+    /// How many clusters' tiles cover all of M, and all of N.
+    pub fn grid(&self, problem: &Problem) -> [u32; 2] {
+        let Config { tile, cluster, .. } = self.config;
+        [
             problem.rows.div_ceil(tile[0] * cluster[0]),
             problem.cols.div_ceil(self.cut.tile[1] * cluster[1]),
-        ];
-        let whole = Order::new(problem.groups, grid, band);
+        ]
+    }
+
+    pub fn order(&self, problem: &Problem, band: u32) -> Order {
+        let whole = Order::new(problem.groups, self.grid(problem), band);
         let starts_streamed = self.config.stream_k && self.streamed.first_tile == 0;
         let foreseen = problem.is_known() && whole.tiles > 0 && !starts_streamed;
         let whole = Order { foreseen, ..whole };
@@ -49,7 +53,7 @@ impl Candidate {
                 let per_part = Divisor::new(self.blocks / self.config.cluster_size() / ways);
                 Order { ways: Divisor::new(ways), per_part, ..whole }
             }
-            _ => Order { ways: Divisor::new(split_k), ..whole },
+            _ => Order { ways: Divisor::new(self.config.split_k), ..whole },
         }
     }
 

@@ -42,17 +42,17 @@ pub(super) struct Overlap {
 impl Overlap {
     pub fn new(planner: &Planner, chosen: &Candidate) -> Self {
         let (problem, routes) = (&planner.call.problem, &planner.routes);
-        let Candidate { config, blocks, cut, .. } = chosen;
+        let Candidate { config, blocks, .. } = chosen;
+        let [all_down, across] = chosen.grid(problem).map(|tiles| tiles.max(1));
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let height = config.tile[0] * config.cluster[0];
         let depth_bytes = f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
         let b_bytes = f64::from(groups) * f64::from(cols) * depth_bytes;
         let band = config.band.unwrap_or_else(|| band(config, b_bytes / f64::from(groups.max(1))));
-        let band = band.min(problem.rows.div_ceil(height).max(1));
+        let band = band.min(all_down);
 
         // The first wave's clusters that start on the same rows of A, and of B.
         let clusters = blocks / config.cluster_size() / config.spread_k;
-        let across = problem.cols.div_ceil(cut.tile[1] * config.cluster[1]).max(1);
         let down = band.max(clusters / across).min(rows.div_ceil(height)).max(1);
         let sharers = [across.min(clusters / down).max(1), down];
         let lines = |side: usize| {
