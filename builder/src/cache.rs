@@ -86,13 +86,17 @@ impl Entry {
 impl Cache {
     /// The cache in `EVT_CACHE_DIR`, or else in the user's cache folder.
     pub fn per_user() -> Result<Self> {
+        Self::at(Self::usual_root()?)
+    }
+
+    /// Where that is, whether or not it exists.
+    pub fn usual_root() -> Result<PathBuf> {
         let folder = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let root = folder("EVT_CACHE_DIR")
+        folder("EVT_CACHE_DIR")
             .or_else(|| Some(folder("XDG_CACHE_HOME")?.join("evt")))
             .or_else(|| Some(folder("LOCALAPPDATA")?.join("evt")))
             .or_else(|| Some(folder("HOME")?.join(".cache/evt")))
-            .context("found no cache folder; set EVT_CACHE_DIR")?;
-        Self::at(root)
+            .context("found no cache folder; set EVT_CACHE_DIR")
     }
 
     /// The cache in `root`, which must be writable.

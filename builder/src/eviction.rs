@@ -13,7 +13,7 @@ use crate::cache::{Cache, file_lengths};
 const DEFAULT_LIMIT_MIB: u64 = 1024;
 
 /// The bytes that `EVT_CACHE_MIB` allows.
-pub(crate) fn limit() -> Result<u64> {
+pub fn limit() -> Result<u64> {
     let Some(value) = env::var_os("EVT_CACHE_MIB") else { return Ok(DEFAULT_LIMIT_MIB << 20) };
     let mebibytes = value.to_str().and_then(|value| value.parse::<u64>().ok());
     let wrong = || format!("EVT_CACHE_MIB must be a whole number of MiB, but is {value:?}");

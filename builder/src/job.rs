@@ -20,7 +20,7 @@ use crate::lines::{self, Kernel, Line};
 use crate::toolchain::{Toolchain, output_of};
 use crate::{jobs, ptx, remainder, root, shuffles};
 
-const CODEGEN_FLAGS: &[&str] = &[
+pub(crate) const CODEGEN_FLAGS: &[&str] = &[
     "-Ccodegen-units=1",
     // A call, or a loop over fragments that stays rolled, moves the accumulators to local memory.
     "-Cllvm-args=-inline-threshold=10000000",
@@ -193,8 +193,7 @@ impl Job {
         rustc.args(CODEGEN_FLAGS).arg("--emit=asm,link").env("EVT_ENTRY", kernel.selector());
         output_of(&mut rustc)?;
         let assembly = fs::read_to_string(scratch.join("kernels.s"))?;
-        let exact = shuffles::drop_unused(&assembly);
-        let module = ptx::module(&remainder::make_exact(&exact)?, &kernel.name())?;
+        let module = finish(&assembly, &kernel.name())?;
         let deflated = miniz_oxide::deflate::compress_to_vec(module.as_bytes(), DEFLATE_LEVEL);
         fs::write(folder.join(kernel.file_name()), deflated)?;
         Ok(fs::remove_dir_all(scratch)?)
@@ -228,4 +227,9 @@ impl Job {
         libraries.link(&mut command);
         Ok(command)
     }
+}
+
+/// The module that the driver gets for the kernel `name` of rustc's `assembly`.
+pub(crate) fn finish(assembly: &str, name: &str) -> Result<String> {
+    ptx::module(&remainder::make_exact(&shuffles::drop_unused(assembly))?, name)
 }

@@ -19,6 +19,7 @@ mod eviction;
 mod ir;
 mod job;
 mod jobs;
+mod kit;
 mod libraries;
 mod lines;
 mod ptx;
@@ -43,7 +44,9 @@ use toolchain::{NoRustSrc, Toolchain};
 pub mod internal {
     pub use crate::artifacts::Artifacts;
     pub use crate::cache::{Cache, Entry, Input, digest};
+    pub use crate::eviction::limit;
     pub use crate::job::{Built, Job, SAMPLE_OF, is_sampled};
+    pub use crate::kit::{Kit, ON_DEMAND, Rejected, stamp};
     pub use crate::lines::{Kernel, Line};
     pub use crate::ptx::marker_value;
     pub use crate::toolchain::{TARGET, Toolchain};

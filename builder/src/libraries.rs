@@ -22,7 +22,7 @@ const BUILDER_DIR: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The compiled libraries.
 pub(crate) struct Libraries {
-    artifacts: Artifacts,
+    pub artifacts: Artifacts,
     /// The sources of evt's own packages, this one included, and the project's lock file.
     pub inputs: Vec<Input>,
     /// Of the text of those sources and the versions of all other packages, wherever they lie.
@@ -36,7 +36,7 @@ impl Libraries {
         let entry = toolchain.entry_name("libraries");
         let _lock = toolchain.cache.lock(&entry)?;
         let shared = toolchain.cache.path(&entry);
-        let name = format!("libraries_{}", digest(BUILDER_DIR));
+        let name = workspace_name();
         let manifests = write_workspace(&shared.join(&name), &name)?;
 
         let (started, mut is_second_run) = (SystemTime::now(), false);
@@ -50,10 +50,7 @@ impl Libraries {
             let key = digest((Vec::from_iter(inputs.iter().map(Input::state)), built.downloaded()));
 
             // Compilers link copies, since the next run of Cargo may replace its files under them.
-            let is_linked = |file: &Path| {
-                file.starts_with(shared.join("target").join(TARGET))
-                    || file.extension().is_some_and(|extension| extension == DLL_EXTENSION)
-            };
+            let is_linked = |file: &Path| is_linked(file, &shared.join("target").join(TARGET));
             let linked = BTreeSet::from_iter(built.files().filter(|file| is_linked(file)));
             let copies = toolchain.entry_name(&format!("linked/{}", digest((&key, &linked))));
 
@@ -79,17 +76,62 @@ impl Libraries {
         }
     }
 
+    /// Compiles the same crates for the `host` too, and gives `copy` each library and macro.
+    pub fn for_host(
+        toolchain: &Toolchain,
+        project: &Path,
+        host: &str,
+        copy: impl FnMut(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let entry = toolchain.entry_name("libraries");
+        let _lock = toolchain.cache.lock(&entry)?;
+        let shared = toolchain.cache.path(&entry);
+        let (name, target) = (workspace_name(), shared.join("target"));
+        write_workspace(&shared.join(&name), &name)?;
+        let cargo = || Toolchain::cargo("build", &target, host, &[]);
+        let built = Artifacts::from_messages(&run_cargo(cargo, project, &shared.join(name))?);
+        built.files().filter(|file| is_linked(file, &target.join(host))).try_for_each(copy)
+    }
+
     /// Lets the crate that `rustc` compiles use `evt-kernels` under the name `evt`.
     pub fn link(&self, rustc: &mut Command) {
         self.artifacts.link(rustc, "evt", "evt_kernels");
     }
 }
 
+fn workspace_name() -> String {
+    format!("libraries_{}", digest(BUILDER_DIR))
+}
+
+/// Whether `file` is a macro or one of the libraries in `folder`, and not just a macro's dependency.
+fn is_linked(file: &Path, folder: &Path) -> bool {
+    file.starts_with(folder) || file.extension().is_some_and(|extension| extension == DLL_EXTENSION)
+}
+
+/// The folders of `evt-kernels`, `evt-core` and `evt-macros`.
+fn packages() -> Result<[PathBuf; 3]> {
+    Ok([
+        locate("evt-kernels", "gpu-kernels")?,
+        locate("evt-core", "evt")?,
+        locate("evt-macros", "evt/macros")?,
+    ])
+}
+
+/// The source files of those packages and of this one, in the same order wherever they lie.
+pub(crate) fn sources() -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for package in packages()?.into_iter().chain([BUILDER_DIR.into()]) {
+        files.extend(file_lengths(&package.join("src"))?.into_keys());
+    }
+    Ok(files)
+}
+
 /// Builds the workspace `name` in `shared`, with no damaged file, and returns Cargo's messages.
 fn compile(toolchain: &Toolchain, project: &Path, shared: &Path, name: &str) -> Result<String> {
     let ledger_path = shared.join("lengths.json");
     let mut ledger = discard_damaged(&ledger_path)?;
-    let messages = run_cargo(toolchain, project, &shared.join(name), &shared.join("target"))?;
+    let cargo = || toolchain.device_cargo("build", &shared.join("target"));
+    let messages = run_cargo(cargo, project, &shared.join(name))?;
     for file in Artifacts::from_messages(&messages).files() {
         ledger.insert(file.to_owned(), fs::metadata(file)?.len());
     }
@@ -110,11 +152,7 @@ fn unrebuilt_of_evt(messages: &str) -> String {
 
 /// Writes an empty library that depends on `evt-kernels`. Returns the manifests that it names.
 fn write_workspace(workspace: &Path, name: &str) -> Result<Vec<Input>> {
-    let folders = [
-        locate("evt-kernels", "gpu-kernels")?,
-        locate("evt-core", "evt")?,
-        locate("evt-macros", "evt/macros")?,
-    ];
+    let folders = packages()?;
     let [kernels, core, macros] =
         folders.each_ref().map(|path| Value::from(path.to_string_lossy()));
     // A packaged `evt-kernels` asks the registry for the others, which may not have them.
@@ -141,17 +179,11 @@ fn write_workspace(workspace: &Path, name: &str) -> Result<Vec<Input>> {
 /// The outer build has nearly always fetched what is needed, and may itself be offline, so the
 /// network comes last. First come the versions in the lock file of `project`. That may not be the
 /// outer build's, so next come any versions already downloaded.
-fn run_cargo(
-    toolchain: &Toolchain,
-    project: &Path,
-    workspace: &Path,
-    target_dir: &Path,
-) -> Result<String> {
+fn run_cargo(cargo: impl Fn() -> Command, project: &Path, workspace: &Path) -> Result<String> {
     let attempt = |lock_file: &[u8], offline: bool| {
         fs::write(workspace.join("Cargo.lock"), lock_file)?;
         output_of(
-            toolchain
-                .device_cargo("build", target_dir)
+            cargo()
                 // Cargo finds the user's source replacements from its working folder.
                 .current_dir(project)
                 .args(["--release", "--message-format=json-render-diagnostics", "--manifest-path"])

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const PRELUDE: &str = r#"#![no_std]
+pub(crate) const PRELUDE: &str = r#"#![no_std]
 #![feature(abi_ptx, asm_experimental_arch)]
 // Whether an item is used shows only in the whole crate, which the host's build checks.
 #![allow(dead_code, unused_imports, unused_macros)]

@@ -14,7 +14,7 @@ use crate::{eviction, jobs};
 pub const TARGET: &str = "nvptx64-nvidia-cuda";
 
 /// What every crate on the GPU is compiled with, `core` included.
-const TARGET_FLAGS: [&str; 6] = [
+pub(crate) const TARGET_FLAGS: [&str; 6] = [
     "-Ctarget-cpu=sm_90a",
     "-Ctarget-feature=+ptx80",
     "-Copt-level=3",
@@ -57,7 +57,9 @@ pub struct Toolchain {
     pub(crate) cache: Cache,
     limit: u64,
     rustc: PathBuf,
-    host_sysroot: PathBuf,
+    pub(crate) host_sysroot: PathBuf,
+    /// What `rustc -vV` prints.
+    pub(crate) version: String,
     release: String,
     /// Tells this compiler and these flags from all others.
     id: String,
@@ -75,7 +77,7 @@ impl Toolchain {
             .to_owned();
         let host_sysroot = output_of(Command::new(&rustc).arg("--print=sysroot"))?.trim().into();
         let id = format!("rustc-{release}-{}", digest((&version, TARGET_FLAGS)));
-        Ok(Self { cache, limit: eviction::limit()?, rustc, host_sysroot, release, id })
+        Ok(Self { cache, limit: eviction::limit()?, rustc, host_sysroot, version, release, id })
     }
 
     /// Ends this build, and [trims](Cache::trim) the cache to `EVT_CACHE_MIB`.
@@ -162,6 +164,16 @@ impl Toolchain {
 
     /// A Cargo `subcommand` for the GPU, which the host's flags, profile and wrappers do not reach.
     pub fn device_cargo(&self, subcommand: &str, target_dir: &Path) -> Command {
+        Self::cargo(subcommand, target_dir, TARGET, &self.device_flags())
+    }
+
+    /// The same for any `target`, with just these `flags`.
+    pub(crate) fn cargo(
+        subcommand: &str,
+        target_dir: &Path,
+        target: &str,
+        flags: &[String],
+    ) -> Command {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         for (name, _) in env::vars_os() {
             let of_the_host = ["CARGO_CFG_", "CARGO_FEATURE_", "CARGO_PROFILE_", "CLIPPY_"];
@@ -170,11 +182,11 @@ impl Toolchain {
             }
         }
         command
-            .args([subcommand, "--target", TARGET])
+            .args([subcommand, "--target", target])
             .envs(PROFILE)
             .env("CARGO_TARGET_DIR", target_dir)
             .env("CARGO_BUILD_BUILD_DIR", target_dir)
-            .env("CARGO_ENCODED_RUSTFLAGS", self.device_flags().join("\x1f"))
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
             .env("CARGO_INCREMENTAL", "0")
             .env("RUSTC_BOOTSTRAP", "1")
             .env("RUSTC_WRAPPER", "")

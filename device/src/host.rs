@@ -3,10 +3,10 @@
 use crate::backend::Engine;
 use crate::call::Call;
 use crate::check::{Job, Request};
-use crate::cpu::{self, Walker};
+use crate::cpu;
 use crate::handle::Handle;
 use crate::{Error, Options};
-use evt_core::__private::Location;
+use evt_core::__private::{Location, Walker};
 use evt_kernels::instance::{Description, Instance};
 
 /// Implements `Backend` for a back end that works on host memory.

@@ -1,12 +1,13 @@
 //! The typed way to run a kernel, at once or through a plan.
 
+use crate::backend::Engine;
 use crate::call::ShapeKey;
 use crate::check::{Checker, Job, Request};
 use crate::cpu::TILE;
 use crate::error::ensure;
 use crate::handle::Handle;
 use crate::plan::{Blueprint, Machine, Weights, Work};
-use crate::{Backend, Config, Error, Input, Options};
+use crate::{Backend, Config, Error, Input, Options, Stream};
 use evt_core::__private::{Arguments, Location, RawView, Signature, StatedElement};
 use evt_core::view::VecMut;
 use evt_kernels::instance::{Description, Family, Instance, Provides};
@@ -104,6 +105,35 @@ impl Handle {
         self.checked(backend.location(), request, options, |job| {
             // SAFETY: it has just been checked, against this kernel and at this location.
             unsafe { backend.run_once(self, &job, options) }
+        })
+    }
+
+    /// As [`run`](Self::run), with any workspace at the address that `allocate` gives for its size,
+    /// or evt's own if it gives none. For a call of a new shape, `choose` makes the plan.
+    ///
+    /// # Safety
+    ///
+    /// That memory must be of the stream's GPU, aligned to 256 bytes, apart from every view, and
+    /// the launch's alone until it ends. The plan must be for this request, and of this kernel or
+    /// one that differs only in its tiles.
+    pub unsafe fn run_choosing<E>(
+        &self,
+        stream: &Stream,
+        request: Request<'_>,
+        options: &Options,
+        choose: impl FnOnce() -> Result<Plan<Stream>, Error>,
+        allocate: impl FnOnce(usize) -> Result<Option<u64>, E>,
+    ) -> Result<Result<(), E>, Error> {
+        self.checked(stream.location(), request, options, |mut job| {
+            let prepare = || choose().map(|plan| plan.prepared);
+            let loaded = stream.cached_plan(self, job.call, options, prepare)?;
+            let bytes = Stream::blueprint(&loaded).map_or(0, Blueprint::workspace_bytes);
+            match (bytes > 0).then(|| allocate(bytes)).transpose() {
+                Ok(workspace) => job.workspace = workspace.flatten(),
+                Err(error) => return Ok(Err(error)),
+            }
+            // SAFETY: it was checked and prepared for this kernel, and the workspace is as it must be.
+            unsafe { stream.launch(&loaded, &job) }.map(Ok)
         })
     }
 

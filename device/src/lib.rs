@@ -48,7 +48,7 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::check::Request;
-    pub use crate::handle::Handle;
+    pub use crate::handle::{Handle, Supplier};
     pub use crate::input::RawInput;
     pub use crate::plan::{Machine, Weights, Work};
     pub use evt_kernels::spec::Grouping;

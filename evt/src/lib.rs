@@ -23,6 +23,7 @@ mod remedies;
 mod sealed;
 mod stated;
 pub mod view;
+mod walk;
 
 pub use evt_macros::{Parameter, epilogue};
 
@@ -50,5 +51,7 @@ pub mod __private {
     pub use crate::remedies::*;
     pub use crate::stated::{Stated, StatedElement};
     pub use crate::view::raw::*;
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub use crate::walk::*;
     pub use bytemuck::{Pod, Zeroable};
 }

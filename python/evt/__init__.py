@@ -1,18 +1,138 @@
 """Fused GEMM epilogues for NVIDIA Hopper.
 
-Each prebuilt fusion is a function, such as `evt.gated_act`; `help` on one lists its arguments and
-its kernels. CUDA arrays run on the GPU and all others on the CPU back end. With PyTorch installed
-there are also `scaled_mm`, `grouped_mm` and the layers of `evt.nn`.
+`@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion is
+a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on the GPU
+and all others on the CPU back end. With PyTorch installed there are also `scaled_mm`, `grouped_mm`
+and the layers of `evt.nn`.
 """
 
-from collections.abc import Callable as _Callable
-from typing import Any as _Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import NoReturn as _NoReturn
 
 from . import _call, _native
+from ._native import *  # noqa: F403
+from ._plans import explain, precompile, tune, use_tuning
+from ._trace.decorator import Epilogue, epilogue
+from ._trace.elementwise import (
+    activate,
+    atan2,
+    backward,
+    ceil,
+    clamp,
+    cos,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    gelu,
+    leaky_relu,
+    log,
+    log1p,
+    log2,
+    maximum,
+    minimum,
+    reciprocal,
+    relu,
+    round as round,
+    rsqrt,
+    scale_of_amax,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    tanh,
+    trunc,
+    where,
+)
+from ._trace.operands import Acc, DiagonalBlocks, In, InOut, PerCol, PerRow, Scalar, Seed, Table
+from ._trace.structured import (
+    amax,
+    argmax,
+    argmin,
+    block_quantize,
+    col_index,
+    dropout,
+    join_pairs,
+    logsumexp,
+    max as max,
+    min as min,
+    rope,
+    row_index,
+    split_pairs,
+    sum as sum,
+    sum_of_squares,
+    top_k_softmax,
+    uniform,
+)
+from ._trace.values import Bits, Result, Value
 
 __version__ = _native.__version__
-__all__ = list(_native.__all__)
-globals().update({name: getattr(_native, name) for name in __all__})
+# It leaves out `max`, `min`, `round` and `sum`, so that `from evt import *` hides no built-in.
+__all__ = [
+    "Acc",
+    "Bits",
+    "DiagonalBlocks",
+    "Epilogue",
+    "In",
+    "InOut",
+    "PerCol",
+    "PerRow",
+    "Result",
+    "Scalar",
+    "Seed",
+    "Table",
+    "Value",
+    "activate",
+    "amax",
+    "argmax",
+    "argmin",
+    "atan2",
+    "backward",
+    "block_quantize",
+    "ceil",
+    "clamp",
+    "col_index",
+    "cos",
+    "dropout",
+    "epilogue",
+    "erf",
+    "exp",
+    "exp2",
+    "explain",
+    "expm1",
+    "floor",
+    "gelu",
+    "join_pairs",
+    "leaky_relu",
+    "log",
+    "log1p",
+    "log2",
+    "logsumexp",
+    "maximum",
+    "minimum",
+    "precompile",
+    "reciprocal",
+    "relu",
+    "rope",
+    "row_index",
+    "rsqrt",
+    "scale_of_amax",
+    "sigmoid",
+    "silu",
+    "sin",
+    "split_pairs",
+    "sqrt",
+    "sum_of_squares",
+    "tanh",
+    "top_k_softmax",
+    "trunc",
+    "tune",
+    "uniform",
+    "use_tuning",
+    "where",
+]
+__all__ += _native.__all__
 
 if _call.HAS_TORCH:
     from . import nn
@@ -21,9 +141,9 @@ if _call.HAS_TORCH:
 
     __all__ += ["grouped_mm", "nn", "scaled_mm"]
 
+if not _TYPE_CHECKING:
 
-# This also gives type checkers a type for the fusions, which they cannot see.
-def __getattr__(name: str) -> _Callable[..., _Any]:
-    if name in ("grouped_mm", "nn", "scaled_mm"):
-        raise AttributeError(f"evt.{name} needs PyTorch, which is not installed")
-    raise AttributeError(f"module 'evt' has no attribute {name!r}")
+    def __getattr__(name: str) -> _NoReturn:
+        if name in ("grouped_mm", "nn", "scaled_mm"):
+            raise AttributeError(f"evt.{name} needs PyTorch, which is not installed")
+        raise AttributeError(f"module 'evt' has no attribute {name!r}")

@@ -23,6 +23,7 @@ TYPE_NAMES = {
     "i32": "int32",
     "i64": "int64",
     "u64": "uint64",
+    "bool": "bool",
 }
 #: The other way. PyTorch's own `dtype` objects join the names if it is installed.
 ELEMENTS: dict[Any, str] = {name: element for element, name in TYPE_NAMES.items()}

@@ -26,13 +26,14 @@ _SIZES = ("valid_rows", *_GROUPINGS)
 
 def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) -> Any:
     """`given` holds only keywords of the fusion's `function`, and none that is None."""
+    as_passed, given = given, _spread(fusion, given) if fusion.returns else given
     arrays = {name: value for name, value in given.items() if is_array(value)}
     if not arrays:
         raise TypeError(f"{fusion.name} needs arrays: tensors, or any that support DLPack")
     is_direct = not (HAS_TORCH and needs_operator(arrays.values()))
     if not is_direct:
         if has_proxy(arrays.values()):
-            return record(function, (), given)
+            return record(function, (), as_passed)
         arrays = {name: value for name, value in arrays.items() if not is_traced_number(value)}
     framework = _framework(fusion, arrays, is_direct, given.get("stream"))
     product = _product(given, arrays, framework) if fusion.takes_product else Product()
@@ -45,11 +46,13 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
         else:
             value = _host_value(fusion, operand, given)
         values.append(value)
-        if value is not None and (at in fusion.varying or operand.kind in ("Out", "Parameter")):
+        if value is not None and at in fusion.typed:
             trait = _trait(operand, value, given.get(f"{name}_dtype"))
             if trait is not None:
                 traits[at] = trait
-    line, product = _choose(fusion, product, traits, framework, "out" in arrays)
+    line, product = _choose(
+        fusion, product, traits, framework, "out" in arrays or "out[0]" in arrays
+    )
 
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
@@ -57,7 +60,35 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
     options = _options(given)
     outputs = _outputs(line, product, values, framework)
     framework.launch(line, product, values, options)
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    if fusion.returns is None:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    # What is updated in place comes first, and is not returned.
+    results = outputs[len(outputs) - len(results_of(fusion)) :]
+    return tuple(results) if fusion.returns == "tuple" else results[0] if results else None
+
+
+def results_of(fusion: Fusion) -> list[Operand]:
+    return [each for each in fusion.lines[0].operands if each.is_output and each.kind != "InOut"]
+
+
+def _spread(fusion: Fusion, given: dict[str, Any]) -> dict[str, Any]:
+    """A traced function's keywords, with `out` and `out_dtype` dealt out to its results."""
+    spread = {name: value for name, value in given.items() if name not in ("out", "out_dtype")}
+    for operand in fusion.lines[0].operands:
+        if operand.default is not None and operand.keyword not in spread:
+            spread[operand.keyword] = operand.default
+    results = results_of(fusion)
+    outs = given.get("out", [None] * len(results))
+    if fusion.returns != "tuple" and "out" in given:
+        outs = [outs]
+    elif not isinstance(outs, (tuple, list)) or len(outs) != len(results):
+        raise TypeError(f"`out`: expected a tuple of {len(results)}, each an array or None")
+    for operand, out in zip(results, outs, strict=True):
+        if out is not None:
+            spread[operand.keyword] = out
+        if operand.generic and "out_dtype" in given:
+            spread[f"{operand.keyword}_dtype"] = given["out_dtype"]
+    return spread
 
 
 def _framework(fusion: Fusion, arrays: dict[str, Any], is_direct: bool, stream: Any) -> Framework:
@@ -139,12 +170,16 @@ def _trait(operand: Operand, value: Any, dtype: Any) -> str | None:
     if operand.kind == "Parameter":
         first = value[0] if isinstance(value, (tuple, list)) and value else value
         return first if isinstance(first, str) else None
+    # Such an operand takes any type, and is left out of a traced function unless it is given.
+    if operand.kind in NUMBER_KINDS and operand.generic:
+        return "given"
     asked = None if dtype is None else element_of(dtype)
     if not is_array(value):
         return asked
     element = element_of(value.dtype)
     if asked is not None and asked != element:
-        raise ValueError(f"`{name}`: expected {asked}, as `{name}_dtype` says, found {element}")
+        keyword = f"{name.partition('[')[0]}_dtype"
+        raise ValueError(f"`{name}`: expected {asked}, as `{keyword}` says, found {element}")
     # The width picks the kernel, so `index` fixes a symbolic one.
     is_table = operand.kind == "Table" and value.ndim > 0
     return f"{element} x {index(value.shape[-1])}" if is_table else element

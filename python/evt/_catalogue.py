@@ -7,12 +7,15 @@ import keyword
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 #: The kinds of operand that take a number from the host in place of an array.
 NUMBER_KINDS = ("Scalar", "PerRow", "PerCol")
 #: The kinds of operand that never take an array.
 HOST_KINDS = ("Parameter", "Gate", "DiagonalBlocks")
+#: Those whose element type a kernel may be compiled for.
+MATRIX_KINDS = ("In", "Src", "Out", "InOut", "Table")
 #: The element types that frameworks hold for those of evt that they lack, or that may be several.
 _HELD_AS = {"tf32": "f32", "Bits": "u8", "u64": "i64", "floats": "f32", "integers": "i32"}
 FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
@@ -25,6 +28,8 @@ _TAKES = {
 
 Place = tuple[int, int] | None
 """A GPU's ordinal and a stream's handle, or None for the CPU."""
+Inputs = tuple[str, str] | None
+"""The types of A and B, or None for a fusion that has neither."""
 Options = tuple[bool, bool, int | None]
 """Fast accumulation, batch invariance and the most multiprocessors to use."""
 
@@ -32,7 +37,6 @@ Options = tuple[bool, bool, int | None]
 class Kernel(Protocol):
     """One line of `kernels!`, as `binding/src/kernel.rs` defines it."""
 
-    def describe(self) -> dict[str, Any]: ...
     def run(
         self,
         place: Place,
@@ -42,6 +46,8 @@ class Kernel(Protocol):
         values: list[Any],
         allocate: Callable[[int], tuple[object, int]] | None = None,
     ) -> None: ...
+    def explain(self, place: Place, options: Options, a: Any, b: Any, values: list[Any]) -> str: ...
+    def tune(self, place: Place, options: Options, a: Any, b: Any, values: list[Any]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -59,16 +65,20 @@ class Operand:
     #: The types of array that it takes.
     elements: tuple[str, ...]
     #: Whether each byte holds eight columns.
-    is_bits: bool
+    is_bits: bool = False
     #: 2 if it has a column for each gate and each up.
-    parts: int
-    columns: int
+    parts: int = 1
+    columns: int = 0
     #: The operand whose first field is the length of this list.
-    columns_from: int | None
+    columns_from: int | None = None
     #: The operand that must be given too, unless this one is the number 0.
-    factor_of: int | None
-    parameter: str
-    fields: tuple[str, ...]
+    factor_of: int | None = None
+    parameter: str = ""
+    fields: tuple[str, ...] = ()
+    #: The epilogue's type parameter that its trait settles, if any.
+    generic: str = ""
+    #: What stands for it if it is not given.
+    default: Any = None
 
     @property
     def trait(self) -> str:
@@ -100,37 +110,64 @@ class Fusion:
     doc: str
     takes_product: bool
     lines: tuple[Line, ...]
-    #: The indices of the operands in which the lines differ.
-    varying: tuple[int, ...]
+    #: The indices of the operands whose traits a call states.
+    typed: tuple[int, ...]
+    #: Its name in `torch.ops`.
+    operator: str
+    #: Its name in Rust, and those of its type parameters.
+    epilogue: str = ""
+    generics: tuple[str, ...] = ()
+    needs_integers: bool = False
+    #: Makes a line that is not among `lines`, or raises a `TypeError` that says why there is none.
+    make: Callable[[Fusion, Inputs, bool, dict[int, str]], Line] | None = None
+    #: For a traced function, the form of what it returns. Its one line only lists the operands.
+    returns: str | None = None
 
-    def find(
-        self, inputs: tuple[str, str] | None, block_scaled: bool, traits: dict[int, str]
-    ) -> Line | None:
-        """The first line with these input types, and these traits by operand index."""
-        for line in self.lines:
+    def find(self, inputs: Inputs, block_scaled: bool, traits: dict[int, str]) -> Line | None:
+        """The first built-in line with these input types, and these traits by operand index."""
+        for line in () if self.returns else self.lines:
             if line.block_scaled != block_scaled or (inputs is not None and inputs != line.inputs):
                 continue
             if all(line.operands[at].trait == trait for at, trait in traits.items()):
                 return line
         return None
 
-    def choose(
-        self, inputs: tuple[str, str] | None, block_scaled: bool, traits: dict[int, str]
-    ) -> Line:
-        """The line that `find` gives, or an error that lists them all."""
+    def choose(self, inputs: Inputs, block_scaled: bool, traits: dict[int, str]) -> Line:
+        """The line that `find` gives, or else one that is compiled when it is launched."""
         found = self.find(inputs, block_scaled, traits)
         if found is not None:
             return found
-        wanted = _summary(inputs, block_scaled, self.lines[0].operands, traits)
-        lines = "".join(f"\n  {line.name}" for line in self.lines)
-        raise TypeError(f"{self.name} has no kernel for {wanted}. It has:{lines}")
+        key, reason = _make(self.namespace, self.operator, inputs, block_scaled, *traits.items())
+        if reason:
+            raise self.refusal(
+                summary(inputs, block_scaled, self.lines[0].operands, traits), reason
+            )
+        return getattr(_MADE, key)  # type: ignore[no-any-return]
+
+    def named(self, name: str) -> Line:
+        """The line of this name, which may have been made in another process."""
+        for line in () if self.returns else self.lines:
+            if line.name == name:
+                return line
+        words = {key: value for key, _, value in (word.partition("=") for word in name.split(", "))}
+        keywords = enumerate(operand.keyword for operand in self.lines[0].operands)
+        traits = {at: words[keyword] for at, keyword in keywords if keyword in words}
+        inputs = (words.get("a", ""), words.get("b", "")) if self.takes_product else None
+        if name != summary(inputs, "block scales" in words, self.lines[0].operands, traits):
+            names = [line.name for line in self.lines]
+            raise ValueError(f"`kernel`: expected one of {names} or the like, found {name!r}")
+        return self.choose(inputs, "block scales" in words, traits)
+
+    def refusal(self, wanted: str, reason: str) -> TypeError:
+        lines = "" if self.returns else ". It has:" + "".join(f"\n  {x.name}" for x in self.lines)
+        return TypeError(f"{self.name} has no kernel for {wanted}: {reason}{lines}")
 
     def under_autocast(
         self, inputs: tuple[str, str], low: str, traits: dict[int, str]
     ) -> tuple[str, str]:
         """The types that A and B take when autocast's is `low`.
 
-        They keep their own where only those have a kernel, so that autocast breaks no call.
+        They keep their own where only those have a built-in kernel, so that autocast breaks no call.
         """
         if any(element not in ("f32", "bf16", "f16") for element in inputs):
             return inputs
@@ -138,7 +175,39 @@ class Fusion:
         return inputs if lacks_low and self.find(inputs, False, traits) is not None else (low, low)
 
 
-def read(namespace: str, kernels: Iterable[Kernel]) -> list[Fusion]:
+#: By namespace and operator.
+FUSIONS: dict[tuple[str, str], Fusion] = {}
+#: The lines that were made, each under the key that `_KEYS` has for what was asked.
+_MADE = SimpleNamespace()
+_KEYS: dict[tuple[Any, ...], str] = {}
+
+
+def _make(
+    namespace: str, operator: str, inputs: Inputs, block_scaled: bool, *traits: tuple[int, str]
+) -> tuple[str, str]:
+    """A line's key in `_MADE`, or the reason why there is no such line."""
+    fusion, asked = (
+        FUSIONS[namespace, operator],
+        (namespace, operator, inputs, block_scaled, traits),
+    )
+    if asked not in _KEYS:
+        if fusion.make is None:
+            return "", "its module holds none"
+        try:
+            line = fusion.make(fusion, inputs, block_scaled, dict(traits))
+        except TypeError as reason:
+            return "", str(reason)
+        setattr(_MADE, f"line{id(line)}", line)
+        _KEYS[asked] = f"line{id(line)}"
+    return _KEYS[asked], ""
+
+
+# `torch.compile` calls such a function as it traces, and does not look inside. It can pass and
+# return only plain values, and its own decorator would take a second to import.
+vars(_make)["_dynamo_marked_constant"] = True
+
+
+def read(namespace: str, kernels: Iterable[Any]) -> list[Fusion]:
     """Gathers a module's kernels by their epilogues."""
     epilogues: dict[str, list[tuple[Kernel, dict[str, Any]]]] = {}
     for kernel in kernels:
@@ -148,7 +217,10 @@ def read(namespace: str, kernels: Iterable[Kernel]) -> list[Fusion]:
 
 
 def _fusion(namespace: str, described: list[tuple[Kernel, dict[str, Any]]]) -> Fusion:
-    table = [tuple(map(_operand, facts["operands"])) for _, facts in described]
+    table = [
+        tuple(_operand(each, facts["generics"]) for each in facts["operands"])
+        for _, facts in described
+    ]
     columns = enumerate(zip(*table, strict=True))
     varying = tuple(at for at, column in columns if len({each.trait for each in column}) > 1)
     lines = []
@@ -160,14 +232,33 @@ def _fusion(namespace: str, described: list[tuple[Kernel, dict[str, Any]]]) -> F
             if at in varying or operand.kind == "Out" or (operand.parameter and not operand.fields)
         }
         inputs = (a, b) if facts["takes_product"] else None
-        name = _summary(inputs, facts["block_scaled"], operands, traits)
+        name = summary(inputs, facts["block_scaled"], operands, traits)
         lines.append(Line(kernel, name, (a, b), facts["block_scaled"], facts["gated"], operands))
     first = described[0][1]
     name, doc = _snake_case(first["epilogue"]), _from_rustdoc(first["doc"])
-    return Fusion(namespace, name, doc, first["takes_product"], tuple(lines), varying)
+    typed = [at for at, each in enumerate(table[0]) if at in varying or _is_typed(each)]
+    return Fusion(
+        namespace=namespace,
+        name=name,
+        doc=doc,
+        takes_product=first["takes_product"],
+        lines=tuple(lines),
+        typed=tuple(typed),
+        operator=name,
+        epilogue=first["epilogue"],
+        generics=tuple(first["generics"]),
+        needs_integers=first["needs_integers"],
+    )
 
 
-def _operand(facts: dict[str, Any]) -> Operand:
+def _is_typed(operand: Operand) -> bool:
+    return bool(operand.generic) or operand.kind in ("Out", "Parameter")
+
+
+def _operand(facts: dict[str, Any], generics: Sequence[str]) -> Operand:
+    mentioned = [word for word in re.findall(r"\w+", facts["declared"]) if word in generics]
+    # A parameter such as `Rotary<HEAD>` follows another operand.
+    settles = facts["kind"] in MATRIX_KINDS or facts["declared"] in generics
     name = facts["name"].removeprefix("r#")
     spelled = "out" if name == "d" and facts["is_output"] else name
     element = _HELD_AS.get(facts["types"], facts["types"])
@@ -187,11 +278,12 @@ def _operand(facts: dict[str, Any]) -> Operand:
         factor_of=facts["factor_of"],
         parameter=_snake_case(facts["parameter"]),
         fields=tuple(facts["fields"]),
+        generic=mentioned[0] if mentioned and settles else "",
     )
 
 
-def _summary(
-    inputs: tuple[str, str] | None,
+def summary(
+    inputs: Inputs,
     block_scaled: bool,
     operands: Sequence[Operand],
     traits: dict[int, str],

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from . import _catalogue
-from ._call import HAS_TORCH, call, parameter_form
+from . import _catalogue, _compiler, _instances
+from ._activations import ACTIVATIONS
+from ._call import HAS_TORCH, call, parameter_form, results_of
 from ._catalogue import NUMBER_KINDS, Fusion, Kernel, Operand
+
+if HAS_TORCH:
+    from . import _torch
+    from ._shortcut import TORCH, context
 
 _REQUIRED = inspect.Parameter.empty
 _PRIMITIVES = {"f32": "float", "i32": "int", "u32": "int", "bool": "bool"}
@@ -53,28 +60,79 @@ _OPTIONS = (
 )
 
 
-def export(module: ModuleType, kernels: Sequence[Kernel], version: str) -> None:
+class Tuning:
+    """The tuning file, which every module follows."""
+
+    def __init__(self) -> None:
+        self.path: str | None = None
+
+    def use(self, path: str | os.PathLike[str] | None) -> None:
+        path = None if path is None else os.path.abspath(path)
+        for runtime in _RUNTIMES.values():
+            runtime.use_tuning(path)
+        self.path = path
+
+
+TUNING = Tuning()
+#: By namespace, the `Runtime` of `binding/src/module.rs`.
+_RUNTIMES: dict[str, Any] = {}
+
+
+def export(module: ModuleType, kernels: Sequence[Kernel], version: str, runtime: Any) -> None:
     """Fills an extension module, which calls this as it is imported."""
     namespace = module.__name__.partition(".")[0]
     if namespace != "evt" and version != (ours := sys.modules["evt"].__version__):
         raise ImportError(f"{namespace} was built with evt {version}, but {ours} is installed")
+    _RUNTIMES[namespace] = runtime
+    runtime.use_tuning(TUNING.path)
     fusions = _catalogue.read(namespace, kernels)
-    vars(module).update({fusion.name: _function(fusion) for fusion in fusions})
+    if namespace == "evt":
+        fusions = [replace(fusion, make=_instances.make) for fusion in fusions]
+        _complete(module, fusions)
+    vars(module).update({fusion.name: define(fusion) for fusion in fusions})
     names = [fusion.name for fusion in fusions]
     vars(module).update(__all__=names, __version__=version, _fusions=fusions)
-    if HAS_TORCH:
-        from . import _torch
-
-        for fusion in fusions:
-            _torch.register(fusion)
 
 
-def _function(fusion: Fusion) -> Callable[..., Any]:
+def _complete(native: ModuleType, fusions: list[Fusion]) -> None:
+    """Lets each product have every tile. The cost model knows nothing of the other fusions."""
+    kit = _compiler.kit()
+    for fusion in fusions:
+        for line in fusion.lines if fusion.takes_product else ():
+            native._complete(line.kernel, _instances.source(fusion, line), _instances.FAMILY, kit)
+
+
+def with_shortcut(
+    namespace: str,
+    name: str,
+    long_way: Callable[[tuple[Any, ...], dict[str, Any]], Any],
+    numbers: dict[str, str],
+) -> Callable[..., Any]:
+    """A function that calls `long_way` with its arguments, or else repeats an earlier launch.
+
+    `numbers` has the keywords whose numbers go straight to an operand, and that operand's name.
+    """
+    shortcut = _RUNTIMES[namespace].shortcut(long_way, numbers, TORCH).call if HAS_TORCH else None
+
+    def function(*arrays: Any, **named: Any) -> Any:
+        state = context() if HAS_TORCH else None
+        return long_way(arrays, named) if state is None else shortcut(state, arrays, named)  # type: ignore[misc]
+
+    # Compilers limit how often one code object is specialised, so each function gets its own.
+    function.__code__ = function.__code__.replace(co_name=name)
+    return function
+
+
+def define(fusion: Fusion) -> Callable[..., Any]:
+    """The fusion's function. Its operator is defined too, unless an equal fusion's has been."""
+    first = _catalogue.FUSIONS.setdefault((fusion.namespace, fusion.operator), fusion)
+    if HAS_TORCH and first is fusion:
+        _torch.register(fusion)
     keywords = list(_keywords(fusion))
     known = frozenset(keyword.name for keyword in keywords)
     positional = tuple(keyword.name for keyword in keywords[: 2 if fusion.takes_product else 1])
 
-    def function(*arrays: Any, **named: Any) -> Any:
+    def long_way(arrays: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if len(arrays) > len(positional):
             raise TypeError(f"{fusion.name} takes only {', '.join(positional)} by position")
         given = {positional[at]: array for at, array in enumerate(arrays) if array is not None}
@@ -86,6 +144,8 @@ def _function(fusion: Fusion) -> Callable[..., Any]:
                 given[name] = value
         return call(function, fusion, given)
 
+    numbers = {x.keyword: x.name for x in fusion.lines[0].operands if x.kind in NUMBER_KINDS}
+    function = with_shortcut(fusion.namespace, fusion.name, long_way, numbers)
     parameters = [
         inspect.Parameter(
             name,
@@ -97,8 +157,6 @@ def _function(fusion: Fusion) -> Callable[..., Any]:
         )
         for name, annotation, default, _ in keywords
     ]
-    # Compilers limit how often one code object is specialised, so each function gets its own.
-    function.__code__ = function.__code__.replace(co_name=fusion.name)
     function.__name__ = function.__qualname__ = fusion.name
     function.__module__ = fusion.namespace
     function.__doc__ = _docstring(fusion, keywords)
@@ -112,24 +170,34 @@ def _keywords(fusion: Fusion) -> Iterator[_Keyword]:
         yield from _INPUTS
     for at, operand in operands:
         if not operand.is_output or operand.kind == "InOut":
-            yield _input(operand, [line.operands[at] for line in fusion.lines])
-    for _, operand in operands:
-        if operand.is_output and operand.kind != "InOut":
-            name = operand.keyword
-            usage = "Pass True to have it allocated." if operand.optional else ""
-            yield _Keyword(name, "Array | bool | None", None, f"{operand.doc} {usage}")
-            if operand.kind == "Out":
-                yield _Keyword(
-                    f"{name}_dtype", "DType | None", None, f"The type of a new `{name}`."
-                )
-    if any(line.block_scaled for line in fusion.lines):
+            yield _input(operand, [x.operands[at] for x in fusion.lines], fusion.make is not None)
+    yield from _traced_outputs(fusion) if fusion.returns else _outputs(fusion)
+    can_compile = fusion.takes_product and fusion.make is not None and not fusion.needs_integers
+    if can_compile or any(line.block_scaled for line in fusion.lines):
         yield from _BLOCK_SCALES
     if fusion.takes_product:
         yield from _PRODUCT_OPTIONS
     yield from _OPTIONS
 
 
-def _input(operand: Operand, in_each_line: list[Operand]) -> _Keyword:
+def _outputs(fusion: Fusion) -> Iterator[_Keyword]:
+    for operand in results_of(fusion):
+        name = operand.keyword
+        usage = "Pass True to have it allocated." if operand.optional else ""
+        yield _Keyword(name, "Array | bool | None", None, f"{operand.doc} {usage}")
+        if operand.kind == "Out":
+            yield _Keyword(f"{name}_dtype", "DType | None", None, f"The type of a new `{name}`.")
+
+
+def _traced_outputs(fusion: Fusion) -> Iterator[_Keyword]:
+    if results := results_of(fusion):
+        form = "tuple[Array | None, ...]" if fusion.returns == "tuple" else "Array"
+        yield _Keyword("out", f"{form} | None", None, "Where to put what is returned.")
+    if any(operand.generic for operand in results):
+        yield _Keyword("out_dtype", "DType | None", None, "The type of the matrices of floats.")
+
+
+def _input(operand: Operand, in_each_line: list[Operand], can_compile: bool) -> _Keyword:
     annotation, doc = "Array", f"{operand.doc} {_SHAPES.get(operand.kind, '')}"
     if operand.kind == "Gate":
         return _Keyword(operand.keyword, "str", "gate_first", doc)
@@ -140,13 +208,16 @@ def _input(operand: Operand, in_each_line: list[Operand]) -> _Keyword:
         # The first kernel's form stands for all, so that a new kernel changes no signature.
         annotation = "float | tuple | dict" if operand.fields else "str"
         doc = f"{doc}Pass {' or '.join(forms)}."
+        if operand.generic == "Act" and can_compile:
+            doc = f"{operand.doc} One of {', '.join(ACTIVATIONS)}; with fields, in a tuple."
     elif operand.kind == "DiagonalBlocks":
         annotation = "int"
     elif operand.kind in NUMBER_KINDS:
         annotation = "Array | float"
     if operand.optional:
         return _Keyword(operand.keyword, f"{annotation} | None", None, doc)
-    return _Keyword(operand.keyword, annotation, _REQUIRED, doc)
+    default = _REQUIRED if operand.default is None else operand.default
+    return _Keyword(operand.keyword, annotation, default, doc)
 
 
 def _docstring(fusion: Fusion, keywords: list[_Keyword]) -> str:
@@ -159,9 +230,13 @@ def _docstring(fusion: Fusion, keywords: list[_Keyword]) -> str:
     sections = [
         fusion.doc + ("\n\n`acc` is `a @ b.mT`." if fusion.takes_product else ""),
         "\n".join(["Args:", *arguments]),
-        f"Returns:\n    {several if len(outputs) > 1 else f'`{outputs[0]}`.'}",
     ]
+    if fusion.returns is None:
+        sections.append(f"Returns:\n    {several if len(outputs) > 1 else f'`{outputs[0]}`.'}")
     # A lone kernel with no types to choose has no name.
     if kernels := [line.name for line in fusion.lines if line.name]:
-        sections.append("\n    ".join(["Kernels (the first that fits is used):", *kernels]))
+        others = "; others are compiled" if fusion.make else ""
+        sections.append(
+            "\n    ".join([f"Kernels (the first that fits is used{others}):", *kernels])
+        )
     return "\n\n".join(sections).strip()

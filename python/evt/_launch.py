@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from ._arrays import ELEMENTS, Array, Product, is_array, wrong_type
 from ._catalogue import Kernel, Line, Options, Place
@@ -38,8 +40,35 @@ def wrong_device(name: str, expected: Any, found: Any) -> ValueError:
     return ValueError(f"`{name}`: expected an array on {expected}, found one on {found}")
 
 
-def _submit(kernel: Kernel, *arguments: Any) -> None:
-    kernel.run(*arguments)
+class Launch(NamedTuple):
+    """A kernel, and the arguments of its `run`."""
+
+    kernel: Kernel
+    place: Place
+    options: Options
+    a: Any
+    b: Any
+    values: list[Any]
+
+
+#: What gets each launch of this thread, in place of its kernel.
+INTERCEPTOR: ContextVar[Callable[[Launch], None] | None] = ContextVar("interceptor", default=None)
+
+
+@contextmanager
+def intercepted(interceptor: Callable[[Launch], None]) -> Iterator[None]:
+    token = INTERCEPTOR.set(interceptor)
+    try:
+        yield
+    finally:
+        INTERCEPTOR.reset(token)
+
+
+def submit(launch: Launch, allocate: Callable[[int], tuple[object, int]] | None = None) -> None:
+    if (interceptor := INTERCEPTOR.get()) is not None:
+        interceptor(launch)
+    else:
+        launch.kernel.run(*launch[1:], allocate)
 
 
 def run(
@@ -49,12 +78,9 @@ def run(
     product: Product,
     values: list[Any],
     options: Options,
-    submit: Callable[..., None] = _submit,
+    submit: Callable[[Launch], None] = submit,
 ) -> None:
-    """Launches on arrays that are all of `device`. Values that are not arrays pass as they are.
-
-    `submit` gets the kernel and the arguments of its `run`.
-    """
+    """Launches on arrays that are all of `device`. Values that are not arrays pass as they are."""
     if _has_extra_axes(line, product, values):
         # These names keep any copies alive until the launch is queued.
         product, values = fit(line, product, values)
@@ -73,7 +99,7 @@ def run(
     ]
     try:
         left, right = (a, a_scales, *groups), (b, b_scales, None, None, None, None)
-        submit(line.kernel, place, options, left, right, arguments)
+        submit(Launch(line.kernel, place, options, left, right, arguments))
     except ValueError as error:
         keywords = {operand.name: operand.keyword for operand in line.operands}
         raise renamed(error, COMPANIONS | keywords) from None

@@ -1,4 +1,4 @@
-"""`torch._scaled_mm`'s call. It spells out its kernels' arguments, to spend little on the host."""
+"""`torch._scaled_mm`'s call."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import _operators
 from ._catalogue import FLOATS, Kernel
-from ._launch import View, renamed, view
+from ._launch import Launch, View, renamed, view
 from ._tensors import holds, needs_operator, place_of
 from ._twins import FUSIONS, check_tensors, with_pytorchs_keywords
 from ._workspace import submit
@@ -19,7 +19,6 @@ _BLOCK = 128
 _TENSORS = ("a", "b", "scale_a", "scale_b", "bias", "scale_result", "out")
 #: The types that each of those may have.
 _BYTES, _SCALE = ("e4m3", "e5m2", "i8"), ("f32",)
-_RESULTS = FLOATS[:4]
 _KEYWORDS = {
     "d": "out",
     "scale_d": "scale_result",
@@ -112,7 +111,7 @@ def _run(
         out = a.new_empty(m, n, dtype=out_dtype)
     else:
         torch.autograd.graph.increment_version(out)
-    result = view("out", out, device, _RESULTS)
+    result = view("out", out, device, FLOATS)
     is_bare = a_blocks is not None and bias is None and scale_result is None and result[1] == "bf16"
     arguments: list[View | None] = [result, None]
     if not is_bare:
@@ -125,7 +124,7 @@ def _run(
             None if scale_result is None else view("scale_result", scale_result, device, _SCALE),
         ]
     try:
-        submit(
+        launch = Launch(
             _kernel(is_bare, left[1], right[1], result[1], a_blocks is not None),
             place,
             (bool(use_fast_accum), False, None),
@@ -133,6 +132,7 @@ def _run(
             (_transposed(right), b_blocks, None, None, None, None),
             arguments,
         )
+        submit(launch)
     except ValueError as error:
         raise renamed(error, _KEYWORDS) from None
     return out

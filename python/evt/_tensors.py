@@ -48,19 +48,24 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if is_enabled else None
 
 
-def needs_operator(values: Iterable[Any]) -> bool:
-    """False if nothing watches the call, and each value is None or a tensor that is only memory.
-
-    Going round the dispatcher then saves most of a call's time. Otherwise `check` comes next.
-    """
-    if (
+def is_watched() -> bool:
+    """Whether something traces or transforms the calls that are made now."""
+    return bool(
         is_compiling()
         or _len_torch_dispatch_stack()
         or _is_torch_function_mode_enabled()
         or _is_tracing()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-    ):
+    )
+
+
+def needs_operator(values: Iterable[Any]) -> bool:
+    """False if nothing watches the call, and each value is None or a tensor that is only memory.
+
+    Going round the dispatcher then saves most of a call's time. Otherwise `check` comes next.
+    """
+    if is_watched():
         return True
     try:
         for tensor in values:
@@ -81,13 +86,10 @@ def needs_operator(values: Iterable[Any]) -> bool:
 
 def _lacks_storage(tensor: Tensor) -> bool:
     """Whether it reaches past its storage, as after FSDP has resized that to 0."""
-    # Every eager call pays for this, so the usual tensors take the shortest ways.
     if tensor.is_contiguous():
         end = tensor.nbytes
-    elif len(strides := tensor.stride()) == 2:
-        rows, cols = tensor.shape
-        end = ((rows - 1) * strides[0] + (cols - 1) * strides[1] + 1) * tensor.itemsize
     else:
+        strides = tensor.stride()
         end = (sum(map(mul, tensor.shape, strides)) - sum(strides) + 1) * tensor.itemsize
     if offset := tensor.storage_offset():
         end += int(offset) * tensor.itemsize

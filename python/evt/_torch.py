@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from . import _launch, _operators
+from ._activations import MOST_FIELDS
 from ._arrays import ELEMENTS, SIZE_RANGE, Product
 from ._catalogue import NUMBER_KINDS, Fusion, Line, Operand, Options
 from ._tensors import DTYPES, PLAIN, autocast_dtype, check, holds, needs_operator, place_of
@@ -80,7 +82,7 @@ class Torch:
                 slots += [value, None] if isinstance(value, Tensor) else [None, value]
             else:
                 slots.append(value)
-        operator = getattr(getattr(torch.ops, self._fusion.namespace), self._fusion.name)
+        operator = getattr(getattr(torch.ops, self._fusion.namespace), self._fusion.operator)
         operator.default(*product, *slots, line.name, *options)
 
     def _for_graph(self, operand: Operand, value: Any, must_be_zero: bool) -> Any:
@@ -134,7 +136,7 @@ def _run(line: Line, first: Tensor, product: Product, values: list[Any], options
 
 def register(fusion: Fusion) -> None:
     """Defines `torch.ops.<namespace>.<fusion>`, which writes the outputs that it is given."""
-    operands, lines = fusion.lines[0].operands, {line.name: line for line in fusion.lines}
+    operands, named = fusion.lines[0].operands, functools.cache(fusion.named)
     widths = [_most_fields(fusion, at) for at in range(len(operands))]
 
     def run(*arguments: Any) -> None:
@@ -150,10 +152,8 @@ def register(fusion: Fusion) -> None:
                 number = next(slots)
                 value = number if value is None else value
             values.append(value)
-        if kernel not in lines:
-            raise ValueError(f"`kernel`: expected one of {list(lines)}, found {kernel!r}")
         first = next(each for each in arrays if isinstance(each, Tensor))
-        _run(lines[kernel], first, Product(*arrays[:count]), values, (fast, invariant, max_sms))
+        _run(named(kernel), first, Product(*arrays[:count]), values, (fast, invariant, max_sms))
 
     def differentiate(*arguments: Any) -> None:
         names = [parameter.split()[-1] for parameter in parameters]
@@ -161,20 +161,24 @@ def register(fusion: Fusion) -> None:
 
     parameters = [f"Tensor? {name}" for name in Product._fields]
     for at, operand in enumerate(operands):
-        parameters += _parameters(at, operand, widths[at])
+        parameters += _parameters(at, operand, widths[at], fusion.returns is not None)
     parameters += ["str kernel", "bool fast_accumulation", "bool batch_invariant"]
     parameters += ["SymInt? max_sms"]
     schema = f"({', '.join(parameters)}) -> ()"
     # It allocates nothing, so on fake tensors there is nothing to do.
-    _operators.define(fusion.namespace, fusion.name, schema, run, lambda *_: None, differentiate)
+    _operators.define(
+        fusion.namespace, fusion.operator, schema, run, lambda *_: None, differentiate
+    )
 
 
 def _most_fields(fusion: Fusion, at: int) -> int:
-    return max([len(line.operands[at].fields) for line in fusion.lines])
+    is_open = fusion.make is not None and fusion.lines[0].operands[at].generic == "Act"
+    return max([len(line.operands[at].fields) for line in fusion.lines] + [MOST_FIELDS * is_open])
 
 
-def _parameters(index: int, operand: Operand, fields: int) -> Iterator[str]:
-    name = operand.keyword
+def _parameters(index: int, operand: Operand, fields: int, is_traced: bool) -> Iterator[str]:
+    # A user's name could be a keyword of the schema's language, or another parameter's.
+    name = f"{operand.name}_{index}" if is_traced else operand.keyword
     if operand.is_output:
         yield f"Tensor(w{index}!)? {name}"
     elif operand.kind == "Parameter":

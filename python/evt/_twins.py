@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from torch import Tensor
 
 from . import _native
+from ._functions import with_shortcut
 from ._tensors import check
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -23,7 +24,7 @@ _ALIASES = frozenset(_MATRICES)
 def with_pytorchs_keywords(function: _Function) -> _Function:
     """Lets `function` take `a` and `b` by the names that PyTorch gives them."""
 
-    def twin(*arguments: Any, **keywords: Any) -> Any:
+    def twin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if keywords and not _ALIASES.isdisjoint(keywords):
             for alias, name in _MATRICES.items():
                 if alias in keywords:
@@ -32,9 +33,8 @@ def with_pytorchs_keywords(function: _Function) -> _Function:
                     keywords[name] = keywords.pop(alias)
         return function(*arguments, **keywords)
 
-    # Compilers limit how often one code object is specialised, so each function gets its own.
-    twin.__code__ = twin.__code__.replace(co_name=function.__name__)
-    return cast(_Function, functools.wraps(function)(twin))
+    quick = with_shortcut("evt", function.__name__, twin, {})
+    return cast(_Function, functools.wraps(function)(quick))
 
 
 def check_tensors(names: Iterable[str], values: Iterable[Any], required: int) -> None:

@@ -3,6 +3,7 @@
 mod alongside;
 mod api;
 mod bundle;
+mod compiler;
 mod demo;
 mod embedded;
 mod install;
@@ -43,7 +44,7 @@ enum Task {
     Peers,
     /// Pack tests, examples and benchmarks for a GPU machine that has no Rust
     Bundle(bundle::Options),
-    /// Build the Python package's wheel into dist/
+    /// Build the wheels of the Python package and of its compiler into dist/
     Wheel(python::Options),
 }
 

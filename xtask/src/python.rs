@@ -10,9 +10,10 @@ use fs_err as fs;
 
 use crate::embedded::{self, FLAGSHIP};
 use crate::shell::{self, Workspace, progress, root, which};
-use crate::{ptx, tools};
+use crate::{compiler, ptx, tools};
 
 const MATURIN: &str = "maturin==1.16.*";
+const WHEEL: &str = "wheel==0.45.*";
 const TEST_TOOLS: [&str; 8] = [
     MATURIN,
     "mypy==2.5.*",
@@ -43,12 +44,18 @@ pub struct Options {
     profile: String,
 }
 
-/// Writes the wheel to `dist/`.
+/// Writes the wheels of evt and of its compiler to `dist/`.
 pub fn wheel(options: &Options) -> Result<()> {
-    ptx::CATALOGUE.compile_ahead(&Workspace::read()?)?;
-    let python = Python::with(&system_python()?, &[MATURIN])?;
+    let (workspace, dist) = (Workspace::read()?, root().join("dist"));
+    ptx::CATALOGUE.compile_ahead(&workspace)?;
+    let python = Python::with(&system_python()?, &[MATURIN, WHEEL])?;
     progress("building the wheel");
-    python.build(root(), &options.profile, &root().join("dist"))
+    python.build(root(), &options.profile, &dist)?;
+
+    progress("building the compiler's wheel");
+    let tree = workspace.target_dir().join("compiler");
+    compiler::lay_out(&workspace, &tree)?;
+    shell::run(python.module("wheel").args(["pack", "--dest-dir"]).args([&dist, &tree]))
 }
 
 /// Checks the Python code's formatting, lints and types.
@@ -76,6 +83,8 @@ pub fn test(workspace: &Workspace) -> Result<()> {
         install.arg(wheel?.path());
     }
     shell::run(&mut install)?;
+    // Packing and unpacking it would take a minute, and change no file.
+    compiler::lay_out(workspace, &site)?;
     if env::var_os("EVT_KERNELS").is_none() {
         let toolchain = tools::gpu_toolchain()?;
         let built = ptx::CATALOGUE.job(workspace, Some(FLAGSHIP.into()))?.build(&toolchain)?;
@@ -85,7 +94,7 @@ pub fn test(workspace: &Workspace) -> Result<()> {
         })?;
     }
     progress("running pytest; the first run downloads two small language models");
-    shell::run(&mut python.pytest(&site))
+    shell::run(python.pytest(&site).env("EVT_CACHE_DIR", workspace.target_dir().join("on-demand")))
 }
 
 /// The compiled part of the package `evt` that is installed in `site`.

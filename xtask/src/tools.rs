@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use evt_build::internal::{Cache, Toolchain};
+use evt_build::internal::{Cache, ON_DEMAND, Toolchain};
 use fs_err as fs;
 
 use crate::shell::{self, progress, which};
@@ -37,6 +37,10 @@ pub fn has_driver() -> bool {
 pub fn clean_cache() -> Result<()> {
     let cache = Cache::per_user()?;
     progress(format_args!("emptying {}, once no build uses it", cache.path("").display()));
+    let on_demand = cache.path(ON_DEMAND);
+    if on_demand.exists() {
+        fs::remove_dir_all(on_demand)?;
+    }
     cache.clear(&["conda", "python"])
 }
 

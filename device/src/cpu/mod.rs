@@ -5,14 +5,13 @@ mod product;
 mod reductions;
 mod threads;
 mod tile;
-mod walker;
 
 pub(crate) use elements::read;
-pub(crate) use walker::Walker;
 
 use crate::Error;
 use crate::call::Call;
 use crate::error::ensure;
+use evt_core::__private::Walker;
 use evt_kernels::instance::Description;
 use evt_kernels::spec::{Group, Grouping, Problem};
 use product::Multiplier;

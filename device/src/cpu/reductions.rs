@@ -3,47 +3,8 @@
 use super::elements::Line;
 use super::{Place, Run, TILE};
 use crate::Error;
-use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
-use evt_core::element::{Number, Value};
-use evt_core::fold::Fold;
+use evt_core::__private::{Folder, Folds, Kind, ReduceMode, State};
 use evt_kernels::spec::{Origin, Slot};
-
-/// Any fold's state, in the first words.
-pub(super) type State = [u32; 4];
-
-pub(super) fn pack<S: bytemuck::Pod>(state: S) -> State {
-    let mut words = [0; 4];
-    bytemuck::bytes_of_mut(&mut words)[..size_of::<S>()]
-        .copy_from_slice(bytemuck::bytes_of(&state));
-    words
-}
-
-pub(super) fn unpack<S: bytemuck::Pod>(words: &State) -> S {
-    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(words)[..size_of::<S>()])
-}
-
-/// A [`Fold`] with its types erased.
-#[derive(Clone, Copy)]
-pub(crate) struct Folder {
-    pub(super) identity: State,
-    merge: fn(State, State) -> State,
-    finish: fn(State) -> u32,
-    integer: bool,
-}
-
-/// Each reduction's fold, at its operand's index.
-pub(super) type Folds = [Option<Folder>; MAX_OPERANDS];
-
-impl Folder {
-    pub(super) fn of<F: Fold>() -> Self {
-        Self {
-            identity: pack(F::IDENTITY),
-            merge: |a, b| pack(F::merge(unpack(&a), unpack(&b))),
-            finish: |state| F::finish(unpack(&state)).to_word(),
-            integer: F::Output::IS_INTEGER,
-        }
-    }
-}
 
 /// One tile's states for each operand: one for each of its rows or, for a per-column reduction,
 /// [`TILE`] for each part.
@@ -127,7 +88,7 @@ impl<'a> Totals<'a> {
                 // SAFETY: the check found an element for each state in each of these rows, and
                 // every other thread has finished.
                 unsafe {
-                    let before = slot.accumulate.then(|| pack(line.first()));
+                    let before = slot.accumulate.then(|| [line.first(), 0, 0, 0]);
                     let state = before.map_or(state, |before| (fold.merge)(before, state));
                     line.store(&[(fold.finish)(state)], fold.integer);
                     for row in 1..u64::from(rows) {

@@ -5,10 +5,12 @@
 
 use super::elements::{Line, read};
 use super::product::Accumulators;
-use super::reductions::{Folds, Partials, State};
+use super::reductions::Partials;
 use super::{Place, Run, TILE};
 use crate::check::is_zero;
-use evt_core::__private::{Kind, MAX_FIELDS, MAX_OPERANDS, OperandType, Rule};
+use evt_core::__private::{
+    Bindings, Cursor, Folds, Frame, Kind, MAX_FIELDS, MAX_OPERANDS, OperandType, Rule, State,
+};
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
 use evt_kernels::spec::{Matrix, Origin, Slot};
@@ -120,52 +122,22 @@ impl<'a> Tile<'a> {
         self.partials
     }
 
-    /// Calls `visit` on each fragment of `len` elements in a row.
-    pub(super) fn for_each_fragment(&mut self, len: usize, visit: &mut dyn FnMut(&mut Self)) {
-        (self.len, self.narrow) = (len, self.run.description.needs.pairing.narrow_len(len));
-        for row in (0..self.place.rows()).step_by(2) {
-            for col in (0..self.place.cols()).step_by(self.narrow) {
-                (self.row, self.col) = (row, col);
-                let mut originals = std::mem::take(&mut self.originals);
-                for (index, words) in &mut originals {
-                    words.clear();
-                    words.resize(2 * len, 0);
-                    self.load_now(*index, words);
-                }
-                self.originals = originals;
-                visit(self);
-            }
-        }
-    }
-
-    pub(super) fn group_index(&self) -> u32 {
-        self.place.index
-    }
-
-    pub(super) fn gate_order(&self) -> GateOrder {
+    fn gate_order(&self) -> GateOrder {
         self.run.call.problem.gate
     }
 
-    pub(super) fn group_cols(&self) -> u32 {
+    fn group_cols(&self) -> u32 {
         self.place.group.cols
     }
 
     /// The fragment's first row and first narrow column in the matrix.
-    pub(super) fn corner(&self) -> (u32, u32) {
+    fn corner(&self) -> (u32, u32) {
         (self.place.row + self.row as u32, self.place.col + self.col as u32)
     }
 
     /// How many of the fragment's rows, and of each part's columns, lie inside the group.
-    pub(super) fn inside(&self) -> (usize, usize) {
+    fn inside(&self) -> (usize, usize) {
         ((self.place.rows() - self.row).min(2), (self.place.cols() - self.col).min(self.narrow))
-    }
-
-    pub(super) fn is_present(&self, index: usize) -> bool {
-        self.present.get(index) == Some(&true)
-    }
-
-    pub(super) fn words(&self, index: usize) -> [u32; MAX_FIELDS] {
-        self.run.call.slots.get(index).map_or([0; _], Slot::fields)
     }
 
     fn parts(&self, ty: &OperandType) -> usize {
@@ -189,8 +161,55 @@ impl<'a> Tile<'a> {
         })
     }
 
-    /// Fills both rows, with the words of `i32`s if `integer` and else of `f32`s.
-    pub(super) fn accumulator(&self, integer: bool, words: &mut [u32]) {
+    fn load_now(&self, index: usize, words: &mut [u32]) {
+        let Some(bound) = self.find(index, Kind::is_tile_input) else { return };
+        for (row, words) in
+            (self.corner().0..).zip(words.chunks_mut(self.len)).take(self.inside().0)
+        {
+            for (elements, line) in self.lines(bound, row) {
+                // SAFETY: the matrix covers the group, and no other tile writes these elements.
+                unsafe { line.load(&mut words[elements]) };
+            }
+        }
+    }
+}
+
+impl Bindings for Tile<'_> {
+    fn is_present(&self, index: usize) -> bool {
+        self.present.get(index) == Some(&true)
+    }
+
+    fn words(&self, index: usize) -> [u32; MAX_FIELDS] {
+        self.run.call.slots.get(index).map_or([0; _], Slot::fields)
+    }
+}
+
+impl Cursor for Tile<'_> {
+    fn for_each_fragment(&mut self, len: usize, visit: &mut dyn FnMut(&mut dyn Cursor, Frame)) {
+        (self.len, self.narrow) = (len, self.run.description.needs.pairing.narrow_len(len));
+        for row in (0..self.place.rows()).step_by(2) {
+            for col in (0..self.place.cols()).step_by(self.narrow) {
+                (self.row, self.col) = (row, col);
+                let mut originals = std::mem::take(&mut self.originals);
+                for (index, words) in &mut originals {
+                    words.clear();
+                    words.resize(2 * len, 0);
+                    self.load_now(*index, words);
+                }
+                self.originals = originals;
+                let frame = Frame {
+                    group: self.place.index,
+                    corner: self.corner(),
+                    inside: self.inside(),
+                    group_cols: self.group_cols(),
+                    gate: self.gate_order(),
+                };
+                visit(self, frame);
+            }
+        }
+    }
+
+    fn accumulator(&self, integer: bool, words: &mut [u32]) {
         let cols = self.inside().1;
         for (r, words) in words.chunks_mut(self.len).enumerate() {
             for part in 0..self.accumulators.parts() {
@@ -203,7 +222,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    pub(super) fn scalar(&self, index: usize) -> u64 {
+    fn scalar(&self, index: usize) -> u64 {
         let Some(bound) = self.find(index, |kind| kind == Kind::Scalar) else {
             let [low, high, ..] = self.words(index);
             return u64::from(low) | u64::from(high) << 32;
@@ -215,7 +234,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    pub(super) fn per_row(&self, index: usize) -> [u32; 2] {
+    fn per_row(&self, index: usize) -> [u32; 2] {
         let mut words = [self.words(index)[0]; 2];
         if let Some(bound) = self.find(index, |kind| kind == Kind::PerRow) {
             // SAFETY: the vector covers the rows of the group.
@@ -225,7 +244,7 @@ impl<'a> Tile<'a> {
         words
     }
 
-    pub(super) fn per_col(&self, index: usize, words: &mut [u32]) {
+    fn per_col(&self, index: usize, words: &mut [u32]) {
         words.fill(self.words(index)[0]);
         if let Some(bound) = self.find(index, |kind| kind == Kind::PerCol) {
             for (elements, line) in self.lines(bound, 0) {
@@ -236,35 +255,21 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Fills the places past the edge in the first `parts` parts of one of the fragment's rows.
-    pub(super) fn repeat_last_col(&self, parts: usize, words: &mut [u32]) {
+    fn repeat_last_col(&self, parts: usize, words: &mut [u32]) {
         for part in words.chunks_mut(self.narrow).take(parts) {
             let (inside, outside) = part.split_at_mut(self.inside().1);
             outside.fill(inside[inside.len() - 1]);
         }
     }
 
-    /// A matrix that is updated in place gives what it held before, even after the store.
-    pub(super) fn load(&self, index: usize, words: &mut [u32]) {
+    fn load(&self, index: usize, words: &mut [u32]) {
         match self.originals.iter().find(|(updated, _)| *updated == index) {
             Some((_, original)) => words.copy_from_slice(original),
             None => self.load_now(index, words),
         }
     }
 
-    fn load_now(&self, index: usize, words: &mut [u32]) {
-        let Some(bound) = self.find(index, Kind::is_tile_input) else { return };
-        for (row, words) in
-            (self.corner().0..).zip(words.chunks_mut(self.len)).take(self.inside().0)
-        {
-            for (elements, line) in self.lines(bound, row) {
-                // SAFETY: the matrix covers the group, and no other tile writes these elements.
-                unsafe { line.load(&mut words[elements]) };
-            }
-        }
-    }
-
-    pub(super) fn lookup(&self, index: usize, row: i32, col: u32) -> Option<u32> {
+    fn lookup(&self, index: usize, row: i32, col: u32) -> Option<u32> {
         let (table, row) =
             (self.find(index, |kind| kind == Kind::Table)?, u32::try_from(row).ok()?);
         let inside = row < table.extent && (col as usize) < table.ty.columns;
@@ -272,7 +277,7 @@ impl<'a> Tile<'a> {
         inside.then(|| unsafe { table.line(row, col, 1).first() })
     }
 
-    pub(super) fn store(&mut self, index: usize, words: &[u32], integer: bool) {
+    fn store(&mut self, index: usize, words: &[u32], integer: bool) {
         let Some(bound) = self.find(index, Kind::is_tile_output) else { return };
         for (row, words) in (self.corner().0..).zip(words.chunks(self.len)).take(self.inside().0) {
             for (elements, line) in self.lines(bound, row) {
@@ -282,7 +287,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    pub(super) fn store_item(&mut self, index: usize, item: u32, words: [u32; 2], integer: bool) {
+    fn store_item(&mut self, index: usize, item: u32, words: [u32; 2], integer: bool) {
         let is_right = |kind| matches!(kind, Kind::PerBlockOut | Kind::PerRowListOut);
         let Some(bound) = self.find(index, is_right) else { return };
         let ((row, col), (rows, cols)) = (self.corner(), self.inside());
@@ -298,9 +303,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// A reduction's states from the fragment's first row on or, if `per_col`, from the first
-    /// column of one of its parts.
-    pub(super) fn states(&mut self, index: usize, per_col: bool, part: usize) -> &mut [State] {
+    fn states(&mut self, index: usize, per_col: bool, part: usize) -> &mut [State] {
         let first = if per_col { part * TILE as usize + self.col } else { self.row };
         self.partials.get_mut(index).and_then(|states| states.get_mut(first..)).unwrap_or_default()
     }

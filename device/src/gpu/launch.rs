@@ -9,7 +9,7 @@ use super::stream::{Capturing, Stream};
 use super::{Gpu, lock, tensor_map};
 use crate::backend::Engine;
 use crate::call::{Call, ShapeKey};
-use crate::check::{Job, Request};
+use crate::check::Job;
 use crate::handle::Handle;
 use crate::plan::{Blueprint, Machine, Step};
 use crate::{Error, Options};
@@ -19,8 +19,8 @@ use evt_kernels::spec::sm90::{MAX_MAPS, MAX_VARIANTS, SOLO_SHARED_BYTES};
 use lru::LruCache;
 use std::ffi::c_void;
 use std::num::NonZero;
-use std::ptr;
 use std::sync::{Arc, Mutex};
+use std::{ptr, thread};
 
 const MOST_CACHED_PLANS: NonZero<usize> = NonZero::new(1024).unwrap();
 
@@ -37,6 +37,12 @@ type PlanKey = (usize, ShapeKey, Options);
 
 /// The latest plans that were made for calls that came without one.
 pub(super) struct Plans(Mutex<LruCache<PlanKey, Arc<Loaded>>>);
+
+impl Plans {
+    pub fn clear(&self) {
+        lock(&self.0).clear();
+    }
+}
 
 impl Default for Plans {
     fn default() -> Self {
@@ -88,52 +94,35 @@ impl Engine for Stream {
         job: &Job<'_>,
         options: &Options,
     ) -> Result<(), Error> {
-        let loaded = self.cached_plan(kernel, job.call, options)?;
+        let prepare = || self.prepare(kernel, job.call, options);
+        let loaded = self.cached_plan(kernel, job.call, options, prepare)?;
         // SAFETY: it was prepared for this kernel and for a call of this shape.
         unsafe { self.launch(&loaded, job) }
     }
 }
 
 impl Handle {
-    /// As [`run`](Self::run), with any workspace at the address that `allocate` gives for its size.
-    ///
-    /// # Safety
-    ///
-    /// That memory must be of the stream's GPU, aligned to 256 bytes, apart from every view, and
-    /// the launch's alone until it ends.
-    pub unsafe fn run_allocating<E>(
-        &self,
-        stream: &Stream,
-        request: Request<'_>,
-        options: &Options,
-        allocate: impl FnOnce(usize) -> Result<u64, E>,
-    ) -> Result<Result<(), E>, Error> {
-        self.checked(stream.location(), request, options, |mut job| {
-            let loaded = stream.cached_plan(self, job.call, options)?;
-            let bytes = loaded.blueprint.workspace_bytes();
-            match (bytes > 0).then(|| allocate(bytes)).transpose() {
-                Ok(workspace) => job.workspace = workspace,
-                Err(error) => return Ok(Err(error)),
-            }
-            // SAFETY: it was checked and prepared for this kernel, and the workspace is as it must be.
-            unsafe { stream.launch(&loaded, &job) }.map(Ok)
-        })
+    /// Has the driver compile one entry point now.
+    pub fn load(&self, gpu: &Gpu, entry: usize) -> Result<(), Error> {
+        let _current = gpu.enter()?;
+        gpu.0.modules.function(self, entry).map(drop)
     }
 }
 
 impl Stream {
-    fn cached_plan(
+    pub(crate) fn cached_plan(
         &self,
         kernel: &Handle,
         call: &Call,
         options: &Options,
+        prepare: impl FnOnce() -> Result<Loaded, Error>,
     ) -> Result<Arc<Loaded>, Error> {
         let plans = &self.gpu().0.plans.0;
         let key = (ptr::from_ref(kernel.code).addr(), call.shape_key(), options.clone());
         if let Some(loaded) = lock(plans).get(&key) {
             return Ok(Arc::clone(loaded));
         }
-        let loaded = Arc::new(self.prepare(kernel, call, options)?);
+        let loaded = Arc::new(prepare()?);
         lock(plans).put(key, Arc::clone(&loaded));
         Ok(loaded)
     }
@@ -196,9 +185,16 @@ impl Loaded {
     fn new(gpu: &Gpu, kernel: &Handle, call: &Call, options: &Options) -> Result<Self, Error> {
         let blueprint = Blueprint::new(kernel.description, call, options, &gpu.0.machine)?;
         let mut functions = [None; MAX_VARIANTS + 1];
-        for entry in blueprint.entries() {
-            functions[entry] = Some(gpu.0.modules.function(kernel, entry)?);
-        }
+        thread::scope(|scope| {
+            // Compiling takes seconds, so the service kernel does not wait its turn.
+            if kernel.supplier.is_some() && blueprint.entries().any(|entry| entry == MAX_VARIANTS) {
+                scope.spawn(|| kernel.load(gpu, MAX_VARIANTS));
+            }
+            blueprint.entries().try_for_each(|entry| {
+                functions[entry] = Some(gpu.0.modules.function(kernel, entry)?);
+                Ok::<_, Error>(())
+            })
+        })?;
         Ok(Self { gpu: gpu.clone(), blueprint, functions })
     }
 

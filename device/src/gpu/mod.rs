@@ -51,6 +51,8 @@ struct Shared {
     spent: memory::Retired<pool::Lease>,
 }
 
+static OPENED: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
+
 impl Gpu {
     /// Opens the GPU with this ordinal.
     ///
@@ -59,7 +61,6 @@ impl Gpu {
     /// [`Error::NoDriver`] without a driver for CUDA 12.3 or later, and [`Error::UnsupportedGpu`]
     /// if there is no such GPU or its compute capability is not 9.0.
     pub fn new(ordinal: usize) -> Result<Self, Error> {
-        static OPENED: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
         let mut opened = lock(&OPENED);
         if let Some(gpu) = opened.iter().find(|gpu| gpu.ordinal() == ordinal) {
             return Ok(gpu.clone());
@@ -87,6 +88,12 @@ impl Gpu {
     #[doc(hidden)]
     pub fn machine(&self) -> Machine {
         self.0.machine
+    }
+
+    /// Has every GPU plan anew the calls that come without a plan.
+    #[doc(hidden)]
+    pub fn forget_plans() {
+        lock(&OPENED).iter().for_each(|gpu| gpu.0.plans.clear());
     }
 
     /// The bytes of its memory that no process has allocated.

@@ -32,15 +32,18 @@ impl Modules {
         if let Some(function) = *cell {
             return Ok(function);
         }
-        let (name, ptx) = inflate(kernel.code, entry, kernel.description.fingerprint)
+        let module = kernel.supplier.map_or_else(|| inflate(kernel.code, entry), |x| x.ptx(entry));
+        let (name, ptx) = (module.and_then(|x| agreeing(x, kernel.description.fingerprint)))
             .map_err(|reason| Error::MissingCode { kernel: kernel.description.name, reason })?;
         let _relaxed = Relaxed::enter()?;
-        Ok(*cell.insert(load(ptx, name, entry != MAX_VARIANTS)?))
+        Ok(*cell.insert(load(ptx, &name, entry != MAX_VARIANTS)?))
     }
 }
 
-/// An entry's name and PTX, if it was compiled from the source that `fingerprint` is of.
-fn inflate(code: &Code, entry: usize, fingerprint: u64) -> Result<(&'static str, String), String> {
+/// An entry's name and PTX.
+type Module = (String, String);
+
+fn inflate(code: &Code, entry: usize) -> Result<Module, String> {
     let modules = match *code {
         Code::Modules(modules) => modules,
         Code::Missing(reason) => return Err(reason.to_owned()),
@@ -54,6 +57,11 @@ fn inflate(code: &Code, entry: usize, fingerprint: u64) -> Result<(&'static str,
         .ok()
         .and_then(|bytes| String::from_utf8(bytes).ok())
         .ok_or_else(|| format!("the PTX of {name} is damaged"))?;
+    Ok((name.to_owned(), ptx))
+}
+
+/// The module, if it was compiled from the source that `fingerprint` is of.
+fn agreeing((name, ptx): Module, fingerprint: u64) -> Result<Module, String> {
     if stated_fingerprint(&ptx) != Some(fingerprint) {
         return Err(format!(
             "{name} was compiled with other operands or tiles than the host's code; \
@@ -130,13 +138,15 @@ mod tests {
 
     #[test]
     fn entries_are_found_by_their_suffix() {
-        assert_eq!(inflate(&code(), 1, 77), Ok(("k__1", PTX.to_owned())));
-        assert_eq!(inflate(&code(), MAX_VARIANTS, 77), Ok(("k__service", PTX.to_owned())));
+        assert_eq!(inflate(&code(), 1), Ok(("k__1".into(), PTX.to_owned())));
+        assert_eq!(inflate(&code(), MAX_VARIANTS), Ok(("k__service".into(), PTX.to_owned())));
     }
 
     #[test]
     fn unusable_code_says_why() {
-        let reason = |code, entry, fingerprint| inflate(&code, entry, fingerprint).unwrap_err();
+        let reason = |code, entry, fingerprint| {
+            inflate(&code, entry).and_then(|module| agreeing(module, fingerprint)).unwrap_err()
+        };
         assert!(reason(code(), 0, 77).contains("`__0`"));
         assert!(reason(code(), 2, 77).contains("damaged"));
         assert!(reason(code(), 1, 78).contains("other operands"));

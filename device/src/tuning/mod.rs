@@ -102,11 +102,15 @@ impl Tuner {
         let kernel = On::handle::<Line<Args::Signature, K, A, B, BLOCK_SCALED>>();
         Request::with(a, b, arguments, |request| {
             let task = Task::new(kernel, backend, request, options)?;
-            if task.contenders > 1 && task.saved(&self.choices).is_none() {
-                self.keep(task.key.clone(), race::run(&task)?);
-            }
-            task.plan(request, task.saved(&self.choices))
+            task.plan(request, self.choose(&task)?)
         })
+    }
+
+    fn choose(&mut self, task: &Task<'_, impl Backend>) -> Result<Option<Config>, Error> {
+        if task.contenders > 1 && task.saved(&self.choices).is_none() {
+            self.keep(task.key.clone(), race::run(task)?);
+        }
+        Ok(task.saved(&self.choices))
     }
 
     fn keep(&mut self, key: Key, choice: Choice) {
@@ -119,6 +123,30 @@ impl Tuner {
             )),
             Err(_) => {}
         }
+    }
+}
+
+impl Handle {
+    /// The configuration that [`Tuner::plan`] would pin.
+    pub fn saved(
+        &self,
+        tuner: &Tuner,
+        backend: &impl Backend,
+        request: Request<'_>,
+        options: &Options,
+    ) -> Result<Option<Config>, Error> {
+        Ok(Task::new(*self, backend, request, options)?.saved(&tuner.choices))
+    }
+
+    /// Times and saves as [`Tuner::tune`] does.
+    pub fn tune(
+        &self,
+        tuner: &mut Tuner,
+        backend: &impl Backend,
+        request: Request<'_>,
+        options: &Options,
+    ) -> Result<(), Error> {
+        tuner.choose(&Task::new(*self, backend, request, options)?).map(drop)
     }
 }
 

@@ -186,6 +186,7 @@ impl Epilogue<'_> {
             Ok(quote!(#private::OperandInfo {
                 name: stringify!(#name),
                 doc: concat!(#(#doc, "\n"),*),
+                declared: stringify!(#ty),
                 ty: <#ty as #private::Operand>::TYPE,
                 parameter: <#ty as #private::Operand>::PARAMETER,
                 rules: &[#(#rules),*],
@@ -206,6 +207,8 @@ impl Epilogue<'_> {
             &|| #function::<#arguments>(#(#unbound),*),
             &[#(<#declared as #private::Operand>::TYPE),*],
         ));
+        let generic_names =
+            arguments.clone().into_iter().filter(|token| matches!(token, TokenTree::Ident(_)));
         let (types, indices) = (operands.iter().map(|operand| &operand.ty), 0..operands.len());
         Ok(quote! {
             // SAFETY: every item is derived from the one list of the function's parameters.
@@ -214,6 +217,7 @@ impl Epilogue<'_> {
             {
                 const NAME: &'static str = stringify!(#name);
                 const DOC: &'static str = concat!(#(#doc, "\n"),*);
+                const GENERICS: &'static [&'static str] = &[#(stringify!(#generic_names)),*];
                 const OPERANDS: &'static [#private::OperandInfo] = &[#(#infos),*];
                 const NEEDS: #private::Needs = #needs;
                 const TAKES_PRODUCT: bool = #takes_product;

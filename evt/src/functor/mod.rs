@@ -52,3 +52,26 @@ macro_rules! closures {
     )*};
 }
 crate::node::for_tuples!(closures);
+
+/// A closure or a function of about `COST` instructions that panics on no value.
+///
+/// A tree with a bare closure keeps it from meeting the values past the matrix's edge, which takes
+/// time. This one does meet them, and they may be anything.
+///
+/// ```
+/// # use evt_core::{functor::Total, prelude::*};
+/// assert_eq!(Total::<_, 1>(math::floor).call((2.5,)), 2.0);
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Total<F, const COST: u32 = 4>(pub F);
+
+impl<Args, F: Functor<Args>, const COST: u32> Functor<Args> for Total<F, COST> {
+    type Output = F::Output;
+    const COST: u32 = COST;
+    const NEVER_PANICS: bool = true;
+
+    #[inline(always)]
+    fn call(&self, args: Args) -> F::Output {
+        self.0.call(args)
+    }
+}

@@ -4,7 +4,7 @@
 //! as the style asks, with the same bits on the CPU and the GPU.
 
 use super::{Activation, Clamp, Functor};
-use crate::element::{DType, Element};
+use crate::element::{DType, Element, codec};
 use crate::math;
 
 /// Measures `x` in steps of `dtype`'s grid, makes that whole with `round`, and converts it back.
@@ -45,7 +45,7 @@ fn symmetric_limit(dtype: DType) -> f32 {
 }
 
 macro_rules! styles {
-    ($($(#[$doc:meta])* $name:ident($dtype:ident, $($x:ident: $input:ty),*) = $body:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($dtype:ident, $($x:ident: $input:ty),*) costs $cost:literal = $body:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name(DType);
@@ -60,8 +60,8 @@ macro_rules! styles {
 
         impl Functor<($($input,)*)> for $name {
             type Output = f32;
-            const COST: u32 = 12;
-    const NEVER_PANICS: bool = true;
+            const COST: u32 = $cost;
+            const NEVER_PANICS: bool = true;
 
             #[inline(always)]
             fn call(&self, ($($x,)*): ($($input,)*)) -> f32 {
@@ -73,23 +73,28 @@ macro_rules! styles {
 }
 
 styles! {
+    /// Rounds as the store itself does, for a tree that goes on with the rounded value.
+    RoundNearest(dtype, x: f32) costs 2 = {
+        let word = codec::decode(dtype, codec::encode(dtype, x));
+        if dtype.is_integer() { word.cast_signed() as f32 } else { f32::from_bits(word) }
+    };
     /// Rounds toward -∞.
-    RoundDown(dtype, x: f32) = round_down(dtype, x);
+    RoundDown(dtype, x: f32) costs 12 = round_down(dtype, x);
     /// Rounds toward +∞.
-    RoundUp(dtype, x: f32) = -round_down(dtype, -x);
+    RoundUp(dtype, x: f32) costs 12 = -round_down(dtype, -x);
     /// Rounds toward zero.
     ///
     /// ```
     /// # use evt_core::{functor::RoundTowardZero, prelude::*};
     /// assert_eq!(RoundTowardZero::to::<e4m3>().call((-17.9,)), -16.0);
     /// ```
-    RoundTowardZero(dtype, x: f32) = round_down(dtype, x.abs()).copysign(x);
+    RoundTowardZero(dtype, x: f32) costs 12 = round_down(dtype, x.abs()).copysign(x);
     /// Rounds to nearest, but to the largest finite value in place of an infinity.
-    Saturate(dtype, x: f32) =
+    Saturate(dtype, x: f32) costs 12 =
         Clamp { min: -symmetric_limit(dtype), max: symmetric_limit(dtype) }.value(x);
     /// Of `(x, uniform)`: rounds to either neighbour, with the chances that make the mean `x`.
     /// `uniform` comes from a [`Uniform`](crate::node::Uniform) node. Finite values stay finite.
-    RoundStochastic(dtype, x: f32, uniform: f32) = {
+    RoundStochastic(dtype, x: f32, uniform: f32) costs 12 = {
         let rounded = on_grid(dtype, x.abs(), |steps| {
             let below = math::floor(steps);
             if uniform < steps - below { below + 1.0 } else { below }

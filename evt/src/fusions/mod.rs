@@ -34,7 +34,7 @@ pub use linear::{LinCombEltAct, LinearCombination, LinearCombinationGroupedWgrad
 pub use norm::{ResidualSumSquares, RmsScaled, RmsScaledGatedAct};
 pub use quantize::{EltActBlockQuant, GatedActBlockQuant, QuantizeBlocks, QuantizeRows, RowAmax};
 pub use random::{EltActDropout, LinCombStochasticRound};
-pub use rotary::RotaryEmbedding;
+pub use rotary::{RotaryEmbedding, RotaryEmbeddingByTable};
 pub use rowwise::{Requantize, RowwiseScaled, RowwiseScaledEltAct, RowwiseScaledZeroPoint};
 pub use scaled::{
     DelayedScale, ScaledLinCombPerColBiasEltAct, ScaledLinCombPerColBiasEltActAmaxAux,
@@ -43,20 +43,6 @@ pub use scaled::{
 pub use softmax::{CrossEntropy, LinCombTopKSoftmaxCol, TopKRouter};
 
 use crate::prelude::*;
-
-/// A closure that takes any value, so that its tree need not tend to those past the edge.
-struct Total<F>(F);
-
-impl<Args, F: Functor<Args>> Functor<Args> for Total<F> {
-    type Output = F::Output;
-    const COST: u32 = F::COST;
-    const NEVER_PANICS: bool = true;
-
-    #[inline(always)]
-    fn call(&self, args: Args) -> F::Output {
-        self.0.call(args)
-    }
-}
 
 /// The factor of an output of type `T`. Unless that is fp8 it is the constant 1, and costs nothing.
 #[inline(always)]

@@ -27,6 +27,23 @@ pub fn rotary_embedding<D: Element, const HEAD: usize>(
     /// The columns of a head, for partial rotation: a multiple of the table's width, which is the default.
     head_size: Option<u32>,
 ) -> impl Epilogue {
+    by_table(acc, d, rotary, cos_sin, positions, scale_a, scale_b, bias, head_size)
+}
+
+/// The same with a table of any float type, which Python compiles on demand.
+#[epilogue(RotaryEmbeddingByTable)]
+#[doc(hidden)]
+pub fn by_table<D: Element, const HEAD: usize, T: Element<Value = f32>>(
+    acc: AccFetch,
+    d: Out<D>,
+    rotary: Rotary<HEAD>,
+    cos_sin: Table<T, HEAD>,
+    positions: PerRow<AnyInt>,
+    scale_a: Option<PerRow>,
+    scale_b: Option<PerCol>,
+    bias: Option<PerCol>,
+    head_size: Option<u32>,
+) -> impl Epilogue {
     let z = rowwise(acc, scale_a, scale_b, bias);
     Rope::new(z, positions, cos_sin, rotary).head_size(head_size).store(d)
 }

@@ -1,7 +1,6 @@
 //! Epilogues that take a softmax along each row.
 
-use super::Total;
-use crate::functor::{Equal, Select};
+use crate::functor::{Equal, Select, Total};
 use crate::prelude::*;
 
 /// In each row, D is the softmax of the k greatest of `alpha * acc + beta * C`, and zero elsewhere.
@@ -83,7 +82,8 @@ pub fn cross_entropy(
 ) -> impl Epilogue {
     let ignored = Compute::new(Equal, (targets, ignore_index.unwrap_or(-100)));
     // An ignored row is replaced by one that is certain of class 0.
-    let certain = ColIndex.apply(Total(|col: i32| if col == 0 { 0.0 } else { f32::NEG_INFINITY }));
+    let certain =
+        ColIndex.apply(Total::<_>(|col: i32| if col == 0 { 0.0 } else { f32::NEG_INFINITY }));
     let z = Compute::new(Select, (ignored, certain, acc.fma(alpha.or_one(), bias.or_zero())));
     let is_target = Compute::new(Equal, (ColIndex, Compute::new(Select, (ignored, 0, targets))));
     Compute::new(Select, (is_target, z.reduce(log_sum_exp), f32::NEG_INFINITY)).reduce(target_logit)

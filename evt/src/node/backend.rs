@@ -12,7 +12,7 @@ use crate::operand::GateOrder;
 use crate::operand::signature::{Bindings, Kind, Operand, OperandType};
 
 /// How deeply shared values may nest.
-pub const MAX_SHARED: usize = 8;
+pub const MAX_SHARED: usize = 32;
 
 /// The shared values that are in scope.
 pub struct Scope<const N: usize> {
@@ -24,7 +24,8 @@ pub struct Scope<const N: usize> {
 impl<const N: usize> Default for Scope<N> {
     #[inline(always)]
     fn default() -> Self {
-        Self { words: [Fragment::splat(0); _], taken: 0 }
+        // As a constant this is one fill, and not a loop for the compiler to unroll.
+        const { Self { words: [Fragment::ZEROS; _], taken: 0 } }
     }
 }
 

@@ -42,6 +42,10 @@ impl<T: Copy, const N: usize> Fragment<T, N> {
     }
 }
 
+impl<const N: usize> Fragment<u32, N> {
+    pub(super) const ZEROS: Self = Self([[0; N]; 2]);
+}
+
 impl<T, const N: usize> Index<usize> for Fragment<T, N> {
     type Output = [T; N];
 

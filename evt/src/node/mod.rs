@@ -47,9 +47,11 @@ mod edges;
 mod fragment;
 mod gated;
 mod leaves;
+mod lookup;
 mod operators;
 mod optional;
 mod outputs;
+mod pairs;
 mod profile;
 mod quantize;
 mod random;
@@ -64,9 +66,11 @@ pub use gated::{Gated, GatedBackward};
 pub use leaves::{
     AccFetch, AuxLoad, ColBroadcast, ColIndex, RowBroadcast, RowIndex, ScalarBroadcast, SrcFetch,
 };
+pub use lookup::Lookup;
 pub use operators::Expr;
 pub use optional::{Maybe, OptionalNode, OrValue, ScaledAdd};
 pub use outputs::{AuxStore, ColReduction, Reduction, RowReduction, ScalarReduction};
+pub use pairs::{Pairs, Part};
 pub use profile::{Double, Full, Half, Profile, Width};
 pub use quantize::BlockQuantize;
 pub use random::Uniform;

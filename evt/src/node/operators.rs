@@ -92,7 +92,10 @@ operators! {
     [X] Expr<X>;
     [X, F] Gated<X, F>;
     [X, Pre, F] GatedBackward<X, Pre, F>;
+    [Row, Col, T, const COLS: usize] Lookup<Row, Col, T, COLS>;
     [X: Node] OrValue<X>;
+    [Gates, Ups] Pairs<Gates, Ups>;
+    [X, const UPS: bool] Part<X, UPS>;
     [X, O] Reduction<X, O>;
     [X, P, T, const HEAD: usize] Rope<X, P, T, HEAD>;
     [T, W] RowBroadcast<T, W>;

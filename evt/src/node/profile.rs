@@ -148,7 +148,7 @@ impl Profile {
 
     /// The profile of a shared value's body once the value is bound around it.
     pub(crate) const fn bound(self) -> Self {
-        assert!(self.depth < MAX_SHARED, "shared values nest at most 8 deep");
+        assert!(self.depth < MAX_SHARED, "shared values nest at most 32 deep");
         Self { depth: self.depth + 1, ..self }
     }
 }

@@ -175,6 +175,8 @@ pub enum Rule {
 pub struct OperandInfo {
     pub name: &'static str,
     pub doc: &'static str,
+    /// Its type as the function spells it.
+    pub declared: &'static str,
     pub ty: OperandType,
     pub parameter: Option<ParameterType>,
     pub rules: &'static [Rule],
@@ -239,6 +241,8 @@ pub trait OperandVisitor {
 pub unsafe trait Signature: 'static {
     const NAME: &'static str;
     const DOC: &'static str;
+    /// The names of the function's type and const parameters.
+    const GENERICS: &'static [&'static str];
     const OPERANDS: &'static [OperandInfo];
     const NEEDS: Needs;
     /// Whether the function has an [`AccFetch`] parameter.

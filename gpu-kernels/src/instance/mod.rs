@@ -1,7 +1,10 @@
 //! An epilogue with its input types: what one line of `kernels!` declares.
 
+mod exported;
 mod origin;
 
+#[cfg(not(target_arch = "nvptx64"))]
+pub use exported::Exported;
 pub use origin::code_from;
 
 use crate::spec::sm90::{MAX_CUTS, MAX_VARIANTS, Params, Variant, check_resources};
@@ -100,6 +103,14 @@ impl Description {
         check_resources(&description.variants, I::BLOCK_SCALED, operands, &needs);
         description.fingerprint = description.hash();
         description
+    }
+
+    /// The same line without its `tiles`.
+    pub const fn with_default_tiles(mut self) -> Self {
+        self.variants =
+            Variant::list(&[], self.inputs.0, self.block_scaled, self.operands, &self.needs);
+        self.fingerprint = self.hash();
+        self
     }
 
     const fn hash(&self) -> u64 {

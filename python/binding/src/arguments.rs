@@ -132,9 +132,10 @@ fn view(
     Ok(view)
 }
 
-/// Frameworks lack three of evt's types, and hold them in others of the same size.
+/// Frameworks lack three of evt's types, and hold them in others of the same size. evt lacks their bool.
 fn element_type(name: &str, wanted: TypeSet) -> PyResult<DType> {
     use DType::{Bf16, Bits, E4m3, E5m2, F16, F32, I8, I32, I64, Tf32, U8, U64};
+    let name = if (name, wanted) == ("bool", TypeSet::One(U8)) { "u8" } else { name };
     let known = [E4m3, Bf16, F32, F16, E5m2, I8, U8, I32, I64, U64, Tf32, Bits];
     match (known.into_iter().find(|dtype| dtype.name() == name), wanted) {
         (Some(F32), TypeSet::One(Tf32)) => Ok(Tf32),

@@ -11,10 +11,12 @@ pub(crate) fn kernel<'py>(py: Python<'py>, kernel: &Kernel) -> PyResult<Bound<'p
     let operands = description.operands.iter().map(|info| operand(py, info, pairing));
     let dict = PyDict::new(py);
     dict.set_item("epilogue", description.epilogue)?;
-    dict.set_item("doc", kernel.doc)?;
-    dict.set_item("takes_product", kernel.takes_product)?;
+    dict.set_item("doc", kernel.declaration.doc)?;
+    dict.set_item("generics", kernel.declaration.generics)?;
+    dict.set_item("takes_product", kernel.declaration.takes_product)?;
     dict.set_item("inputs", (a.name(), b.name()))?;
     dict.set_item("block_scaled", description.block_scaled)?;
+    dict.set_item("needs_integers", description.needs.integer_accumulator)?;
     dict.set_item("gated", pairing == Pairing::Gated)?;
     dict.set_item("operands", operands.collect::<PyResult<Vec<_>>>()?)?;
     Ok(dict)
@@ -42,6 +44,7 @@ fn operand<'py>(
     let dict = PyDict::new(py);
     dict.set_item("name", info.name)?;
     dict.set_item("doc", info.doc)?;
+    dict.set_item("declared", info.declared)?;
     dict.set_item("kind", format!("{:?}", info.ty.kind))?;
     dict.set_item("is_output", info.ty.kind.is_output())?;
     dict.set_item("optional", info.ty.optional)?;

@@ -4,13 +4,17 @@
 //! functions of the descriptions, and finds the addresses in tensors.
 
 mod arguments;
+mod choice;
 mod describe;
 mod kernel;
+mod launch;
+mod module;
+mod shortcut;
 
 #[doc(hidden)]
-pub use kernel::Kernels;
-#[doc(hidden)]
 pub use pyo3;
+#[doc(hidden)]
+pub use {kernel::Kernel, launch::exception, module::Kernels};
 
 /// Defines the Python module `name`, with a function for each epilogue of these `kernels!` families.
 ///

@@ -1,22 +1,95 @@
 //! The only part of the CPU back end that is compiled for each epilogue: the walk of its tree.
+//!
+//! It sees a tile through [`Cursor`] alone, so a library that is compiled on demand needs no more of
+//! evt than the GPU does.
+#![cfg(not(target_arch = "nvptx64"))]
+#![allow(missing_docs, reason = "public only for the back ends")]
 
-use super::reductions::{Folder, Folds, pack, unpack};
-use super::tile::Tile;
-use evt_core::__private::{
-    Backend, Bindings, Kind, MAX_FIELDS, MAX_OPERANDS, Needs, Operand, OperandVisitor, Permit,
-    Scope, Signature,
+use crate::element::{Element, Number, Stored, Value};
+use crate::fold::Fold;
+use crate::node::Fragment;
+use crate::node::backend::{Backend, Needs, Permit, Scope};
+use crate::operand::GateOrder;
+use crate::operand::signature::{
+    Bindings, Kind, MAX_FIELDS, MAX_OPERANDS, Operand, OperandVisitor, Signature,
 };
-use evt_core::element::{Element, Number, Stored, Value};
-use evt_core::fold::Fold;
-use evt_core::node::Fragment;
-use evt_core::operand::GateOrder;
-use std::marker::PhantomData;
+use core::marker::PhantomData;
+
+/// Where a fragment lies.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    pub group: u32,
+    /// Its first row and its first narrow column.
+    pub corner: (u32, u32),
+    /// How many of its rows, and of each part's columns, lie inside the group.
+    pub inside: (usize, usize),
+    pub group_cols: u32,
+    pub gate: GateOrder,
+}
+
+/// A tile's operands, at the fragment that is being visited. Words come row after row.
+pub trait Cursor: Bindings {
+    /// Calls `visit` on each fragment of `len` elements in a row.
+    fn for_each_fragment(&mut self, len: usize, visit: &mut dyn FnMut(&mut dyn Cursor, Frame));
+    /// The words of `i32`s if `integer`, and else of `f32`s.
+    fn accumulator(&self, integer: bool, words: &mut [u32]);
+    fn scalar(&self, index: usize) -> u64;
+    fn per_row(&self, index: usize) -> [u32; 2];
+    fn per_col(&self, index: usize, words: &mut [u32]);
+    /// Fills the places past the edge in the first `parts` parts of one row.
+    fn repeat_last_col(&self, parts: usize, words: &mut [u32]);
+    /// A matrix that is updated in place gives what it held before, even after the store.
+    fn load(&self, index: usize, words: &mut [u32]);
+    fn lookup(&self, index: usize, row: i32, col: u32) -> Option<u32>;
+    fn store(&mut self, index: usize, words: &[u32], integer: bool);
+    fn store_item(&mut self, index: usize, item: u32, words: [u32; 2], integer: bool);
+    /// A reduction's states from the fragment's first row on or, if `per_col`, from the first
+    /// column of one of its parts.
+    fn states(&mut self, index: usize, per_col: bool, part: usize) -> &mut [State];
+}
+
+/// Any fold's state, in the first words.
+pub type State = [u32; 4];
+
+fn pack<S: bytemuck::Pod>(state: S) -> State {
+    let mut words = [0; 4];
+    bytemuck::bytes_of_mut(&mut words)[..size_of::<S>()]
+        .copy_from_slice(bytemuck::bytes_of(&state));
+    words
+}
+
+fn unpack<S: bytemuck::Pod>(words: &State) -> S {
+    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(words)[..size_of::<S>()])
+}
+
+/// A [`Fold`] with its types erased.
+#[derive(Clone, Copy)]
+pub struct Folder {
+    pub identity: State,
+    pub merge: fn(State, State) -> State,
+    pub finish: fn(State) -> u32,
+    pub integer: bool,
+}
+
+/// Each reduction's fold, at its operand's index.
+pub type Folds = [Option<Folder>; MAX_OPERANDS];
+
+impl Folder {
+    fn of<F: Fold>() -> Self {
+        Self {
+            identity: pack(F::IDENTITY),
+            merge: |a, b| pack(F::merge(unpack(&a), unpack(&b))),
+            finish: |state| F::finish(unpack(&state)).to_word(),
+            integer: F::Output::IS_INTEGER,
+        }
+    }
+}
 
 /// An epilogue's code for the CPU.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Walker {
-    pub(super) walk: fn(&mut Tile<'_>),
-    pub(super) folds: fn() -> Folds,
+pub struct Walker {
+    pub walk: fn(&mut dyn Cursor),
+    pub folds: fn() -> Folds,
 }
 
 impl Walker {
@@ -33,10 +106,10 @@ impl Walker {
     }
 }
 
-fn walk<E: Signature, const N: usize>(tile: &mut Tile<'_>) {
+fn walk<E: Signature, const N: usize>(tile: &mut dyn Cursor) {
     let mut scope = Scope::default();
-    tile.for_each_fragment(N, &mut |tile| {
-        E::evaluate(&mut Visit::<E, N> { tile, scope: &mut scope, epilogue: PhantomData });
+    tile.for_each_fragment(N, &mut |tile, frame| {
+        E::evaluate(&mut Visit::<E, N> { tile, frame, scope: &mut scope, epilogue: PhantomData });
     });
 }
 
@@ -58,8 +131,9 @@ fn folds<E: Signature>() -> Folds {
 }
 
 /// One fragment of a tile.
-struct Visit<'v, 't, E, const N: usize> {
-    tile: &'v mut Tile<'t>,
+struct Visit<'v, E, const N: usize> {
+    tile: &'v mut dyn Cursor,
+    frame: Frame,
     scope: &'v mut Scope<N>,
     epilogue: PhantomData<E>,
 }
@@ -71,19 +145,19 @@ fn filled<const N: usize>(fill: &dyn Fn(&mut [u32])) -> Fragment<u32, N> {
     Fragment::from_fn(|r, i| words[r][i])
 }
 
-fn store<V: Number, const N: usize>(tile: &mut Tile<'_>, index: usize, values: &Fragment<V, N>) {
+fn store<V: Number, const N: usize>(tile: &mut dyn Cursor, index: usize, values: &Fragment<V, N>) {
     let words = values.map(Value::to_word);
     tile.store(index, [words[0], words[1]].as_flattened(), V::IS_INTEGER);
 }
 
 /// Folds the elements of one part, which starts at element `first` of each row.
 fn reduce<F: Fold, const N: usize>(
-    tile: &mut Tile<'_>,
+    tile: &mut dyn Cursor,
+    (rows, cols): (usize, usize),
     (index, per_col): (usize, bool),
     (part, first): (usize, usize),
     values: &Fragment<F::Input, N>,
 ) {
-    let (rows, cols) = tile.inside();
     let states = tile.states(index, per_col, part).iter_mut();
     if per_col {
         for (state, i) in states.zip(first..first + cols) {
@@ -97,7 +171,7 @@ fn reduce<F: Fold, const N: usize>(
     }
 }
 
-impl<E, const N: usize> Bindings for Visit<'_, '_, E, N> {
+impl<E, const N: usize> Bindings for Visit<'_, E, N> {
     fn is_present(&self, index: usize) -> bool {
         self.tile.is_present(index)
     }
@@ -107,28 +181,28 @@ impl<E, const N: usize> Bindings for Visit<'_, '_, E, N> {
     }
 }
 
-impl<E: Signature, const N: usize> Backend<N> for Visit<'_, '_, E, N> {
+impl<E: Signature, const N: usize> Backend<N> for Visit<'_, E, N> {
     const NEEDS: Needs = E::NEEDS;
     const ROW_SHARERS: usize = 1;
 
     fn group_index(&self) -> u32 {
-        self.tile.group_index()
+        self.frame.group
     }
 
     fn row_index(&self, r: usize) -> u32 {
-        self.tile.corner().0 + r as u32
+        self.frame.corner.0 + r as u32
     }
 
     fn narrow_col(&self, i: usize) -> u32 {
-        self.tile.corner().1 + i as u32
+        self.frame.corner.1 + i as u32
     }
 
     fn narrow_cols(&self) -> u32 {
-        self.tile.group_cols()
+        self.frame.group_cols
     }
 
     fn gate_order(&self) -> GateOrder {
-        self.tile.gate_order()
+        self.frame.gate
     }
 
     fn merge_across_row<T: bytemuck::Pod>(&self, _: Permit, value: T, _: impl Fn(T, T) -> T) -> T {
@@ -148,7 +222,7 @@ impl<E: Signature, const N: usize> Backend<N> for Visit<'_, '_, E, N> {
         for r in 0..2 {
             self.tile.repeat_last_col(parts, &mut words[r]);
         }
-        if self.tile.inside().0 == 1 {
+        if self.frame.inside.0 == 1 {
             words[1] = words[0];
         }
         words
@@ -215,7 +289,13 @@ impl<E: Signature, const N: usize> Backend<N> for Visit<'_, '_, E, N> {
         let (narrow, target) =
             (Self::PAIRING.narrow_len(N), (index, O::TYPE.kind == Kind::PerColOut));
         for part in 0..parts.min(N / narrow) {
-            reduce::<O::Fold, N>(self.tile, target, (part, part * narrow), values);
+            reduce::<O::Fold, N>(
+                self.tile,
+                self.frame.inside,
+                target,
+                (part, part * narrow),
+                values,
+            );
         }
     }
 }

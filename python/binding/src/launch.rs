@@ -1,0 +1,137 @@
+//! One launch, as addresses.
+
+use crate::kernel::Kernel;
+use crate::{arguments, choice};
+use evt_core::__private::{Argument, Location, RawView};
+use evt_device::__private::{RawInput, Request};
+use evt_device::{Cpu, Error, Gpu, Options, Stream};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use std::ptr;
+
+/// A GPU's ordinal and a stream, or `None` for the CPU.
+pub(crate) type Place = Option<(usize, usize)>;
+/// Fast accumulation, batch invariance and the most multiprocessors.
+pub(crate) type Wishes = (bool, bool, Option<u32>);
+
+/// Nothing can check its addresses or its stream, so only the package's own code makes one.
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub place: Place,
+    options: Options,
+    inputs: [RawInput<'static>; 2],
+    pub arguments: Vec<Argument<'static>>,
+}
+
+impl Launch {
+    pub fn new(
+        kernel: &Kernel,
+        place: Place,
+        (fast, invariant, max_sms): Wishes,
+        [a, b]: [&Bound<'_, PyAny>; 2],
+        values: &Bound<'_, PyList>,
+    ) -> PyResult<Self> {
+        let (description, location) = (kernel.handle.description(), location(place));
+        let inputs = [
+            arguments::input(a, description.inputs.0, location)?,
+            arguments::input(b, description.inputs.1, location)?,
+        ];
+        let pairs = description.operands.iter().zip(values);
+        let arguments =
+            pairs.map(|(operand, value)| arguments::argument(operand, &value, location));
+        let mut options = Options::default().fast_accumulation(fast).batch_invariant(invariant);
+        if let Some(count) = max_sms {
+            options = options.max_sms(count);
+        }
+        Ok(Self { place, options, inputs, arguments: arguments.collect::<PyResult<_>>()? })
+    }
+
+    /// Each view, and whether it is written.
+    pub fn views(&mut self) -> impl Iterator<Item = (&mut RawView<'static>, bool)> {
+        let inputs = self.inputs.iter_mut().flat_map(|input| {
+            let groups = input.groups.as_mut().map(|(_, sizes)| sizes);
+            [Some(&mut input.matrix), input.scales.as_mut(), input.valid_rows.as_mut(), groups]
+        });
+        let operands = self.arguments.iter_mut().filter_map(|argument| match argument {
+            Argument::Read(view) => Some((view, false)),
+            Argument::Write(view) | Argument::Reduce { view, .. } => Some((view, true)),
+            _ => None,
+        });
+        inputs.flatten().map(|view| (view, false)).chain(operands)
+    }
+
+    fn request(&self) -> Request<'_> {
+        Request { a: &self.inputs[0], b: &self.inputs[1], arguments: &self.arguments }
+    }
+
+    fn stream(&self) -> Result<Option<Stream>, Error> {
+        let Some((ordinal, stream)) = self.place else { return Ok(None) };
+        let stream = ptr::with_exposed_provenance_mut(stream);
+        // SAFETY: the package passes a live stream of this GPU, and frameworks use the primary
+        // context.
+        Ok(Some(unsafe { Stream::from_raw(&Gpu::new(ordinal)?, stream) }))
+    }
+
+    /// On a GPU, `allocate(bytes)` gives the owner and the address of any workspace, which is the
+    /// launch's in the stream's order. Without it the workspace is evt's own.
+    pub fn run(
+        &self,
+        py: Python<'_>,
+        kernel: &Kernel,
+        allocate: Option<&Py<PyAny>>,
+    ) -> PyResult<()> {
+        let (request, options) = (self.request(), &self.options);
+        let (mut signal, mut owner) = (Ok(()), None::<Py<PyAny>>);
+        let is_interrupted = || {
+            signal = Python::attach(|py| py.check_signals());
+            signal.is_err()
+        };
+        let allocate = |bytes| {
+            let Some(allocate) = allocate else { return Ok(None) };
+            let (memory, address) =
+                Python::attach(|py| allocate.bind(py).call1((bytes,))?.extract())?;
+            owner = Some(memory);
+            Ok(Some(address))
+        };
+        let outcome = py.detach(|| match self.stream()? {
+            None => kernel.handle.run_interruptibly(request, options, is_interrupted).map(Ok),
+            Some(stream) => {
+                let choose = || choice::plan(kernel, &stream, request, options);
+                // SAFETY: the package's allocator gives such memory, which is kept until the launch
+                // is in the stream. The plan is for this request, and of one of the kernel's handles.
+                unsafe { kernel.handle.run_choosing(&stream, request, options, choose, allocate) }
+            }
+        });
+        signal.and(outcome.map_err(exception)?)
+    }
+
+    /// The plan that `run` would follow, in words.
+    pub fn explain(&self, kernel: &Kernel) -> Result<String, Error> {
+        let (request, options) = (self.request(), &self.options);
+        Ok(match self.stream()? {
+            None => kernel.handle.plan(&Cpu, request, options)?.to_string(),
+            Some(stream) => choice::plan(kernel, &stream, request, options)?.to_string(),
+        })
+    }
+
+    /// The CPU has nothing to choose.
+    pub fn tune(&self, kernel: &Kernel) -> Result<(), Error> {
+        let tune = |stream| choice::tune(kernel, &stream, self.request(), &self.options);
+        self.stream()?.map_or(Ok(()), tune)
+    }
+}
+
+pub(crate) fn location(place: Place) -> Location {
+    place.map_or(Location::Host, |(ordinal, _)| Location::Device(ordinal))
+}
+
+/// The exception that stands for one of evt's errors.
+pub fn exception(error: Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        Error::Argument { .. } | Error::CannotPlan(_) => PyValueError::new_err(message),
+        Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
+    }
+}
