@@ -8,19 +8,17 @@ import argparse
 import json
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import evt
-import timing
+import host_cost
 from cases import CASES
 from contest import Case
-from measure import OURS, measure
+from measure import measure
 from precompile import precompile
-from problems import BF16, Inputs, Shape
+from problems import Shape
 
 
 def positive(text: str) -> int:
@@ -77,19 +75,6 @@ def progress(row: dict[str, Any], shape: Shape) -> str:
     return "  ".join(words + [f"[{x['who']}: {x['reason']}]" for x in row["omitted"]])
 
 
-def report_host_cost() -> None:
-    print("| scales | evt.scaled_mm, us | torch._scaled_mm, us |\n|---|---|---|")
-    for scales in ("tensor", "row", "block"):
-        x = Inputs.random(Shape(256, 256, 512), scales, "cuda")
-        scale_b = x.scale_b.view(1, -1) if scales == "row" else x.scale_b.t()
-        arguments = x.a, x.b.T, x.scale_a, scale_b
-        functions: dict[str, Any] = {OURS: evt.scaled_mm, "torch": torch._scaled_mm}
-        times = timing.host_cost(
-            {name: partial(f, *arguments, out_dtype=BF16) for name, f in functions.items()}
-        )
-        print(f"| {scales} | {times[OURS]['median_us']:.1f} | {times['torch']['median_us']:.1f} |")
-
-
 def main() -> None:
     options, work = parse_options()
     if options.list:
@@ -98,7 +83,7 @@ def main() -> None:
         print("benchmarks skipped: PyTorch sees no GPU")
         sys.exit(int(os.environ.get("EVT_REQUIRE_GPU") == "1"))
     elif options.host_cost:
-        report_host_cost()
+        host_cost.report()
     elif options.precompile:
         precompile(work, options.precompile)
     else:

@@ -34,7 +34,6 @@ from ._trace.elementwise import (
     minimum,
     reciprocal,
     relu,
-    round as round,
     rsqrt,
     scale_of_amax,
     sigmoid,
@@ -45,6 +44,7 @@ from ._trace.elementwise import (
     trunc,
     where,
 )
+from ._trace.elementwise import round as round
 from ._trace.operands import Acc, DiagonalBlocks, In, InOut, PerCol, PerRow, Scalar, Seed, Table
 from ._trace.structured import (
     amax,
@@ -55,16 +55,16 @@ from ._trace.structured import (
     dropout,
     join_pairs,
     logsumexp,
-    max as max,
-    min as min,
     rope,
     row_index,
     split_pairs,
-    sum as sum,
     sum_of_squares,
     top_k_softmax,
     uniform,
 )
+from ._trace.structured import max as max
+from ._trace.structured import min as min
+from ._trace.structured import sum as sum
 from ._trace.values import Bits, Result, Value
 
 __version__ = _native.__version__

@@ -14,17 +14,24 @@ import pytest
 
 import evt
 from compatibility import breaks
+from stub import stub
 
 LISTING = Path(__file__).with_name("api.txt")
 RELEASED = Path(__file__).parents[2] / "tests/released"
 # The SHA-256 of each release's listing, so that an edit shows without the repository's history.
 RELEASES = {"0.1.0": "5160b1332e09a819c335d7a56b59859404c88e49973390b8510ffededbabb0a1"}
+LIKE_BUILT_INS = ("max", "min", "round", "sum")
+STUB = Path(__file__).parents[1] / "evt/_native.pyi"
 
 
 def public_functions() -> Iterator[tuple[str, Callable[..., Any]]]:
     """Every function, class and method that evt defines under a public name."""
-    for name in sorted(set(evt.__all__) - {"nn"}):
-        yield f"evt.{name}", getattr(evt, name)
+    for name in sorted({*evt.__all__, *LIKE_BUILT_INS} - {"nn"}):
+        value = getattr(evt, name)
+        yield f"evt.{name}", value
+        for member, method in vars(value).items() if inspect.isclass(value) else ():
+            if inspect.isfunction(method) and not member.startswith("_"):
+                yield f"evt.{name}.{member}", method
     for name in sorted(evt.nn.__all__):
         layer = getattr(evt.nn, name)
         yield f"evt.nn.{name}", layer
@@ -34,6 +41,10 @@ def public_functions() -> Iterator[tuple[str, Callable[..., Any]]]:
 
 
 def describe(name: str, function: Callable[..., Any]) -> Iterator[str]:
+    # Only evt makes the instances of its other classes, so their constructors are no API.
+    if inspect.isclass(function) and not name.startswith("evt.nn."):
+        yield name
+        return
     signature = inspect.signature(function)
     result = signature.return_annotation
     yield name if result in (signature.empty, "None") else f"{name} -> {result}"
@@ -63,6 +74,43 @@ def test_the_api_is_as_listed() -> None:
         LISTING.write_text(offered())
     remedy = "if you mean to change it, read docs/stability.md and set EVT_SNAPSHOTS=overwrite"
     assert offered().splitlines() == LISTING.read_text().splitlines(), remedy
+
+
+def test_the_stub_has_each_fusions_signature() -> None:
+    if os.environ.get("EVT_SNAPSHOTS") == "overwrite":
+        STUB.write_text(stub())
+    assert STUB.read_text() == stub(), "set EVT_SNAPSHOTS=overwrite to renew it"
+
+
+def test_a_type_checker_knows_the_arguments(tmp_path: Path) -> None:
+    api = pytest.importorskip("mypy.api")
+    (tmp_path / "user.py").write_text(USERS_CODE)
+    # PyTorch's own types would take a minute.
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\nfollow_imports = silent\n[mypy-torch.*]\nfollow_imports = skip\n"
+    )
+    arguments = f"--config-file={tmp_path}/mypy.ini", f"--cache-dir={os.devnull}", "--strict"
+    report = api.run([*arguments, str(tmp_path / "user.py")])[0]
+    wrong = [at for at, line in enumerate(USERS_CODE.splitlines(), 1) if "# wrong" in line]
+    assert [int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line] == wrong
+
+
+USERS_CODE = """\
+import evt
+
+@evt.epilogue
+def fc1(acc: evt.Value, bias: evt.PerCol, row: evt.PerRow[int]) -> tuple[evt.Value, evt.Result]:
+    z = evt.where(row > 0, evt.relu(acc + bias), 0.0)
+    evt.gelu(z, approximate="fast")  # wrong
+    return z, evt.sum(z, axis=-1)
+
+def use(x: object) -> str:
+    evt.gated_act(x, x, activation=("leaky_relu", 0.1), scale_a=0.5)
+    evt.gated_act(x, x, activation="silu", bais=x)  # wrong
+    evt.gated_act(x, x)  # wrong
+    fc1(x, x, bias=x, row=1, max_sms="all")  # wrong
+    return fc1.source()
+"""
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -116,4 +164,7 @@ def test_all_of_the_api_is_documented() -> None:
 
 
 def test_the_package_has_no_other_public_names() -> None:
-    assert {name for name in vars(evt) if not name.startswith("_")} == set(evt.__all__)
+    assert {name for name in vars(evt) if not name.startswith("_")} == {
+        *evt.__all__,
+        *LIKE_BUILT_INS,
+    }

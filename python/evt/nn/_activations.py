@@ -1,28 +1,56 @@
-"""What flows through a layer: its shape, its type under autocast, and unfused activations."""
+"""What flows through a layer: its shape, its type, and unfused activations."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .. import _tensors
+from .. import _compiler, _tensors
+from .._activations import ACTIVATIONS
 
-_UNFUSED: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "gelu_erf": functional.gelu,
+Activation = str | tuple[Any, ...]
+_HAS_COMPILER = _compiler.kit() is not None
+_UNFUSED: dict[str, Callable[..., Tensor]] = {
+    "identity": lambda x: x,
     "relu": functional.relu,
+    "leaky_relu": functional.leaky_relu,
+    "threshold_relu": lambda x, threshold: functional.threshold(x, threshold, 0.0),
+    "clamp": torch.clamp,
+    "hard_swish": functional.hardswish,
+    "squared_relu": lambda x: functional.relu(x).square(),
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
     "silu": functional.silu,
+    "gelu_erf": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
 }
 
 
-def activate(x: Tensor, activation: str) -> Tensor:
-    if activation not in _UNFUSED:
-        raise ValueError(f"`activation`: expected one of {list(_UNFUSED)}, found {activation!r}")
-    return _UNFUSED[activation](x)
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    name, *fields = activation if isinstance(activation, tuple) else (activation,)
+    if name not in _UNFUSED or len(fields) != len(ACTIVATIONS[name]):
+        forms = [(each, *names) if names else each for each, names in ACTIVATIONS.items()]
+        raise ValueError(f"`activation`: expected one of {forms}, found {activation!r}")
+    return _UNFUSED[name](x, *fields)
+
+
+def result_dtype(x: Tensor) -> torch.dtype:
+    """Autocast's type, or else that of `x`, or bfloat16 if that has 8 bits."""
+    return autocast_dtype(x) or (x.dtype if x.dtype.itemsize > 1 else torch.bfloat16)
+
+
+def can_fuse(dtype: torch.dtype, is_quantised: bool) -> bool:
+    """Whether there are kernels for a layer whose result has this type.
+
+    A product of float32 stays PyTorch's, since the kernels would round its inputs to tf32.
+    """
+    is_served = dtype == torch.float16 or (dtype == torch.float32 and is_quantised)
+    return dtype == torch.bfloat16 or (is_served and _HAS_COMPILER)
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:

@@ -13,6 +13,7 @@ from . import _scales
 from ._scales import BY_BLOCK, BY_ROW
 
 FP8 = torch.float8_e4m3fn
+UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32)
 Entries = dict[str, Tensor]
 """A projection's tensors, by the names of its buffers."""
 
@@ -47,10 +48,10 @@ def read(tensors: Mapping[str, Tensor], prefix: str, merged: bool = False) -> En
     if f"{prefix}weight" not in tensors:
         raise KeyError(f"`tensors` has no {prefix}weight")
     weight = _tensor(f"{prefix}weight", tensors[f"{prefix}weight"])
-    if weight.ndim != 2 or weight.dtype not in (FP8, torch.bfloat16, torch.float32):
+    if weight.ndim != 2 or weight.dtype not in (FP8, *UNQUANTISED):
         raise ValueError(
-            f"`{prefix}weight`: expected a matrix of float8_e4m3fn or bfloat16, or of float32 for "
-            f"autocast, found {weight.dtype} {list(weight.shape)}"
+            f"`{prefix}weight`: expected a matrix of float8_e4m3fn, bfloat16, float16 or float32, "
+            f"found {weight.dtype} {list(weight.shape)}"
         )
     entries = _interpret(under(tensors, prefix), prefix, weight.shape, merged)
     if (BY_ROW in entries or BY_BLOCK in entries) != (weight.dtype == FP8):

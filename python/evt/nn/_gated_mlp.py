@@ -10,8 +10,8 @@ from torch import Tensor
 
 from .. import _native
 from . import _checkpoint, _merging
-from ._activations import activate, autocast, autocast_dtype, unflatten
-from ._checkpoint import Entries
+from ._activations import activate, autocast, autocast_dtype, can_fuse, result_dtype, unflatten
+from ._checkpoint import FP8, Entries
 from ._children import can_bypass
 from ._linear import _Projection
 
@@ -19,7 +19,7 @@ _PROJECTION_FORWARD = _Projection.forward
 
 
 class GatedMLP(torch.nn.Module):
-    """`down(activation(gate(x)) * up(x))`, with a bfloat16 result. It is for inference.
+    """`down(activation(gate(x)) * up(x))`, with a result of the type of `x`. It is for inference.
 
     The gate and up projections are one product, whose epilogue applies the gate. In e4m3 that
     epilogue also finds each row's amax or, with block scales, quantises the result itself.
@@ -27,10 +27,10 @@ class GatedMLP(torch.nn.Module):
     If one of the three layers is wrapped or has hooks, all three are kept and called, unfused.
 
     Args:
-        gate_proj: An `Fp8Linear` with no activation, or a `torch.nn.Linear` in bfloat16.
+        gate_proj: An `Fp8Linear` with no activation, or a `torch.nn.Linear`.
         up_proj: Another of the same size. If of the same kind, the weights are copied into one.
         down_proj: The layer after the gate, of either kind.
-        activation: "silu"; in bfloat16 also "gelu_tanh" or "relu".
+        activation: Any that the fusions take.
     """
 
     # The children are `_Projection`s unless the user has put something else in their place.
@@ -68,7 +68,7 @@ class GatedMLP(torch.nn.Module):
 
         The first two may be one `gate_up_proj.`, with the gate's rows first, and the three may be
         `w1.`, `w3.` and `w2.`. The rest of each name is as for `Fp8Linear`, and the weights are
-        e4m3 or bfloat16.
+        e4m3 or have no scales.
         """
         # One pass over a whole model's keys is enough.
         tensors = {key: tensors[key] for key in tensors if key.startswith(prefix)}
@@ -97,24 +97,28 @@ class GatedMLP(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """`x` of ... x K gives as many features as `down_proj` has rows."""
-        dtype, down = autocast_dtype(x), self.down_proj
+        dtype, down = result_dtype(x), self.down_proj
         first = self.gate_up_proj if "gate_up_proj" in self._modules else None
         if first is None:
             gate, up = self.gate_proj(x), self.up_proj(x)
-        elif dtype in (None, torch.bfloat16) and can_bypass(first, _PROJECTION_FORWARD):
-            return self._fused(first, down, autocast(x, dtype))
+        elif can_bypass(first, _PROJECTION_FORWARD) and can_fuse(dtype, first.weight.dtype == FP8):
+            return self._fused(first, down, autocast(x, autocast_dtype(x)), dtype)
         else:
             gate, up = first(x).chunk(2, -1)
         return down(activate(gate, self.activation) * up)  # type: ignore[no-any-return]
 
-    def _fused(self, first: _Projection, down: Any, x: Tensor) -> Tensor:
+    def _fused(self, first: _Projection, down: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
         operands = {**first._operands(*first._quantize(x)), "activation": self.activation}
-        if not can_bypass(down, _PROJECTION_FORWARD) or down.pre_quant_scale is not None:
-            return down(unflatten(_native.gated_act(**operands), x))  # type: ignore[no-any-return]
+        if not (
+            can_bypass(down, _PROJECTION_FORWARD)
+            and down.pre_quant_scale is None
+            and can_fuse(dtype, down.weight.dtype == FP8)
+        ):
+            return down(unflatten(_native.gated_act(**operands, out_dtype=dtype), x))  # type: ignore[no-any-return]
         if "b_scales" in operands and down.weight_scale_inv is not None:
             hidden = _native.gated_act_block_quant(**operands)
         elif down.weight_scale is not None:
-            hidden = down._quantize(*_native.gated_act(**operands, row_amax=True))
+            hidden = down._quantize(*_native.gated_act(**operands, out_dtype=dtype, row_amax=True))
         else:
-            hidden = down._quantize(_native.gated_act(**operands))
-        return unflatten(down._project(*hidden), x)
+            hidden = down._quantize(_native.gated_act(**operands, out_dtype=dtype))
+        return unflatten(down._project(*hidden, dtype), x)

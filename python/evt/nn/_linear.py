@@ -10,8 +10,17 @@ from torch import Tensor
 
 from .. import _native
 from . import _checkpoint
-from ._activations import activate, autocast, autocast_dtype, matrix, unflatten
-from ._checkpoint import FP8
+from ._activations import (
+    Activation,
+    activate,
+    autocast,
+    autocast_dtype,
+    can_fuse,
+    matrix,
+    result_dtype,
+    unflatten,
+)
+from ._checkpoint import FP8, UNQUANTISED
 
 _BUFFERS = ("weight", "weight_scale", "weight_scale_inv", "bias", "pre_quant_scale")
 
@@ -42,11 +51,11 @@ class _Projection(torch.nn.Module):
             super()._load_from_state_dict(*arguments, **keywords)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        """Lets `model.to(dtype)` move the buffers, but not round the scales or widen the weight."""
+        """Lets `model.to(dtype)` move the buffers, but cast only a float32 weight."""
 
         def move(tensor: Tensor) -> Tensor:
             moved: Tensor = fn(tensor)
-            narrowed = (tensor.dtype, moved.dtype) == (torch.float32, torch.bfloat16)
+            narrowed = tensor.dtype == torch.float32 and moved.dtype in UNQUANTISED
             if moved.dtype == tensor.dtype or (narrowed and tensor is self.weight):
                 return moved
             return tensor.to(moved.device)
@@ -60,16 +69,17 @@ class _Projection(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self._linear(x, None)
 
-    def _linear(self, x: Tensor, activation: str | None) -> Tensor:
-        dtype = autocast_dtype(x)
-        a, scales = self._quantize(autocast(x, dtype))
-        if dtype in (None, torch.bfloat16):
-            return unflatten(self._project(a, scales, activation), x)
-        # The kernels with a bias and an activation write only bfloat16, which is too coarse.
+    def _linear(self, x: Tensor, activation: Activation | None) -> Tensor:
+        dtype = result_dtype(x)
+        a, scales = self._quantize(autocast(x, autocast_dtype(x)))
+        if can_fuse(dtype, scales is not None):
+            return unflatten(self._project(a, scales, dtype, activation), x)
+        operands = self._operands(a, scales)
         if scales is None:
-            y = torch.nn.functional.linear(a, self.weight, self.bias)
+            bias = None if self.bias is None else self.bias.to(a.dtype)
+            y = torch.nn.functional.linear(a, operands["b"], bias)
         else:
-            y = _native.rowwise_scaled(**self._operands(a, scales), out_dtype=torch.float32)
+            y = _native.rowwise_scaled(**operands, out_dtype=torch.float32)
         return unflatten((y if activation is None else activate(y, activation)).to(dtype), x)
 
     def _quantize(self, x: Tensor, row_amax: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
@@ -81,17 +91,19 @@ class _Projection(torch.nn.Module):
         if self.weight_scale_inv is not None:
             return _native.quantize_blocks(x)  # type: ignore[no-any-return]
         if self.weight_scale is None:
-            return x, None
+            keeps_type = weight.dtype == torch.float32 or autocast_dtype(x) is not None
+            return (x if keeps_type or not x.is_floating_point() else x.to(weight.dtype)), None
         row_amax = _native.row_amax(x) if row_amax is None else row_amax
         return _native.quantize_rows(x, row_amax=row_amax)  # type: ignore[no-any-return]
 
     def _operands(self, a: Tensor, scales: Tensor | None) -> dict[str, Any]:
         """A fusion's keywords for the product of the weight with what `_quantize` gave."""
         weight = self.weight
-        if weight.dtype == torch.float32:
+        if weight.dtype not in (FP8, a.dtype):
             if autocast_dtype(a) is None:
-                raise TypeError("`weight` is float32: use the layer's .bfloat16(), or autocast")
-            weight = weight.bfloat16()
+                found = str(weight.dtype).removeprefix("torch.")
+                raise TypeError(f"`weight` is {found}: use the layer's .to({a.dtype}), or autocast")
+            weight = weight.to(a.dtype)
         product = {"a": a, "b": weight, "bias": self.bias}
         if (by_block := self.weight_scale_inv) is not None:
             return {**product, "a_scales": scales, "b_scales": by_block}
@@ -99,8 +111,14 @@ class _Projection(torch.nn.Module):
             return {**product, "scale_a": scales, "scale_b": by_row.flatten()}
         return product
 
-    def _project(self, a: Tensor, scales: Tensor | None, activation: str | None = None) -> Any:
-        operands = self._operands(a, scales)
+    def _project(
+        self,
+        a: Tensor,
+        scales: Tensor | None,
+        dtype: torch.dtype,
+        activation: Activation | None = None,
+    ) -> Any:
+        operands = {**self._operands(a, scales), "out_dtype": dtype}
         if activation is not None:
             return _native.rowwise_scaled_elt_act(**operands, activation=activation)
         fusion = _native.lin_comb_per_col_bias if scales is None else _native.rowwise_scaled
@@ -108,7 +126,7 @@ class _Projection(torch.nn.Module):
 
 
 class Fp8Linear(_Projection):
-    """`activation(x @ weight.T + bias)` in e4m3, with a bfloat16 result. It is for inference.
+    """`activation(x @ weight.T + bias)` in e4m3, with a result of the type of `x`. It is for inference.
 
     `x` is quantised on each call: by 1x128 blocks if the weight has block scales, else by rows.
 
@@ -118,7 +136,7 @@ class Fp8Linear(_Projection):
             blocks. In uint8 they are exponents, and stand for 2^(byte - 127).
         weight_scale_inv: The same under another name. It too multiplies the weight.
         bias: N values.
-        activation: None, or "gelu_tanh" without block scales.
+        activation: None, or any that the fusions take.
         pre_quant_scale: K values, which multiply `x` before it is quantised.
     """
 

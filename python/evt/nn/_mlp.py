@@ -1,4 +1,4 @@
-"""Two linear layers around a GELU, fused in the forward and the backward pass."""
+"""Two linear layers around an activation, fused in the forward and the backward pass."""
 
 from __future__ import annotations
 
@@ -9,21 +9,29 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .. import _native
-from ._activations import activate, autocast, autocast_dtype, matrix, unflatten
+from ._activations import (
+    activate,
+    autocast,
+    autocast_dtype,
+    can_fuse,
+    matrix,
+    result_dtype,
+    unflatten,
+)
 from ._children import LINEAR_FORWARD, are_ordinary, can_bypass
 
 
 class MLP(torch.nn.Module):
-    """`fc2(activation(fc1(x)))` in bfloat16, with autograd. It shares the two layers' parameters.
+    """`fc2(activation(fc1(x)))`, with autograd. It shares the two layers' parameters.
 
     The forward pass fuses the bias and the activation, and the backward pass fuses the
     activation's derivative and the bias's gradient. While a layer is wrapped or has hooks, the two
     are called, unfused.
 
     Args:
-        fc1: The first layer, in bfloat16 unless autocast is on.
+        fc1: The first layer. It is fused in bfloat16 and float16, or under autocast.
         fc2: The second.
-        activation: "gelu_tanh" or "gelu_erf".
+        activation: Any that the fusions take.
     """
 
     def __init__(
@@ -43,7 +51,7 @@ class MLP(torch.nn.Module):
         """`x` of ... x K gives as many features as `fc2` has outputs."""
         dtype, fc1, fc2 = autocast_dtype(x), self.fc1, self.fc2
         if (
-            dtype in (None, torch.bfloat16)
+            can_fuse(result_dtype(x), is_quantised=False)
             and can_bypass(fc1, LINEAR_FORWARD)
             and can_bypass(fc2, LINEAR_FORWARD)
             and not _is_transformed()
@@ -79,7 +87,7 @@ class _TrainedMLP(torch.autograd.Function):
         activation: str,
     ) -> Any:
         h, z = _native.lin_comb_per_col_bias_elt_act_aux(
-            x, w1, bias=b1, activation=activation, aux_dtype=torch.bfloat16
+            x, w1, bias=b1, activation=activation, aux_dtype=x.dtype
         )
         ctx.save_for_backward(x, w1, b1, w2, z, h)
         ctx.activation = activation
@@ -94,9 +102,8 @@ class _TrainedMLP(torch.autograd.Function):
             # `create_graph` wants these gradients' own derivatives, which `z` and `h` have lost.
             product = torch.nn.functional.linear
             z = product(x, w1, b1)
-            h = activate(z, ctx.activation)
-            approximate = "tanh" if ctx.activation == "gelu_tanh" else "none"
-            dz = torch.ops.aten.gelu_backward(dy @ w2, z, approximate=approximate)
+            h, pull_back, *_ = torch.func.vjp(lambda z: activate(z, ctx.activation), z)
+            (dz,) = pull_back(dy @ w2)
             db1 = dz.sum(0)
         else:
             dz, db1 = _native.lin_comb_de_elt_act_de_per_col_bias(
