@@ -34,7 +34,9 @@ fn code<C: Config>() {
     black_box(match const { C::SHAPE.fragment_len() } {
         8 => tree::<C, 8> as *const (),
         16 => tree::<C, 16> as _,
+        24 => tree::<C, 24> as _,
         32 => tree::<C, 32> as _,
+        48 => tree::<C, 48> as _,
         _ => tree::<C, 64> as _,
     });
     for_each_operand!(C, [], ScalarOut | PerRowOut | PerColOut, |O, AT| {

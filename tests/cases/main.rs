@@ -19,6 +19,7 @@ mod numerics;
 mod properties;
 mod reductions;
 mod refusals;
+mod spans;
 mod stacking;
 #[path = "../support/mod.rs"]
 mod support;

@@ -21,7 +21,7 @@ use reductions::Totals;
 use std::sync::atomic::{AtomicBool, Ordering};
 use tile::Tile;
 
-/// The rows, and the narrow columns, that one thread computes at a time. No span is wider.
+/// The most rows, and narrow columns, that one thread computes at a time. No span is wider.
 pub(crate) const TILE: u32 = 256;
 /// The tiles whose partial reductions are held at once.
 const WAVE: usize = 512;
@@ -66,6 +66,8 @@ struct Place {
     group: Group,
     row: u32,
     col: u32,
+    /// The columns of a whole tile, which are whole spans.
+    width: u32,
 }
 
 impl Place {
@@ -74,7 +76,7 @@ impl Place {
     }
 
     fn cols(&self) -> usize {
-        TILE.min(self.group.cols - self.col) as usize
+        self.width.min(self.group.cols - self.col) as usize
     }
 }
 
@@ -111,16 +113,18 @@ impl Run<'_> {
 
     fn places(self) -> impl Iterator<Item = Place> {
         let problem = &self.call.problem;
+        let width = TILE - TILE % self.description.needs.span as u32;
         (0..problem.groups).flat_map(move |index| {
             // SAFETY: the check found a size and a count for each group.
             let group = problem.group(index, |address| unsafe { read(address) });
             let end_row = if group.cols == 0 { 0 } else { group.end_row };
             (group.first_row..end_row).step_by(TILE as usize).flat_map(move |row| {
-                (0..group.cols).step_by(TILE as usize).map(move |col| Place {
+                (0..group.cols).step_by(width as usize).map(move |col| Place {
                     index,
                     group,
                     row,
                     col,
+                    width,
                 })
             })
         })

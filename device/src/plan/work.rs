@@ -109,7 +109,7 @@ impl Work {
         self.config.cluster != [1, 1]
     }
 
-    /// Whether the tile's width makes the epilogue take 32 columns at a time.
+    /// Whether the tile's width makes the epilogue take 32 columns at a time, or a span of 96.
     pub(super) fn has_narrow_chunks(&self) -> bool {
         !self.variant.cols.is_power_of_two()
     }

@@ -4,7 +4,8 @@ use super::rowwise;
 use crate::prelude::*;
 
 /// `D = scale_a[m] * scale_b[n] * acc + bias[n]`, with rotary position embedding on a range of
-/// heads. The first `HEAD` columns of each are rotated. A position outside the table gives NaN.
+/// heads. The first `HEAD` columns of each are rotated: 96, 192 or a power of two from 16 to 256.
+/// A position outside the table gives NaN.
 #[doc(alias = "RoPE")]
 #[epilogue(RotaryEmbedding)]
 #[non_exhaustive]

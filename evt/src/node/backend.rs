@@ -134,7 +134,7 @@ impl Needs {
     const fn cover(&self, node: Profile) -> bool {
         let is_paired =
             matches!(node.pairing, Pairing::None) || node.pairing as u8 == self.pairing as u8;
-        is_paired && node.span <= self.span && (self.whole_row || !node.whole_row)
+        is_paired && self.span.is_multiple_of(node.span) && (self.whole_row || !node.whole_row)
     }
 }
 

@@ -32,6 +32,18 @@ widths! {
     Double
 }
 
+const WIDEST_SPAN: usize = 256;
+
+/// The least one.
+const fn common_multiple(a: usize, b: usize) -> usize {
+    let (wider, narrower) = if a > b { (a, b) } else { (b, a) };
+    let mut multiple = wider;
+    while !multiple.is_multiple_of(narrower) {
+        multiple += wider;
+    }
+    multiple
+}
+
 /// A node's width, and what it and the nodes below it ask of the back end.
 ///
 /// Profiles are joined at compile time, so nodes that do not fit together are a compile error.
@@ -75,6 +87,7 @@ impl Profile {
 
     /// The profile of a node with two inputs, which must be of the same width.
     pub const fn and(self, other: Self) -> Self {
+        let span = common_multiple(self.span, other.span);
         let fault = match (self, other) {
             (Self { fault: Some(fault), .. }, _) | (_, Self { fault: Some(fault), .. }) => {
                 Some(fault)
@@ -85,6 +98,10 @@ impl Profile {
                  must be declared `Half` or `Double`, as in `Out<bf16, Half>`",
                 )
             }
+            _ if span > WIDEST_SPAN => Some(
+                "a tree cannot span both 96 or 192 columns and 128 or 256, as no tile is a multiple \
+                 of both",
+            ),
             _ => match (self.pairing, other.pairing) {
                 (Pairing::Gated, Pairing::Doubled) | (Pairing::Doubled, Pairing::Gated) => {
                     Some("a tree cannot hold both a `Gated` and a `GatedBackward` node")
@@ -102,18 +119,24 @@ impl Profile {
             outputs: self.outputs.saturating_add(other.outputs),
             cost: self.cost.saturating_add(other.cost),
             fault,
-            span: if self.span > other.span { self.span } else { other.span },
+            span,
             whole_row: self.whole_row || other.whole_row,
             writes: self.writes || other.writes,
             depth: if self.depth > other.depth { self.depth } else { other.depth },
         }
     }
 
-    /// Asks to see aligned blocks of `columns` columns at once, a power of two up to 256 (128 in a
-    /// gated tree). Each block is then the same run of [`Site::run`](super::Site::run) elements in
-    /// every fragment that [`Site::across_row`](super::Site::across_row) joins.
+    /// Asks to see aligned blocks of `columns` columns at once: 96, 192 or a power of two up to 256.
+    /// Each block is then the same run of [`Site::run`](super::Site::run) elements in every fragment
+    /// that [`Site::across_row`](super::Site::across_row) joins.
+    ///
+    /// A tree's span is the least common multiple of its nodes'. It must be at most 256, and in a
+    /// gated tree a power of two up to 128.
     pub const fn spanning(self, columns: usize) -> Self {
-        assert!(columns.is_power_of_two() && columns <= 256, "a span is a power of two up to 256");
+        assert!(
+            matches!(columns, 96 | 192) || columns.is_power_of_two() && columns <= WIDEST_SPAN,
+            "a span is 96, 192 or a power of two up to 256"
+        );
         self.and(Self { span: columns, ..Self::ANY })
     }
 

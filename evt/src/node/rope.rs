@@ -42,8 +42,8 @@ impl<const HEAD: usize> Rotary<HEAD> {
 /// Rotates pairs of `X`'s columns: `(x, y)` becomes `(x cos - y sin, y cos + x sin)`.
 ///
 /// `P` gives each row's position, which is a row of the table: `HEAD / 2` cosines and then as many
-/// sines. `HEAD` is a power of two from 16 to 256. A position outside the table gives NaN, and so
-/// does a head that the matrix's edge cuts short. `X` may not be the input of a gate.
+/// sines. `HEAD` is 96, 192 or a power of two from 16 to 256. A position outside the table gives NaN,
+/// and so does a head that the matrix's edge cuts short. `X` may not be the input of a gate.
 /// [`head_size`](Rope::head_size) makes heads wider than the table.
 ///
 /// ```
@@ -111,6 +111,24 @@ impl<X, P, T, const HEAD: usize> Rope<X, P, T, HEAD> {
     }
 }
 
+/// The column, within its head, of element `i` of the run that starts at element `first`.
+#[inline(always)]
+fn col_in_head<const HEAD: usize, const N: usize>(
+    site: &impl Site<N>,
+    of: Profile,
+    first: usize,
+    i: usize,
+) -> u32 {
+    let col = site.col(of, first + i);
+    if HEAD.is_power_of_two() {
+        return col % HEAD as u32;
+    }
+    // A run starts in its head's first eight columns. The rest is then a constant, where a remainder
+    // would cost each element a division, and its reads an address of their own.
+    let start = site.col(of, first);
+    start % 8 + col.wrapping_sub(start)
+}
+
 impl<X, P, T, const HEAD: usize> Node for Rope<X, P, T, HEAD>
 where
     X: Node<Value = f32>,
@@ -150,7 +168,7 @@ where
             if self.rotary.adjacent {
                 for at in 0..run {
                     let (r, i) = (at / (run / 2), at % (run / 2) * 2);
-                    let angle = site.col(Self::PROFILE, first + i) % columns / 2;
+                    let angle = col_in_head::<HEAD, N>(site, Self::PROFILE, first, i) / 2;
                     let read = |col| self.cos_sin.read(site, position(r), col);
                     rotate(r, [i, i + 1], read(angle), read(angle + columns / 2).unwrap_or(0.0));
                 }

@@ -178,11 +178,13 @@ impl Shape {
         self.chunk_cols as usize / 4 * self.pairing.parts(ty.width)
     }
 
-    /// The columns that share a block scale of B, where those are coarse.
+    /// The columns that share a block scale of B, where those are coarse. No run of them crosses the
+    /// edge of a tile or of a scale's block.
     #[inline(always)]
     pub const fn scale_cols(&self) -> u32 {
         let most = if self.is_gated() { 64 } else { 128 };
-        if self.tile_cols < most { self.tile_cols } else { most }
+        let aligned = 1 << self.tile_cols.trailing_zeros();
+        if aligned < most { aligned } else { most }
     }
 
     /// Whether A and B may lie in shared memory with their rows contiguous.

@@ -102,7 +102,9 @@ impl<'a, C: Config> Epilogue<'a, C> {
             match const { C::SHAPE.fragment_len() } {
                 8 => self.visit_rolled::<8>(&work, results),
                 16 => self.visit_rolled::<16>(&work, results),
+                24 => self.visit_unrolled::<24>(&work, results),
                 32 => self.visit_unrolled::<32>(&work, results),
+                48 => self.visit_unrolled::<48>(&work, results),
                 _ => self.visit_unrolled::<64>(&work, results),
             }
         } else {

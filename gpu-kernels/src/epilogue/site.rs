@@ -96,7 +96,8 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     #[inline(always)]
     fn narrow_col(&self, i: usize) -> u32 {
         // The mask changes nothing, but lets the compiler work out a column's low bits.
-        (self.corner.col & !(C::SHAPE.chunk_cols - 1)) + lane() % 4 * 2 + (i / 2 * 8 + i % 2) as u32
+        let mask = const { u32::MAX << C::SHAPE.chunk_cols.trailing_zeros() };
+        (self.corner.col & mask) + lane() % 4 * 2 + (i / 2 * 8 + i % 2) as u32
     }
 
     #[inline(always)]

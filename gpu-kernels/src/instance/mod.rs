@@ -173,7 +173,10 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
     assert!(needs.writes, "the tree stores nothing: it needs a `store` or a `reduce`");
     assert!(operands.len() <= MAX_OPERANDS, "an epilogue has at most 24 operands");
     let is_paired = !matches!(needs.pairing, Pairing::None);
-    assert!(!is_paired || needs.span <= 128, "a gated tree spans at most 128 columns");
+    assert!(
+        !is_paired || needs.span.is_power_of_two() && needs.span <= 128,
+        "a gated tree's span is a power of two, and at most 128 columns"
+    );
     let (mut at, mut outputs) = (0, 0);
     while at < operands.len() {
         let ty = &operands[at].ty;
@@ -213,7 +216,8 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
             "the node that writes a `PerRowListOut` must be in the tree, and ask for `Profile::whole_rows`"
         );
         assert!(
-            !matches!(ty.kind, Kind::PerBlockOut) || (ty.columns >= 8 && ty.columns <= needs.span),
+            !matches!(ty.kind, Kind::PerBlockOut)
+                || (ty.columns >= 8 && needs.span.is_multiple_of(ty.columns)),
             "the node that writes a `PerBlockOut` must be in the tree, and join its profile; \
              a block is 8 columns or more"
         );

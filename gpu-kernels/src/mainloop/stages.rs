@@ -26,6 +26,7 @@ impl<C: Config, const CUT: usize, const A: bool, const B: bool> MmaShape
     for Instruction<C, CUT, A, B>
 {
     const N: usize = match C::SHAPE.variant.cut(CUT) {
+        (_, 192) if C::SHAPE.variant.promoted => 96,
         (_, 129..) if C::SHAPE.variant.promoted => 128,
         (_, cols) => cols,
     };

@@ -26,5 +26,6 @@ pub fn handles() -> Vec<Handle> {
     CUT::for_each_instance(&mut handles);
     LAYER::for_each_instance(&mut handles);
     NODES::for_each_instance(&mut handles);
+    SPAN_96::for_each_instance(&mut handles);
     handles.0
 }

@@ -83,7 +83,7 @@ pub const fn first_map(operands: &[OperandInfo], needs: &Needs, index: usize) ->
 /// The columns of one box: a slab's rows of at most 128 bytes, within one chunk.
 #[inline(always)]
 pub const fn box_cols(chunk_cols: usize, element_bytes: usize) -> usize {
-    if element_bytes == 4 || chunk_cols == 32 { 32 } else { 64 }
+    if element_bytes == 4 || !chunk_cols.is_multiple_of(64) { 32 } else { 64 }
 }
 
 /// The size of each buffer in a warp's ring of outputs.

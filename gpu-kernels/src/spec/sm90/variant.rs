@@ -58,6 +58,14 @@ impl Cut {
 const DEFAULT_TILES: &[(usize, usize)] =
     &[(128, 128), (64, 256), (64, 128), (64, 64), (128, 192), (64, 224)];
 
+/// For a span of 96 or 192. A fragment that wide does not fit beside the accumulators of 128 x 192.
+const DEFAULT_TILES_OF_96: &[(usize, usize)] = &[(128, 96), (64, 192), (64, 96)];
+
+/// Whether the tree spans 96 or 192 columns, so that no power of two is a tile's width.
+const fn spans_96(needs: &Needs) -> bool {
+    needs.span.is_multiple_of(96)
+}
+
 /// What in a tree takes registers.
 #[derive(Clone, Copy)]
 struct Demands {
@@ -109,33 +117,40 @@ impl Variant {
         needs: &Needs,
     ) -> [Option<Self>; MAX_VARIANTS] {
         let by_default = tiles.is_empty();
-        let tiles = if by_default { DEFAULT_TILES } else { tiles };
+        let default = if spans_96(needs) { DEFAULT_TILES_OF_96 } else { DEFAULT_TILES };
+        let tiles = if by_default { default } else { tiles };
         let (mut list, demands) = ([None; MAX_VARIANTS], Demands::of(operands));
         let (mut count, mut at, mut any_general) = (0, 0, false);
         while at < 2 * tiles.len() {
             let ((rows, cols), promoted) = (tiles[at / 2], at % 2 == 1);
             // A chunk of a matrix does not fit beside 192 accumulators.
-            let cols =
-                if by_default && cols == 192 && demands.always_reads_matrix { 160 } else { cols };
+            let is_crowded = matches!((rows, cols), (128, 192)) && demands.always_reads_matrix;
+            let cols = if by_default && is_crowded { 160 } else { cols };
             let mut variant = Self::uncut(rows, cols, promoted);
             at += 1;
             assert!(
-                matches!(
-                    (rows, cols),
-                    (64, 64 | 96 | 128 | 224 | 256) | (128, 64 | 128 | 160 | 192)
-                ),
+                !spans_96(needs) || lists(DEFAULT_TILES_OF_96, (rows, cols)),
+                "a tree that spans 96 or 192 columns takes tiles of 64 x 96, 128 x 96 or 64 x 192"
+            );
+            assert!(
+                spans_96(needs)
+                    || matches!(
+                        (rows, cols),
+                        (64, 64 | 96 | 128 | 224 | 256) | (128, 64 | 128 | 160 | 192)
+                    ),
                 "a tile is 64 rows by 64, 96, 128, 224 or 256 columns, or 128 by 64, 128, 160 or 192"
             );
             assert!(
                 by_default || variant.serves(needs),
                 "a tile is too narrow for the tree's span"
             );
+            let is_general = cols.is_power_of_two() || spans_96(needs);
             assert!(
-                by_default || !block_scaled || cols.is_power_of_two(),
+                by_default || !block_scaled || is_general,
                 "block scales need tiles that are not 96, 160, 192 or 224 wide"
             );
             // Promotion takes 64 more registers, and works in pieces of at most 128 columns.
-            let can_promote = input.is_fp8() && cols.is_power_of_two();
+            let can_promote = input.is_fp8() && is_general;
             if variant.serves(needs) && (if promoted { can_promote } else { !block_scaled }) {
                 assert!(count < MAX_VARIANTS, "too many tiles: an fp8 kernel takes 5, others 10");
                 if demands.allow_cuts(promoted) {
@@ -147,7 +162,7 @@ impl Variant {
                 }
                 list[count] = Some(variant);
                 count += 1;
-                any_general |= cols.is_power_of_two();
+                any_general |= is_general;
             }
         }
         assert!(count > 0, "no tile is wide enough for the tree's span");

@@ -3,6 +3,7 @@ mod elements;
 mod folds;
 mod gates;
 mod nodes;
+mod spans;
 mod updates;
 
 pub use closures::*;
@@ -10,8 +11,10 @@ pub use elements::*;
 pub use folds::*;
 pub use gates::*;
 pub use nodes::*;
+pub use spans::*;
 pub use updates::*;
 
+use evt::fusions::RotaryEmbedding;
 use evt::prelude::*;
 
 /// `D = alpha * row_scale[m] * acc + bias[n] + beta * C`, with a reduction of each kind.
@@ -85,5 +88,18 @@ evt::kernels! {
         Extremes, inputs = (bf16, bf16), tiles = [(64, 64)];
         Quotients, inputs = (i8, i8), tiles = [(64, 64)];
         Methods, inputs = (bf16, bf16), tiles = [(64, 64)];
+    }
+
+    /// Spans of 96 and 192 columns, which have tiles of their own.
+    pub SPAN_96 {
+        RotaryEmbedding<bf16, 96>, inputs = (bf16, bf16);
+        RotaryEmbedding<bf16, 96>, inputs = (e4m3, e4m3);
+        RotaryEmbedding<f32, 96>, inputs = (e4m3, e4m3), block_scaled;
+        RotaryEmbedding<f16, 96>, inputs = (f16, f16), tiles = [(64, 96)];
+        RotaryEmbedding<f32, 96>, inputs = (tf32, tf32), tiles = [(128, 96)];
+        RotaryEmbedding<f32, 96>, inputs = (i8, i8), tiles = [(64, 192)];
+        RotaryEmbedding<bf16, 192>, inputs = (bf16, bf16);
+        Spanned<96>, inputs = (bf16, bf16), tiles = [(64, 96), (64, 192)];
+        Spanned<64>, inputs = (bf16, bf16);
     }
 }
