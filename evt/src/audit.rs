@@ -12,6 +12,8 @@ pub struct Audit {
     pub elements: u64,
     /// The operands whose handles were dropped, with a bit for each.
     pub dropped: u32,
+    /// The tables that must have a row for each of the problem's, likewise.
+    pub row_tables: u32,
     pub refusal: Option<Refusal>,
 }
 

@@ -87,6 +87,8 @@ impl<'a, On: Backend> Call<'a, On> {
     /// Every back end gets the same values.
     pub fn new(on: &'a On, description: &'static Description, problem: Problem) -> Self {
         let (mut random, [m, n, k]) = (Random::new(seed()), problem.shape);
+        // Its columns are its table's.
+        let n = if description.epilogue == "TopKOfLogits" { 1 } else { n };
         let (a, b) = description.inputs;
         let inputs = [(a, m), (b, n)].map(|(dtype, rows)| {
             let scales = description.block_scaled.then(|| random.scales(rows, k.div_ceil(128)));
@@ -226,6 +228,7 @@ fn value<On: Backend>(
         Kind::Scalar | Kind::ScalarOut => [1, 1],
         Kind::PerRow | Kind::PerRowOut => [1, m],
         Kind::PerCol | Kind::PerColOut => [1, cols],
+        Kind::Table if needs.whole_row => [m, ty.columns],
         Kind::Table => [3, ty.columns],
         Kind::PerBlockOut => [m, cols.div_ceil(ty.columns)],
         Kind::PerRowListOut => [m, TOP as usize],
@@ -245,7 +248,7 @@ fn parameter(operand: &OperandInfo) -> Argument<'static> {
         *word = match field {
             (_, FieldType::F32) => 0.25f32.to_bits(),
             (_, FieldType::Bool) | ("start", _) => 0,
-            ("k", _) => TOP,
+            _ if operand.name == "top" => TOP,
             _ => 128,
         };
     }

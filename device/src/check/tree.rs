@@ -15,7 +15,7 @@ pub(super) fn check(
     let is_paired = description.needs.pairing != Pairing::None;
     let elements = (u64::from(problem.rows) * u64::from(problem.cols)) << u8::from(is_paired);
     let blank = Audit { cols: problem.cols, elements, ..Audit::default() };
-    let Audit { dropped, refusal, .. } = (description.audit)(blank, arguments);
+    let Audit { dropped, row_tables, refusal, .. } = (description.audit)(blank, arguments);
     if let Some(Refusal { operand, expected, bound, found }) = refusal {
         return Err(Error::argument(operand, format!("{expected} ({bound})"), found));
     }
@@ -26,6 +26,11 @@ pub(super) fn check(
             "an output that the epilogue writes",
             "that its node is not part of the tree that is returned"
         );
+        if let (1, Argument::Read(table)) = (row_tables >> index & 1, &arguments[index]) {
+            let (rows, found) = (problem.rows as usize, table.shape[1]);
+            // A table cannot be empty, so any serves a problem that is.
+            ensure!(found == rows || rows == 0, operand.name, "{rows} rows, as `a` has", "{found}");
+        }
     }
     Ok(())
 }

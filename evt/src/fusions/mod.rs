@@ -40,7 +40,7 @@ pub use scaled::{
     DelayedScale, ScaledLinCombPerColBiasEltAct, ScaledLinCombPerColBiasEltActAmaxAux,
     ScaledLinCombPerRowBiasEltAct, ScaledLinCombPerRowBiasEltActAmaxAux,
 };
-pub use softmax::{CrossEntropy, LinCombTopKSoftmaxCol, TopKRouter};
+pub use softmax::{CrossEntropy, LinCombTopKSoftmaxCol, TopKOfLogits, TopKRouter};
 
 use crate::prelude::*;
 

@@ -57,6 +57,7 @@ mod rope;
 mod share;
 mod site;
 mod top_k;
+mod top_k_of_table;
 
 pub use compute::{Compute, Inputs};
 pub use fragment::Fragment;
@@ -74,6 +75,7 @@ pub use rope::{Rope, Rotary};
 pub use share::{Share, Shared};
 pub use site::Site;
 pub use top_k::{TopK, TopKSoftmax};
+pub(crate) use top_k_of_table::TopKOfTable;
 
 use crate::element::{Element, Number, Stored, Value};
 use crate::functor::{Activation, Forward, Functor, MultiplyAdd};
