@@ -1,4 +1,4 @@
-"""Epilogues that are written in Python: beside the same trees in Rust, and beside PyTorch's compiler."""
+"""Epilogues in Python: beside the same trees in Rust, and beside PyTorch's compiler."""
 
 from typing import Any
 

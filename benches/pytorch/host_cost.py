@@ -34,6 +34,8 @@ def _fusions(device: str) -> Calls:
         "dropout": 0.1,
         "seed": 1,
         "groups": 2,
+        "logits": torch.ones(size, 512, device=device),
+        "experts": 512,
         "top": 2,
     }
     for name in evt.__all__:

@@ -95,7 +95,9 @@ pub struct Walker {
 impl Walker {
     pub fn of<E: Signature>() -> Self {
         // Only the branch that is taken is compiled.
-        let walk = if const { E::NEEDS.span <= E::NEEDS.pairing.narrow_len(64) } {
+        let walk = if const { E::NEEDS.span.is_multiple_of(96) } {
+            walk::<E, 192>
+        } else if const { E::NEEDS.span <= E::NEEDS.pairing.narrow_len(64) } {
             walk::<E, 64>
         } else if const { E::NEEDS.span <= E::NEEDS.pairing.narrow_len(256) } {
             walk::<E, 256>

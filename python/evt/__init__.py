@@ -1,9 +1,9 @@
 """Fused GEMM epilogues for NVIDIA Hopper.
 
-`@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion is
-a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on the GPU
-and all others on the CPU back end. With PyTorch installed there are also `scaled_mm`, `grouped_mm`
-and the layers of `evt.nn`.
+`@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
+is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on
+the GPU and all others on the CPU back end. With PyTorch installed there are also `scaled_mm`,
+`grouped_mm` and the layers of `evt.nn`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING

@@ -167,7 +167,7 @@ class Fusion:
     ) -> tuple[str, str]:
         """The types that A and B take when autocast's is `low`.
 
-        They keep their own where only those have a built-in kernel, so that autocast breaks no call.
+        They keep their own where only those are built in, so that autocast breaks no call.
         """
         if any(element not in ("f32", "bf16", "f16") for element in inputs):
             return inputs

@@ -11,7 +11,7 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from . import _catalogue, _compiler, _instances
+from . import _catalogue, _compiler, _instances, _router
 from ._activations import ACTIVATIONS
 from ._call import HAS_TORCH, call, parameter_form, results_of
 from ._catalogue import NUMBER_KINDS, Fusion, Kernel, Operand
@@ -132,6 +132,8 @@ def define(fusion: Fusion) -> Callable[..., Any]:
     known = frozenset(keyword.name for keyword in keywords)
     positional = tuple(keyword.name for keyword in keywords[: 2 if fusion.takes_product else 1])
 
+    is_router = (fusion.namespace, fusion.operator) == ("evt", "top_k_router")
+
     def long_way(arrays: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if len(arrays) > len(positional):
             raise TypeError(f"{fusion.name} takes only {', '.join(positional)} by position")
@@ -142,6 +144,8 @@ def define(fusion: Fusion) -> Callable[..., Any]:
                 raise TypeError(f"{fusion.name} got {problem} argument `{name}`")
             if value is not None:
                 given[name] = value
+        if is_router and _router.is_wide(given):
+            return _router.route(given)
         return call(function, fusion, given)
 
     numbers = {x.keyword: x.name for x in fusion.lines[0].operands if x.kind in NUMBER_KINDS}

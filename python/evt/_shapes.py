@@ -37,7 +37,14 @@ def product_shape(line: Line, product: Product, values: list[Any]) -> tuple[Any,
         if operand.kind in ("In", "Src", "InOut") and is_array(value) and len(value.shape) > 0:
             cols = value.shape[-1] * (8 if operand.is_bits else 1) // operand.parts
             return (*value.shape[:-1], 0), (cols * (2 if line.gated else 1), 0)
+        # A fusion with no matrix reads a row of its table for each of its own.
+        if operand.kind == "Table" and is_array(value) and not _reads_matrix(line):
+            return (*value.shape[:-1], 0), (1, 0)
     return (1, 0), (1, 0)
+
+
+def _reads_matrix(line: Line) -> bool:
+    return any(operand.kind in ("In", "Src", "InOut") for operand in line.operands)
 
 
 def extent_of(line: Line, product: Product, values: list[Any]) -> Extent:
@@ -79,7 +86,7 @@ def fit(line: Line, product: Product, values: list[Any]) -> tuple[Product, list[
     for operand, value in zip(line.operands, values, strict=True):
         if operand.kind in VECTOR_AXES and is_array(value):
             value = _vector(operand, value, extent)
-        elif operand.kind != "Table" and is_array(value):
+        elif is_array(value) and (operand.kind != "Table" or value.ndim > 3):
             value = _fold(operand.keyword, value, extent.groups, 2, operand.is_output)
         fitted.append(value)
     if len(extent.groups) > 1:

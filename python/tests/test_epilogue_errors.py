@@ -157,8 +157,9 @@ def test_a_limit_that_the_compiler_finds_is_no_compilers_message():
 def test_names_docstrings_and_constants_stay_data():
     names = ["fn", "self", "new", "bf16", "v1", "out0", "größe", "_", "Kernel", "math", "kernel"]
     scope = {"evt": evt, "math": math}
-    exec(f"def f(site, {', '.join(f'{x}: evt.Scalar' for x in names)}):\n"
-         f" return site * 1e-45 + {' + '.join(names)}, evt.where(site > 1e39, 0.0, float('nan'))", scope)  # fmt: skip
+    parameters = ", ".join(f"{name}: evt.Scalar" for name in names)
+    results = f"site * 1e-45 + {' + '.join(names)}, evt.where(site > 1e39, 0.0, math.nan)"
+    exec(f"def f(site, {parameters}): return {results}", scope)
     function = scope["f"]
     function.__name__ = 'x"); compile_error!("\n'
     function.__doc__ = '*/ "#\rcompile_error!();\n```\npanic!()\n``` \u202e \ud800 {0} \\'

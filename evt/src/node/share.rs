@@ -1,8 +1,9 @@
 //! Values that are computed once and used more than once.
 
 use super::backend::PERMIT;
-use super::{Fragment, Node, Profile, Site};
+use super::{Fragment, Node, Profile, Site, Width};
 use crate::element::Value;
+use core::convert::Infallible;
 use core::marker::PhantomData;
 
 /// `body(x)`, with `x` computed once however often the body uses it. [`Node::share`] builds it.
@@ -108,4 +109,66 @@ impl<X: Node<Value: Value>> Node for Shared<X> {
     fn visit<const N: usize>(&self, site: &mut impl Site<N>) -> Fragment<X::Value, N> {
         site.scope(PERMIT).words[self.slot].map(Value::from_word)
     }
+}
+
+impl<X: Node> Shared<X> {
+    /// The same value, whose type says only that it has the width `W`.
+    ///
+    /// A `Shared`'s type holds that of its source, once for each use. So where many values are each
+    /// made of several uses of the last, the types grow exponentially, and with them the time to
+    /// compile. This cuts them short.
+    ///
+    /// ```
+    /// # use evt::prelude::*;
+    /// #[epilogue(Fourth)]
+    /// fn fourth(acc: AccFetch, d: Out<f32>) -> impl Epilogue {
+    ///     (acc * acc).share(|z| z.erase::<Full>() * z.erase::<Full>()).store(d)
+    /// }
+    /// # evt::kernels! { KERNEL: Fourth, inputs = (i8, i8) }
+    ///
+    /// // acc is [[1, 10]].
+    /// # let (a, b) = (MatRef::new(&[1i8], 1, 1), MatRef::new(&[1i8, 10], 2, 1));
+    /// let mut d = [0.0; 2];
+    /// KERNEL.run(&Cpu, a, b, Fourth::new(MatMut::new(&mut d, 1, 2)))?;
+    /// assert_eq!(d, [1.0, 10000.0]);
+    /// # Ok::<(), evt::Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn erase<W: Width>(self) -> Shared<Erased<X::Value, W>> {
+        const {
+            let fits = X::PROFILE.and(Profile::of::<W>()).fault.is_none();
+            assert!(fits, "`erase` takes the width of the shared value");
+        }
+        Shared { slot: self.slot, source: PhantomData }
+    }
+
+    /// As [`erase`](Self::erase), for a value that is the same in every column.
+    #[inline(always)]
+    pub fn erase_per_row(self) -> Shared<Erased<X::Value, ()>> {
+        const { assert!(X::PROFILE.width.is_none(), "this value has columns: use `erase`") };
+        Shared { slot: self.slot, source: PhantomData }
+    }
+}
+
+/// Stands for the source of a [`Shared`] value, and has no values itself.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Erased<V, W>(Infallible, PhantomData<(V, W)>);
+
+macro_rules! erased {
+    ($([$($generics:tt)*] $width:ty, $profile:expr;)*) => {$(
+        impl<V: Copy, $($generics)*> Node for Erased<V, $width> {
+            type Value = V;
+            const PROFILE: Profile = $profile;
+
+            fn visit<const N: usize>(&self, _: &mut impl Site<N>) -> Fragment<V, N> {
+                match self.0 {}
+            }
+        }
+    )*};
+}
+
+erased! {
+    [W: Width] W, Profile::of::<W>();
+    [] (), Profile::ANY;
 }

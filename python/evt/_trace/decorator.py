@@ -47,7 +47,7 @@ class Epilogue(Protocol):
         stream: int | None = None,
         **operands: Array | float | None,
     ) -> Any:
-        """Multiplies `a`, of M x K, by `b`, of N x K, and applies the function in the same launch."""
+        """Multiplies `a`, of M x K, by `b`, of N x K, and applies the function, in one launch."""
 
     def source(self, *arguments: Any, **keywords: Any) -> str:
         """The Rust module of this call or, with no arguments, of one in bfloat16."""
@@ -139,7 +139,7 @@ class _Traced:
         return program
 
     def _digest(self) -> str:
-        """Of all that the function does, so that equal functions share an operator in any process."""
+        """Of all that the function does, so that its operator has one name in any process."""
         parts: list[Any] = [
             self._title.partition(" ")[0],
             [each.keyword for each in self._parameters],

@@ -19,7 +19,7 @@ KINDS: tuple[Kind, ...] = ("bool", "int", "float")
 
 
 class Width:
-    """A count of columns that is not known yet: `2 ** shift` times that of `parent`, if it has one."""
+    """An unknown count of columns: `2 ** shift` times that of `parent`, if it has one."""
 
     def __init__(self, parent: Width | None = None, shift: int = 0) -> None:
         self.parent, self.shift = parent, shift

@@ -19,6 +19,8 @@ _MOST_SHARED = 32
 _LONGEST_TUPLE = 8
 #: A longer expression gets a name.
 _LONGEST_INLINE = 56
+#: A shared value whose type names more nodes has it erased.
+_LARGEST_TYPE = 24
 _PRODUCT, _SUM, _DIFFERENCE = (f"{{0:r}} {sign} {{1:r}}" for sign in "*+-")
 
 
@@ -61,6 +63,7 @@ class Tree:
         self._forms = {node: node for node in reachable(written)}
         self._contract()
         self._place_shares(written)
+        self._choose_erased()
         self._names: dict[Node, str] = {}
         self._count = 0
 
@@ -103,6 +106,17 @@ class Tree:
             if len(users[node]) > 1 and (not node.is_free or node in self._sinks):
                 self._shared_at[common[-1]].insert(0, node)
 
+    def _choose_erased(self) -> None:
+        """Each use of a shared value repeats its type, so types could grow exponentially."""
+        shared = {node for nodes in self._shared_at.values() for node in nodes}
+        self._erased: set[Node] = set()
+        sizes: dict[Node, int] = {}
+        for node, form in self._forms.items():
+            sizes[node] = 1 + sum(sizes[each] for each in form.inputs)
+            if node in shared and sizes[node] > _LARGEST_TYPE:
+                self._erased.add(node)
+                sizes[node] = 1
+
     def body(self) -> str:
         block: list[str] = []
         result = self._scoped(None, self._shared_at[None], block, 0)
@@ -121,6 +135,9 @@ class Tree:
         value = self._use(shared[0], block, depth)
         name = self._names[shared[0]] = self._name()
         inner: list[str] = []
+        if shared[0] in self._erased:
+            erase = f"erase::<{self._width_of(shared[0])}>" if shared[0].width else "erase_per_row"
+            inner.append(f"let {name} = {name}.{erase}();")
         body = self._scoped(node, shared[1:], inner, depth + 1).text
         if inner or len(body) > _LONGEST_INLINE:
             body = "{\n" + textwrap.indent("\n".join([*inner, body]), "    ") + "\n}"

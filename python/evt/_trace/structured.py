@@ -1,4 +1,4 @@
-"""Functions that know of rows and columns: indices, random numbers, pairs, blocks and reductions."""
+"""Functions of rows and columns: indices, random numbers, pairs, blocks and reductions."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _use_order(order: Order | None) -> None:
 def split_pairs(x: Value, order: Order | None = None) -> tuple[Value, Value]:
     """The gates and the ups among the columns of `x`, each half as wide.
 
-    `order` is "gate_first" (the default), "up_first" or "alternating", and one for a whole epilogue.
+    `order` is "gate_first" (the default), "up_first" or "alternating". An epilogue has only one.
     """
     node = node_of(x)
     if node.width is None:
@@ -123,7 +123,7 @@ def block_quantize(
 
 
 def top_k_softmax(x: Value, k: int) -> tuple[Value, Result, Result]:
-    """The softmax of each row's `k` greatest values, with 0 elsewhere; their columns; their weights.
+    """The softmax of each row's `k` greatest, with 0 elsewhere; their columns; their weights.
 
     The two lists are M x k, greatest first. A row has at most 256 columns, and `k` is at most 8.
     """
@@ -150,7 +150,7 @@ def rope(
     """Rotary position embedding of the heads in the columns from `start` up to `end`.
 
     A row of `cos_sin` has a position's cosines and then its sines. Pairs are a head's halves, or
-    neighbours if `adjacent`. A `head_size` beyond the table's width leaves the rest of a head alone.
+    neighbours if `adjacent`. A `head_size` beyond the table's width leaves a head's rest alone.
     """
     graph, name, columns = current(), handle("cos_sin", cos_sin, Table), range(2**31)
     if cos_sin._kind != "float":

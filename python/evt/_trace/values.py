@@ -23,7 +23,8 @@ Rounding = Literal["nearest", "down", "up", "toward_zero", "saturate", "stochast
 _RUST_KINDS = {"bool": "bool", "int": "i32", "float": "f32"}
 #: Python's remainder has the divisor's sign, and Rust's the dividend's.
 _REMAINDERS = {
-    "int": "{ let r = a.checked_rem(b).unwrap_or(0); if r != 0 && (r ^ b) < 0 { r + b } else { r } }",
+    "int": "{ let r = a.checked_rem(b).unwrap_or(0); "
+    "if r != 0 && (r ^ b) < 0 { r + b } else { r } }",
     "float": "{ let r = a % b; if r != 0.0 && (r < 0.0) != (b < 0.0) { r + b } else { r } }",
 }
 _QUOTIENT = (
@@ -325,7 +326,7 @@ class Value(Traced):
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
-            "a traced value has no truth while the function is traced, so it cannot decide an `if`, "
+            "a traced value is not known until the launch, so it cannot decide an `if`, "
             "`and`, `or`, `not`, `min` or `max`: use evt.where, &, |, ~, evt.minimum or evt.maximum"
         )
 

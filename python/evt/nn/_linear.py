@@ -126,7 +126,7 @@ class _Projection(torch.nn.Module):
 
 
 class Fp8Linear(_Projection):
-    """`activation(x @ weight.T + bias)` in e4m3, with a result of the type of `x`. It is for inference.
+    """`activation(x @ weight.T + bias)` in e4m3, for inference. Its result has the type of `x`.
 
     `x` is quantised on each call: by 1x128 blocks if the weight has block scales, else by rows.
 
