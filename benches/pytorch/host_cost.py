@@ -38,10 +38,9 @@ def _fusions(device: str) -> Calls:
         "experts": 512,
         "top": 2,
     }
-    for name in evt.__all__:
+    for name in evt._native.__all__:
         function = getattr(evt, name)
-        if "stream" not in (signature := _parameters(function)) or inspect.isclass(function):
-            continue
+        signature = inspect.signature(function).parameters
         kernel = function.__doc__.partition("\nKernels ")[2].split("\n    ")[1:2] or [""]
         words = dict(word.partition("=")[::2] for word in kernel[0].strip().split(", "))
         inputs = {"bf16": matrix, "e4m3": x.a, "i8": matrix.to(torch.int8)}.get(words.get("a", ""))
@@ -50,10 +49,6 @@ def _fusions(device: str) -> Calls:
         if "block scales" in words:
             given |= {"a_scales": x.scale_a, "b_scales": x.scale_b}
         yield name, partial(function, **given)
-
-
-def _parameters(function: Any) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(function).parameters) if inspect.isfunction(function) else {}
 
 
 def calls(device: str) -> Calls:

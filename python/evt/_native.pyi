@@ -55,6 +55,7 @@ __all__ = [
     "scaled_lin_comb_per_col_bias_elt_act_amax_aux",
     "scaled_lin_comb_per_row_bias_elt_act",
     "scaled_lin_comb_per_row_bias_elt_act_amax_aux",
+    "top_k_of_logits",
     "top_k_router",
 ]
 
@@ -883,7 +884,8 @@ def rotary_embedding(
     stream: int | None = None,
 ) -> Any:
     """`D = scale_a[m] * scale_b[n] * acc + bias[n]`, with rotary position embedding on a range of
-    heads. The first `HEAD` columns of each are rotated. A position outside the table gives NaN.
+    heads. The first `HEAD` columns of each are rotated: 96, 192 or a power of two from 16 to 256.
+    A position outside the table gives NaN.
 
     `acc` is `a @ b.mT`.
     """
@@ -1144,6 +1146,23 @@ def scaled_lin_comb_per_row_bias_elt_act_amax_aux(
     `acc` is `a @ b.mT`.
     """
 
+def top_k_of_logits(
+    logits: Array,
+    *,
+    experts: int,
+    top: int,
+    indices: Array | bool | None = None,
+    weights: Array | bool | None = None,
+    max_sms: int | None = None,
+    stream: int | None = None,
+) -> Any:
+    """The columns of the k greatest of each row's first `experts` logits, and their softmax: a router
+    for up to 512 experts, after any product that writes its logits.
+
+    Ties go to the lower column. NaN counts as the greatest value, and makes the row's weights NaN.
+    If k exceeds the experts, the lists end in column -1 with weight 0.
+    """
+
 def top_k_router(
     a: Array,
     b: Array,
@@ -1167,7 +1186,8 @@ def top_k_router(
     """The columns of the k greatest of `alpha * acc + bias[n]` in each row, and their softmax: a
     mixture of experts' router.
 
-    N is at most 256, and ties go to the lower column.
+    N is at most 256, and ties go to the lower column. `top_k_of_logits` takes more experts and a
+    greater k.
 
     `acc` is `a @ b.mT`.
     """

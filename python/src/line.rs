@@ -8,7 +8,7 @@ use evt_kernels::instance::Exported;
 use evt_kernels::spec::sm90::MAX_VARIANTS;
 use pyo3::PyErr;
 use pyo3::exceptions::{PyImportError, PyRuntimeError, PyTypeError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fmt};
@@ -125,17 +125,14 @@ impl Line {
     }
 }
 
+/// Whether the fault may be the scratch folder's.
 fn lacks_room(error: &anyhow::Error) -> bool {
-    use ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-    match (error.downcast_ref::<Rejected>(), error.downcast_ref::<io::Error>()) {
-        (Some(Rejected(printed)), _) => {
+    match error.downcast_ref() {
+        Some(Rejected(printed)) => {
             ["No space left", "quota exceeded", "SIGBUS"].iter().any(|sign| printed.contains(sign))
         }
-        (_, Some(cause)) if !error.to_string().starts_with("cannot run") => matches!(
-            cause.kind(),
-            NotFound | PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | StorageFull
-        ),
-        _ => false,
+        // Only the failure to start the compiler has a context around it.
+        None => error.chain().next().is_some_and(|outermost| outermost.is::<io::Error>()),
     }
 }
 

@@ -70,6 +70,7 @@ fn read(path: &Path, key: &Hash) -> Option<Vec<u8>> {
 }
 
 fn write(folder: &Path, path: &Path, key: &Hash, contents: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
     // Unlike a temporary file's, these permissions let a copy of the cache serve other users.
     let mut draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
     draft.write_all(&[contents, &hash([key, contents])].concat())?;

@@ -72,7 +72,10 @@ def formula(seed: int, steps: int) -> Callable[..., list[Any]]:
         acc, *others, row, col = leaves
         mask = ((row + 2 * col) % 3 == 0) | (col // 7 > row)
         values = [module.where(mask, acc, -acc), *others]
-        unused = list(values)
+        # No operand may be without effect.
+        unused = [others[0] * others[1] - others[2] * others[3]]
+        values += unused
+        kept = unused[:]
 
         def pick() -> Any:
             value = unused[0] if unused and draw.random() < 0.5 else draw.choice(values)
@@ -80,7 +83,7 @@ def formula(seed: int, steps: int) -> Callable[..., list[Any]]:
             return value
 
         def merged(width: Any) -> Any:
-            total = width
+            total = width + kept.pop() if kept else width
             while unused:
                 total = module.tanh(total + unused.pop())
             return total

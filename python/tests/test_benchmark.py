@@ -10,6 +10,8 @@ from typing import Any
 import pytest
 import torch
 
+import evt
+import host_cost
 import layouts
 from cases import CASES
 from contest import Case, Contender
@@ -39,7 +41,9 @@ def test_the_check_passes_evt_and_fails_a_wrong_result(device: str, case: Case) 
         check(outputs, rows, case.formula(product.roll(1, 1), x))
 
 
-@pytest.mark.parametrize("name", [name for name in _BY_NAME if re.search("unfused|one-row", name)])
+@pytest.mark.parametrize(
+    "name", [name for name in _BY_NAME if re.search("unfused|one-row|twin", name)]
+)
 def test_peers_that_run_anywhere_compute_the_formula(device: str, name: str) -> None:
     case = _BY_NAME[name]
     x = _inputs(case, device)
@@ -48,6 +52,12 @@ def test_peers_that_run_anywhere_compute_the_formula(device: str, name: str) -> 
         for variant, contender in peer.variants().items():
             if variant != "compiled":
                 check(_outputs(contender, x), rows, case.formula(product, x))
+
+
+def test_the_hosts_cost_is_measured_for_every_fusion() -> None:
+    calls = dict(host_cost.calls("cpu"))
+    assert set(evt._native.__all__) <= set(calls)
+    assert all(call() is not None for call in calls.values())
 
 
 def test_padding_starts_each_group_on_a_tile() -> None:

@@ -150,7 +150,7 @@ def test_the_operators_of_floats(device):
 
 def test_integers_are_exact(device):
     def formulas(z, y):
-        return z, z // y, z % y, 7 - z * y, (z >> 2) ^ (~y << 3), (z & 5) | y, -abs(z), z >= y
+        return z, z // y, z % y, y // 7, y % 7, 7 - z * y, (z >> 2) ^ (~y << 3), (z & 5) | y, -abs(z), z >= y
 
     @evt.epilogue
     def each(acc: evt.Acc[int], offset: evt.PerCol[int], y: evt.PerRow[int]):

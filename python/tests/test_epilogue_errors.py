@@ -32,7 +32,7 @@ def _holds_many(z):
         (lambda z: math.exp(z), TypeError, "not a Python number"),
         (lambda z: torch.relu(z), TypeError, "PyTorch's `relu` cannot take a traced value"),
         (lambda z: z + TENSOR, TypeError, "make it a parameter"),
-        (lambda z: TENSOR * z, TypeError, "make each tensor a parameter"),
+        (lambda z: TENSOR * z, TypeError, "make it a parameter"),
         (lambda z: z.relu(), AttributeError, "has no `relu`"),
         (lambda z: z[:, ::2], TypeError, "evt.split_pairs"),
         (lambda z: evt.sum(z, axis=2), ValueError, "`axis`: expected -1 or 1.*found 2"),
@@ -156,9 +156,9 @@ def test_a_limit_that_the_compiler_finds_is_no_compilers_message():
 
 def test_names_docstrings_and_constants_stay_data():
     names = ["fn", "self", "new", "bf16", "v1", "out0", "größe", "_", "Kernel", "math", "kernel"]
-    scope = {"evt": evt, "math": math}
+    scope = {"evt": evt, "NAN": math.nan}
     parameters = ", ".join(f"{name}: evt.Scalar" for name in names)
-    results = f"site * 1e-45 + {' + '.join(names)}, evt.where(site > 1e39, 0.0, math.nan)"
+    results = f"site * 1e-45 + {' + '.join(names)}, evt.where(site > 1e39, 0.0, NAN)"
     exec(f"def f(site, {parameters}): return {results}", scope)
     function = scope["f"]
     function.__name__ = 'x"); compile_error!("\n'

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import silu
 
 import evt
 from layers import FEATURES, FORMATS, LAYERS, mlp, published, published_mlp, quantised, swiglu
@@ -153,15 +154,51 @@ def test_float32_parameters_train_under_autocast(device: str, dtype: torch.dtype
 
 
 @torch.no_grad()
-def test_a_float32_gated_mlp_needs_autocast(device: str) -> None:
+def test_a_float32_gated_mlp(device: str) -> None:
     linears = [torch.nn.Linear(k, n, bias=False) for k, n in [(32, 48), (32, 48), (48, 24)]]
     layer, x = evt.nn.GatedMLP(*linears).to(device), normal(device, F32, 5, 32)
     with torch.autocast(device, BF16):
         y = layer(x)
     assert_rounded(y, swiglu(x, "bf16", *(f64(each.weight.to(BF16)) for each in linears)), 1e-2)
+    assert_rounded(
+        layer(x),
+        f64(linears[2].to(device)(silu(linears[0].to(device)(x)) * linears[1].to(device)(x))),
+        1e-5,
+    )
     with pytest.raises(TypeError, match="`weight` is float32"):
-        layer(x)
+        layer(x.to(BF16))
     assert_same_bits(layer.bfloat16()(x.to(BF16)), y)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, F32])
+@pytest.mark.parametrize("name", LAYERS)
+@torch.no_grad()
+def test_a_result_has_its_inputs_type(device: str, name: str, dtype: torch.dtype) -> None:
+    layer, x = LAYERS[name]().to(device), torch.randint(-99, 99, (5, FEATURES)).to(device) / 64
+    expected = f64(layer(x.to(BF16)))
+    y = layer.to(dtype)(x.to(dtype))
+    assert y.dtype == dtype
+    assert_rounded(y, expected, 8e-2 if name.startswith("gated") else 1e-2)
+
+
+def test_float16_layers_with_other_activations(device: str) -> None:
+    gate, up, down = (
+        torch.nn.Linear(k, n).to(device, torch.float16) for k, n in [(32, 72), (32, 72), (72, 24)]
+    )
+    wide_gate, wide_up, wide_down = (copy.deepcopy(x).cpu().double() for x in (gate, up, down))
+    x = normal(device, torch.float16, 7, 32).requires_grad_()
+    wide_x = f64(x).requires_grad_()
+    with torch.no_grad():
+        y = evt.nn.GatedMLP(gate, up, down, activation="gelu_erf")(x)
+        assert_rounded(y, wide_down(torch.nn.functional.gelu(wide_gate(wide_x)) * wide_up(wide_x)))
+    y, expected = (
+        evt.nn.MLP(up, down, activation="squared_relu")(x),
+        wide_down(wide_up(wide_x).relu() ** 2),
+    )
+    assert_rounded(y, expected.detach(), 2e-3)
+    assert_rounded(
+        torch.autograd.grad(y.sum(), x)[0], torch.autograd.grad(expected.sum(), wide_x)[0], 2e-3
+    )
 
 
 def test_errors_name_the_entry() -> None:

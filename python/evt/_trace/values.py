@@ -148,13 +148,25 @@ def _divide(left: Any, right: Any) -> Value:
     return _arithmetic("/", "Divides", left, right, "float")
 
 
+def _by_count(method: str, left: Any, right: Any) -> Value | None:
+    """With an integer and a positive constant, Rust's Euclidean division is Python's."""
+    count = node_of(right).constant if kind_of(left, right) == "int" else None
+    if count is None or count <= 0:
+        return None
+    return total(f"|x: i32| x.{method}_euclid({int(count)})", 6, "int", left)
+
+
 def _floor_divide(left: Any, right: Any) -> Value:
+    if (quotient := _by_count("div", left, right)) is not None:
+        return quotient
     if kind_of(left, right) == "int":
         return _closure(_QUOTIENT, 20, "int", left, right)
     return _closure("math::floor(a / b)", 9, "float", left, right)
 
 
 def _remainder(left: Any, right: Any) -> Value:
+    if (remainder := _by_count("rem", left, right)) is not None:
+        return remainder
     kind = kind_of(left, right)
     return _closure(_REMAINDERS[kind], 20, kind, left, right)
 
