@@ -27,7 +27,7 @@ def _call_and_reduce(product: Call, reduction: Formula, x: Inputs) -> Any:
     return reduction(product(x), x)
 
 
-def _gate(x: Inputs, **outputs: bool) -> Any:
+def _gate(x: Inputs, **outputs: Any) -> Any:
     return evt.gated_act(
         x.a,
         x.b,

@@ -56,12 +56,12 @@ def _our_bias_gelu(x: Inputs) -> Any:
 
 
 def _our_swiglu(x: Inputs) -> Any:
-    scales = {"scale_a": x.scale_a.flatten(), "scale_b": x.scale_b.flatten()}
+    scales: Any = {"scale_a": x.scale_a.flatten(), "scale_b": x.scale_b.flatten()}
     return evt.gated_act(x.a, x.b, **scales, activation="silu", fast_accumulation=True)
 
 
 def _our_swiglu_quant(x: Inputs) -> Any:
-    scales = {"a_scales": x.scale_a, "b_scales": x.scale_b}
+    scales: Any = {"a_scales": x.scale_a, "b_scales": x.scale_b}
     return evt.gated_act_block_quant(x.a, x.b, **scales, activation="silu")
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+import first_call
 import host_cost
 from cases import CASES
 from contest import Case
@@ -41,6 +42,7 @@ def parse_options() -> tuple[argparse.Namespace, list[tuple[Case, Shape]]]:
     parser.add_argument("--turn-ms", type=positive, default=3, help="a contender's part in one (3)")
     parser.add_argument("--max-autotune", action="store_true", help="add that slow peer")
     parser.add_argument("--host-cost", action="store_true", help="only time calls on the host")
+    parser.add_argument("--first-call", action="store_true", help="only time compiling on demand")
     parser.add_argument(
         "--precompile", type=positive, metavar="JOBS", help="only compile the peers' kernels"
     )
@@ -49,8 +51,11 @@ def parse_options() -> tuple[argparse.Namespace, list[tuple[Case, Shape]]]:
         "--out", type=Path, default=Path("target/bench/pytorch"), help="write OUT.json"
     )
     options = parser.parse_args()
-    if options.host_cost and (options.cases or options.shapes or options.max_autotune):
-        parser.error("--host-cost has its own cases, shape and peer")
+    has_own_cases = options.host_cost + options.first_call
+    if has_own_cases > 1 or (
+        has_own_cases and (options.cases or options.shapes or options.max_autotune)
+    ):
+        parser.error("--host-cost and --first-call each have their own cases and shapes")
     for word in options.cases:
         if not any(word in case.name for case in CASES):
             parser.error(f"no case is named like {word!r}; --list shows them")
@@ -84,6 +89,8 @@ def main() -> None:
         sys.exit(int(os.environ.get("EVT_REQUIRE_GPU") == "1"))
     elif options.host_cost:
         host_cost.report()
+    elif options.first_call:
+        first_call.report()
     elif options.precompile:
         precompile(work, options.precompile)
     else:

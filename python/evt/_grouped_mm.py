@@ -137,7 +137,13 @@ def _run(
 ) -> Tensor:
     result = _empty_result(a, b, offs, out_dtype)
     names = {"row_groups": "offs", "depth_groups": "offs", "scale_d": "scale_result"}
-    given = {"a": a, "b": b.mT, "out": result, "scale_a": scale_a, "scale_b": scale_b}
+    given: dict[str, Any] = {
+        "a": a,
+        "b": b.mT,
+        "out": result,
+        "scale_a": scale_a,
+        "scale_b": scale_b,
+    }
     given["depth_groups" if a.ndim == b.ndim == 2 else "row_groups"] = offs
     # A product of no terms is 0 whatever its scales are, and those of no elements are often NaN.
     if a.ndim == b.ndim == 2 and offs is not None and a.dtype.itemsize == 1:

@@ -150,7 +150,18 @@ def test_the_operators_of_floats(device):
 
 def test_integers_are_exact(device):
     def formulas(z, y):
-        return z, z // y, z % y, y // 7, y % 7, 7 - z * y, (z >> 2) ^ (~y << 3), (z & 5) | y, -abs(z), z >= y
+        return (
+            z,
+            z // y,
+            z % y,
+            y // 7,
+            y % 7,
+            7 - z * y,
+            (z >> 2) ^ (~y << 3),
+            (z & 5) | y,
+            -abs(z),
+            z >= y,
+        )
 
     @evt.epilogue
     def each(acc: evt.Acc[int], offset: evt.PerCol[int], y: evt.PerRow[int]):
@@ -162,7 +173,7 @@ def test_integers_are_exact(device):
     expected = formulas(acc + offset.cpu(), y.cpu().int()[:, None])
     expected = (*expected, torch.zeros_like(acc), acc.clamp(-128, 127).to(I8))
     for found, wanted in zip(each(a, b, offset=offset, y=y), expected, strict=True):
-        assert_same_bits(found, wanted)
+        assert_same_bits(found, wanted.expand(M, N))
 
 
 def test_each_fold_along_each_axis(device):

@@ -79,7 +79,9 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
     assert "cap: No logit's magnitude exceeds it." in softcap.capped_logits.__doc__
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/layers.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/epilogues.md", "docs/python.md", "docs/layers.md"]
+)
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:
     text = (ROOT / page).read_text() if (ROOT / page).exists() else ""
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

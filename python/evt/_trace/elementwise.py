@@ -25,7 +25,8 @@ def constant(name: str, value: Any) -> Any:
 
 
 def _activation(activation: Activation) -> str:
-    name, *values = activation if isinstance(activation, tuple) and activation else [activation]
+    items: Any = activation if isinstance(activation, tuple) and activation else [activation]
+    name, *values = items
     if not isinstance(name, str) or name not in ACTIVATIONS:
         raise ValueError(f"`activation`: expected one of {list(ACTIVATIONS)}, found {name!r}")
     fields = ACTIVATIONS[name]

@@ -174,9 +174,9 @@ def _remainder(left: Any, right: Any) -> Value:
 def _power(base: Any, exponent: Any) -> Value:
     known = None if isinstance(exponent, Traced) else as_number(exponent)
     if known in (1, 2, 3, 4):
-        base = Value(node_of(base, kind_of(base, exponent)))
-        half = base if known < 4 else base * base
-        return base if known == 1 else half * half * base if known == 3 else half * half
+        x = Value(node_of(base, kind_of(base, exponent)))
+        half = x if known < 4 else x * x
+        return x if known == 1 else half * half * x if known == 3 else half * half
     if known in (0.5, -0.5):
         return Value(compute("Sqrt" if known > 0 else "Rsqrt", (node_of(base, "float"),), "float"))
     if known is not None and math.isfinite(known) and known == int(known) and abs(known) < 2**31:
