@@ -47,7 +47,8 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
             value = _host_value(fusion, operand, given)
         values.append(value)
         if value is not None and at in fusion.typed:
-            trait = _trait(operand, value, given.get(f"{name}_dtype"))
+            dtype = given.get(f"{name}_dtype") if operand.kind == "Out" else None
+            trait = _trait(operand, value, dtype)
             if trait is not None:
                 traits[at] = trait
     line, product = _choose(

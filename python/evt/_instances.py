@@ -101,5 +101,5 @@ def _retyped(operand: Operand, trait: str, is_quantiser: bool) -> Operand:
 
 
 def check_head(name: str, columns: int) -> None:
-    if columns not in (heads := (16, 32, 64, 96, 128, 256)):
+    if columns not in (heads := (16, 32, 64, 96, 128, 192, 256)):
         raise TypeError(f"`{name}` must have one of {heads} as its count of columns")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,18 +37,20 @@ def empty_on_gpu(
     return _empty_strided_cuda(shape, strides, dtype)  # type: ignore[no-any-return]
 
 
-def _allocator(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
-    like = tuple(tensor.shape), tensor.stride(), tensor.dtype
-    if tensor.is_cuda:
-        return empty_on_gpu, (*like, tensor.get_device())
-    return _empty_strided_cpu, like
+def _if_built(name: str) -> Any:
+    """A build for the CPU alone lacks it."""
+    return getattr(torch._C, name, None)
 
 
 TORCH = SimpleNamespace(
     tensor_types=PLAIN,
     dtype_type=torch.dtype,
-    # A build for the CPU alone lacks it.
-    current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", None),
-    allocator=_allocator,
+    exchange_api=Tensor.__dlpack_c_exchange_api__,
+    current_device=_if_built("_cuda_getDevice"),
+    current_stream=_if_built("_cuda_getCurrentRawStream"),
+    empty_on_cpu=_empty_strided_cpu,
+    empty_on_current_gpu=_empty_strided_cuda,
+    empty_on_gpu=empty_on_gpu,
+    raw_allocator=[_if_built(f"_cuda_cudaCachingAllocator_raw_{x}") for x in ("alloc", "delete")],
     increment_version=torch._C._increment_version,
 )

@@ -99,7 +99,7 @@ def formula(seed: int, steps: int) -> Callable[..., list[Any]]:
         results += [draw.choice(values) + values[0] for _ in range(draw.randrange(3))]
         for _ in range(draw.randrange(3)):
             fold = getattr(module, draw.choice(_FOLDS))
-            results.append(fold(draw.choice(values) + values[0], draw.choice([None, 0, -1])))
+            results.append(fold(draw.choice(values) + values[0], axis=draw.choice([None, 0, -1])))
         return results
 
     return run

@@ -135,7 +135,17 @@ def test_each_activation_and_its_derivative(device, names):
 
 def test_the_operators_of_floats(device):
     def formulas(x, y):
-        return x % y, x // y, 2 / y, x**3, abs(y) ** x, y**-2, (x > y) * 2.5, np.float32(2) * x
+        return (
+            x % y,
+            x // y,
+            x // 0.10000000149011612,
+            2 / y,
+            x**3,
+            abs(y) ** x,
+            y**-2,
+            (x > y) * 2.5,
+            np.float32(2) * x,
+        )
 
     @evt.epilogue
     def each(x: evt.In, y: evt.In):
@@ -156,6 +166,8 @@ def test_integers_are_exact(device):
             z % y,
             y // 7,
             y % 7,
+            y**5,
+            2 ** (y & 15),
             7 - z * y,
             (z >> 2) ^ (~y << 3),
             (z & 5) | y,
@@ -371,7 +383,7 @@ def test_values_that_are_the_same_along_a_row(device):
     @evt.epilogue
     def spread_out(acc, r: evt.PerRow):
         scale = evt.scale_of_amax(r, E4M3)
-        return math.prod(evt.split_pairs(acc)) / scale, evt.max(scale, -1), r
+        return math.prod(evt.split_pairs(acc)) / scale, evt.max(scale, axis=-1), r
 
     (a, b, z), r = product(device), scales(device, M) * 448
     d, scale, copies = spread_out(a, b, r=r)
@@ -383,10 +395,10 @@ def test_values_that_are_the_same_along_a_row(device):
 def test_the_largest_graph(device):
     def formula(z):
         earlier = []
-        for _ in range(31):
+        for _ in range(24):
             z = z * z * 0.25 - 0.5
             earlier.append(z)
-        for each in earlier * 2:
+        for each in earlier * 3:
             z = each - z * 0.5
         return z
 
@@ -396,6 +408,32 @@ def test_the_largest_graph(device):
 
     x = scales(device, 9, 40)
     assert_rounded(deep(x), formula(f64(x)), 1e-5)
+
+
+def test_a_long_chain_of_reused_values(device):
+    def formula(z):
+        for _ in range(40):
+            z = z * (1 - z) * 2.5
+        return z
+
+    @evt.epilogue
+    def chain(x: evt.In):
+        return formula(x)
+
+    x = scales(device, 9, 40) / 2
+    assert_rounded(chain(x), formula(f64(x)), 1e-5)
+
+
+def test_dropout_may_be_optional(device):
+    @evt.epilogue
+    def layer(acc, seed: evt.Seed | None = None):
+        return acc if seed is None else evt.dropout(acc, 0.25, seed)
+
+    a, b, z = product(device)
+    assert_rounded(layer(a, b), z)
+    assert_same_bits(
+        layer(a, b, seed=3), evt.elt_act_dropout(a, b, activation="identity", dropout=0.25, seed=3)
+    )
 
 
 def test_numpy_arrays():

@@ -37,6 +37,9 @@ def _holds_many(z):
         (lambda z: z[:, ::2], TypeError, "evt.split_pairs"),
         (lambda z: evt.sum(z, axis=2), ValueError, "`axis`: expected -1 or 1.*found 2"),
         (lambda z: z / evt.sum(z, -1), TypeError, "complete only after the launch"),
+        (lambda z: z if evt.sum(z) == 0 else -z, TypeError, "complete only after the launch"),
+        (lambda z: z * (evt.max(z) != evt.min(z)), TypeError, "complete only after the launch"),
+        (lambda z: evt.max(z, 0), TypeError, "takes 1 positional argument"),
         (lambda z: evt.amax(z) / 448, TypeError, "complete only after the launch"),
         (lambda z: evt.where(z, 1, 0), TypeError, "expected a traced bool, found a float"),
         (lambda z: z > 0 & z, TypeError, "put comparisons in parentheses"),
@@ -98,7 +101,10 @@ def _no_size(r: evt.PerRow):
         (lambda acc: evt.split_pairs(evt.split_pairs(acc)[0])[0], "two widths at the most"),
         (lambda acc: evt.split_pairs(evt.top_k_softmax(acc, 2)[0]), "holds gates and ups"),
         (lambda acc: [acc + step for step in range(25)], "at most 24 operands"),
-        (lambda acc: _holds_many(acc), "at most 32 values for reuse"),
+        (lambda acc: [acc + step for step in range(14)], "at most 13 matrices"),
+        (lambda acc: ((acc > 0).to(evt.Bits), *evt.split_pairs(acc)), "cannot hold gates and ups"),
+        (lambda acc: evt.top_k_softmax(evt.split_pairs(acc)[0], 2), "along 256 columns"),
+        (lambda acc: _holds_many(acc), "reuses too many values"),
         (print, "expected a Python function"),
     ],
 )
@@ -146,11 +152,12 @@ def test_a_bad_call_names_its_argument(change, error, message):
 
 
 def test_a_limit_that_the_compiler_finds_is_no_compilers_message():
-    many = evt.epilogue(lambda acc: [acc + step for step in range(14)])
-    with pytest.raises(
-        TypeError, match=r"test_epilogue_errors.py:\d+.*at most 13 matrix"
-    ) as caught:
-        many(torch.ones(2, 8), torch.ones(2, 8))
+    @evt.epilogue
+    def both(acc, table: evt.Table):
+        return evt.block_quantize(evt.rope(acc, evt.row_index(), table), E4M3)
+
+    with pytest.raises(TypeError, match=r"test_epilogue_errors.py:\d+.*span") as caught:
+        both(torch.ones(2, 8), torch.ones(96, 8), table=torch.ones(2, 96))
     assert not re.search(r"error|\.rs|\n", str(caught.value).partition(")")[2])
 
 

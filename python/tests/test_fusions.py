@@ -186,8 +186,8 @@ def _plausible(line: Line, device: str) -> dict[str, Any]:
             given[f"{name}_dtype"] = dtype
         elif operand.is_output:
             given[name] = True
-        elif name == "head_size":
-            given[name] = 128
+        elif name in ("head_size", "experts", "top") and operand.parameter == "u32":
+            given[name] = 2 if name == "top" else 128
         elif operand.kind == "Parameter":
             given[name] = (operand.parameter, *(fields.get(x, 0) for x in operand.fields))
         elif not operand.optional:

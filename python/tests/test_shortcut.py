@@ -73,6 +73,15 @@ def test_autocast_and_inference_mode_are_followed(device):
             assert not evt.linear_combination(a, b).is_inference()
 
 
+def test_a_repeated_call_gives_its_workspace_back(gpu):
+    a = exact(gpu, BF16, 512, 64)
+    assert "a kernel afterwards" in evt.explain(evt.cross_entropy, a, a, targets=0)
+    first, before = evt.cross_entropy(a, a, targets=0), torch.cuda.memory_allocated()
+    for _ in range(3):
+        assert_same_bits(evt.cross_entropy(a, a, targets=0)[0], first[0])
+    assert torch.cuda.memory_allocated() == before
+
+
 def test_threads_keep_their_own_launches(device):
     inputs, results = [matrices(device, 2) for _ in range(4)], {}
 

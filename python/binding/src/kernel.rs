@@ -1,6 +1,6 @@
 //! A kernel as a Python object.
 
-use crate::launch::{Launch, Place, Wishes, exception};
+use crate::launch::{Launch, Place, Wishes, Workspace, exception};
 use crate::{describe, shortcut};
 use evt_device::__private::Handle;
 use pyo3::prelude::*;
@@ -55,7 +55,11 @@ impl Kernel {
         allocate: Option<Py<PyAny>>,
     ) -> PyResult<()> {
         let launch = Launch::new(this.get(), place, options, [a, b], arguments)?;
-        launch.run(this.py(), this.get(), allocate.as_ref())?;
+        launch.run(
+            this.py(),
+            this.get(),
+            allocate.as_ref().map_or(Workspace::Own, Workspace::Kept),
+        )?;
         shortcut::note(this, launch, allocate);
         Ok(())
     }

@@ -15,6 +15,17 @@ pub(crate) type Place = Option<(usize, usize)>;
 /// Fast accumulation, batch invariance and the most multiprocessors.
 pub(crate) type Wishes = (bool, bool, Option<u32>);
 
+/// Where a launch on a GPU gets its workspace, which is then its own in the stream's order.
+#[derive(Clone, Copy)]
+pub(crate) enum Workspace<'a> {
+    /// From evt's pool.
+    Own,
+    /// From a function of a size, which gives an owner and an address.
+    Kept(&'a Py<PyAny>),
+    /// From a function of a size and a stream, which gives an address for the other to free.
+    Raw(&'a [Py<PyAny>; 2]),
+}
+
 /// Nothing can check its addresses or its stream, so only the package's own code makes one.
 #[derive(Clone)]
 pub(crate) struct Launch {
@@ -73,26 +84,25 @@ impl Launch {
         Ok(Some(unsafe { Stream::from_raw(&Gpu::new(ordinal)?, stream) }))
     }
 
-    /// On a GPU, `allocate(bytes)` gives the owner and the address of any workspace, which is the
-    /// launch's in the stream's order. Without it the workspace is evt's own.
-    pub fn run(
-        &self,
-        py: Python<'_>,
-        kernel: &Kernel,
-        allocate: Option<&Py<PyAny>>,
-    ) -> PyResult<()> {
+    pub fn run(&self, py: Python<'_>, kernel: &Kernel, workspace: Workspace) -> PyResult<()> {
         let (request, options) = (self.request(), &self.options);
-        let (mut signal, mut owner) = (Ok(()), None::<Py<PyAny>>);
+        let (mut signal, mut owner, mut address) = (Ok(()), None::<Py<PyAny>>, None::<u64>);
         let is_interrupted = || {
             signal = Python::attach(|py| py.check_signals());
             signal.is_err()
         };
         let allocate = |bytes| {
-            let Some(allocate) = allocate else { return Ok(None) };
-            let (memory, address) =
-                Python::attach(|py| allocate.bind(py).call1((bytes,))?.extract())?;
-            owner = Some(memory);
-            Ok(Some(address))
+            Python::attach(|py| {
+                (owner, address) = match workspace {
+                    Workspace::Own => (None, None),
+                    Workspace::Kept(allocate) => allocate.bind(py).call1((bytes,))?.extract()?,
+                    Workspace::Raw([allocate, _]) => {
+                        let stream = self.place.map(|(_, stream)| stream);
+                        (None, allocate.bind(py).call1((bytes, stream))?.extract()?)
+                    }
+                };
+                Ok(address)
+            })
         };
         let outcome = py.detach(|| match self.stream()? {
             None => kernel.handle.run_interruptibly(request, options, is_interrupted).map(Ok),
@@ -103,6 +113,9 @@ impl Launch {
                 unsafe { kernel.handle.run_choosing(&stream, request, options, choose, allocate) }
             }
         });
+        if let (Workspace::Raw([_, free]), Some(address)) = (workspace, address) {
+            free.bind(py).call1((address,))?;
+        }
         signal.and(outcome.map_err(exception)?)
     }
 

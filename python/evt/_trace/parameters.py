@@ -77,7 +77,7 @@ def read(function: Callable[..., Any]) -> list[Parameter]:
             raise TypeError(
                 f"`{keyword}` is a keyword of every call, so an operand needs another name"
             )
-        if is_optional and cls in (operands.Seed, operands.DiagonalBlocks):
+        if is_optional and cls is operands.DiagonalBlocks:
             raise TypeError(f"`{keyword}`: an evt.{cls.__name__} cannot be optional")
         if default is parameter.empty or default is None:
             default = None
@@ -87,7 +87,7 @@ def read(function: Callable[..., Any]) -> list[Parameter]:
             or as_number(default) is None
         ):
             raise TypeError(
-                f"`{keyword}`: expected no default, None, or a number for a scalar or a vector"
+                f"`{keyword}`: only a scalar or a vector that cannot be None has a default number"
             )
         name = "acc" if cls is operands.Acc else rust_name(keyword, f"operand_{at}")
         kind: Kind = "float" if held is float else "int" if held is int else "bool"

@@ -17,6 +17,8 @@ from .values import Result, Value, node_of
 
 #: As in `evt/src/operand/signature.rs`.
 _MOST_OPERANDS = 24
+#: As in `gpu-kernels/src/spec/sm90/layout.rs`.
+_MOST_MATRICES = 13
 _WIDTHS = {-1: "Half", 0: "Full", 1: "Double"}
 _MATRIX_TYPES = {"float": FLOATS, "int": ("i8", "u8", "i32"), "bool": ("bool",)}
 _VECTOR_TYPES = {"float": FLOATS, "int": ("i32", "i64")}
@@ -64,8 +66,18 @@ class Program:
         self._given = [at for at, each in enumerate(self.operands) if each.keyword not in absent]
         self._given += range(len(self.operands), len(self.operands) + len(items))
         self.operands += [self._result(at, each) for at, each in enumerate(self._results)]
-        if len(self._given) + len(self._hidden) > _MOST_OPERANDS:
+        self._check_resources([self.operands[at] for at in self._given])
+
+    def _check_resources(self, given: list[Operand]) -> None:
+        if len(given) + len(self._hidden) > _MOST_OPERANDS:
             raise ValueError(f"an epilogue has at most {_MOST_OPERANDS} operands and results")
+        matrices = [each for each in given if each.kind in ("In", "InOut", "Out")]
+        if sum(each.parts for each in matrices if not each.is_bits) > _MOST_MATRICES:
+            raise ValueError(
+                f"an epilogue has at most {_MOST_MATRICES} matrices; gates and ups count as two"
+            )
+        if any(each.is_bits and each.parts == 2 for each in matrices):
+            raise ValueError("a mask of evt.Bits cannot hold gates and ups: use bool")
 
     def _check_uses(self) -> None:
         stored = {update.target for update in self._graph.updates}
@@ -110,6 +122,11 @@ class Program:
         for node in self._nodes:
             if node.spanner and self._parts(node.width) == 2:
                 raise ValueError(f"evt.{node.spanner} cannot take a value that holds gates and ups")
+            spans_256 = node.spanner == "top_k_softmax" or any(x.columns > 128 for x in node.slots)
+            if spans_256 and self._paired is not None:
+                raise ValueError(
+                    f"beside gates and ups, evt.{node.spanner} cannot look along 256 columns"
+                )
 
     def _level(self, width: Width | None) -> int:
         """How often the product's width is doubled."""

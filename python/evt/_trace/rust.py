@@ -21,6 +21,8 @@ _LONGEST_TUPLE = 8
 _LONGEST_INLINE = 56
 #: A shared value whose type names more nodes has it erased.
 _LARGEST_TYPE = 24
+#: rustc's time grows with the cube of a type's depth.
+_DEEPEST_STAGE = 32
 _PRODUCT, _SUM, _DIFFERENCE = (f"{{0:r}} {sign} {{1:r}}" for sign in "*+-")
 
 
@@ -62,7 +64,7 @@ class Tree:
             written.append(node)
         self._forms = {node: node for node in reachable(written)}
         self._contract()
-        self._place_shares(written)
+        self._place_shares(written, self._stages())
         self._choose_erased()
         self._names: dict[Node, str] = {}
         self._count = 0
@@ -93,7 +95,14 @@ class Tree:
             self._forms[node] = replace(node, form=form, inputs=inputs, is_infix=False)
             del self._forms[node.inputs[at]]
 
-    def _place_shares(self, written: list[Node]) -> None:
+    def _stages(self) -> set[Node]:
+        """The nodes at which a long chain is cut: each is shared, and erased, at the top."""
+        depths: dict[Node, int] = {}
+        for node, form in self._forms.items():
+            depths[node] = 1 + max((depths[x] % _DEEPEST_STAGE for x in form.inputs), default=0)
+        return {node for node, depth in depths.items() if depth == _DEEPEST_STAGE}
+
+    def _place_shares(self, written: list[Node], stages: set[Node]) -> None:
         """Finds each node's dominator. None is the tuple of the roots."""
         users = self._users()
         self._roots = [node for node in dict.fromkeys(written) if not users[node]]
@@ -102,8 +111,10 @@ class Tree:
         for node in reversed(self._forms):
             paths = [lineage[user] for user in users[node]] or [[None]]
             common = [steps[0] for steps in zip(*paths, strict=False) if len(set(steps)) == 1]
+            is_stage = node in stages and bool(users[node])
+            common = [None] if is_stage else common
             lineage[node] = [*common, node]
-            if len(users[node]) > 1 and (not node.is_free or node in self._sinks):
+            if is_stage or (len(users[node]) > 1 and (not node.is_free or node in self._sinks)):
                 self._shared_at[common[-1]].insert(0, node)
 
     def _choose_erased(self) -> None:
@@ -112,10 +123,10 @@ class Tree:
         self._erased: set[Node] = set()
         sizes: dict[Node, int] = {}
         for node, form in self._forms.items():
-            sizes[node] = 1 + sum(sizes[each] for each in form.inputs)
+            uses = (sizes[each] for each in form.inputs if each not in self._erased)
+            sizes[node] = 1 + sum(uses) + sum(sizes[each] for each in self._shared_at[node])
             if node in shared and sizes[node] > _LARGEST_TYPE:
                 self._erased.add(node)
-                sizes[node] = 1
 
     def body(self) -> str:
         block: list[str] = []
@@ -131,7 +142,9 @@ class Tree:
                 else self._own(node, block, depth)
             )
         if depth == _MOST_SHARED:
-            raise ValueError(f"an epilogue keeps at most {_MOST_SHARED} values for reuse at once")
+            raise ValueError(
+                f"an epilogue reuses too many values; {_MOST_SHARED - 8} are sure to fit"
+            )
         value = self._use(shared[0], block, depth)
         name = self._names[shared[0]] = self._name()
         inner: list[str] = []

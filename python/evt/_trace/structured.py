@@ -51,7 +51,7 @@ def uniform(seed: Seed, stream: int | None = None) -> Value:
 
 
 def dropout(x: Number, p: Number, seed: Seed, stream: int | None = None) -> Value:
-    """0 with the probability `p`, and otherwise `x / (1 - p)`. It is 0 where `uniform < p`."""
+    """`x` times 0 where `uniform < p`, and otherwise times `1 / (1 - p)`."""
     drawn = uniform(seed, stream)
     if isinstance(p, Value):
         return where(drawn < p, 0.0, 1 / (1 - p)) * x
@@ -182,21 +182,31 @@ def _reduction(name: str, fold: str, doc: str, element: str = "f32") -> _Reduce:
                 "`axis`: expected -1 or 1 for a result for each row, -2 or 0 for one for each "
                 f"column, or None for one in all; found {axis!r}"
             )
-        if not isinstance(x, Value):
-            raise TypeError(f"`x`: expected a traced value, found {type(x).__name__}")
         return Result(Output(_AXES[axis], node_of(x, "float"), element, fold))
 
     named: Callable[..., Any] = function
     named.__name__ = named.__qualname__ = name
-    named.__doc__ = f"{doc}\n\n`axis`, or `dim`, is the one that goes: -1, -2, or None for both."
+    named.__doc__ = (
+        f"{doc}\n\n`axis`, or `dim`, is the matrix's axis that goes: -1, -2, or None for both."
+    )
     return function
 
 
 sum = _reduction("sum", "Sum", "The sum.")
 sum_of_squares = _reduction("sum_of_squares", "SumOfSquares", "The sum of squares.")
-max = _reduction("max", "Max", "The maximum, or NaN if any value is.")
-min = _reduction("min", "Min", "The minimum, or NaN if any value is.")
+_max, _min = _reduction("max", "Max", ""), _reduction("min", "Min", "")
 amax = _reduction("amax", "AbsMax", "The greatest magnitude, as fp8 recipes use the word.")
 logsumexp = _reduction("logsumexp", "LogSumExp", "`log(sum(exp(x)))`, with no overflow.")
 argmax = _reduction("argmax", "ArgMax", "The first index of the greatest value.", "i32")
 argmin = _reduction("argmin", "ArgMin", "The first index of the least value.", "i32")
+
+
+# Their axis is a keyword, since `max(x, 0)` is more often meant as `maximum`.
+def max(x: Value, *, axis: int | None = None, dim: int | None = None) -> Result:
+    """The maximum along `axis`, as for `sum`, or NaN if any value is. `maximum` takes two."""
+    return _max(x, axis, dim=dim)
+
+
+def min(x: Value, *, axis: int | None = None, dim: int | None = None) -> Result:
+    """The minimum along `axis`, as for `sum`, or NaN if any value is. `minimum` takes two."""
+    return _min(x, axis, dim=dim)

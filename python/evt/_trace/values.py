@@ -27,6 +27,13 @@ _REMAINDERS = {
     "if r != 0 && (r ^ b) < 0 { r + b } else { r } }",
     "float": "{ let r = a % b; if r != 0.0 && (r < 0.0) != (b < 0.0) { r + b } else { r } }",
 }
+#: The quotient that goes with that remainder.
+_FLOAT_QUOTIENT = (
+    "if b == 0.0 { a / b } else { let r = a % b; "
+    "math::round((a - r) / b) - f32::from(r != 0.0 && (r < 0.0) != (b < 0.0)) }"
+)
+#: A negative power is 0, or that of 1 or -1.
+_INTEGER_POWER = "if b < 0 && a != 1 && a != -1 { 0 } else { a.wrapping_pow(b.unsigned_abs()) }"
 _QUOTIENT = (
     "if b == 0 { 0 } else { a.wrapping_div(b) - i32::from(a.wrapping_rem(b) != 0 && (a ^ b) < 0) }"
 )
@@ -161,7 +168,7 @@ def _floor_divide(left: Any, right: Any) -> Value:
         return quotient
     if kind_of(left, right) == "int":
         return _closure(_QUOTIENT, 20, "int", left, right)
-    return _closure("math::floor(a / b)", 9, "float", left, right)
+    return _closure(_FLOAT_QUOTIENT, 30, "float", left, right)
 
 
 def _remainder(left: Any, right: Any) -> Value:
@@ -177,6 +184,10 @@ def _power(base: Any, exponent: Any) -> Value:
         x = Value(node_of(base, kind_of(base, exponent)))
         half = x if known < 4 else x * x
         return x if known == 1 else half * half * x if known == 3 else half * half
+    if kind_of(base, exponent) == "int":
+        if known is not None and known < 0:
+            raise ValueError("an integer has no negative power; convert it with .to(float)")
+        return _closure(_INTEGER_POWER, 20, "int", base, exponent)
     if known in (0.5, -0.5):
         return Value(compute("Sqrt" if known > 0 else "Rsqrt", (node_of(base, "float"),), "float"))
     if known is not None and math.isfinite(known) and known == int(known) and abs(known) < 2**31:
@@ -192,8 +203,8 @@ def _element(dtype: Any) -> str:
 class Value(Traced):
     """One element of a matrix, as an epilogue sees it: a float32, an int32 or a bool.
 
-    It has Python's arithmetic, comparisons, `&`, `|`, `^`, `~` and shifts, which promote as
-    PyTorch's do. Integers wrap, and give 0 when divided by 0.
+    It has Python's arithmetic, comparisons, `&`, `|`, `^`, `~` and shifts, which promote from
+    bool to int to float. Integers wrap, and give 0 when divided by 0.
     """
 
     # NumPy's numbers then leave their operators to this class.
@@ -364,6 +375,11 @@ class Value(Traced):
             "make each tensor a parameter, such as `bias: evt.PerCol`"
         )
 
+    def __round__(self, digits: None = None) -> Value:
+        if digits is not None:
+            raise TypeError("a traced value rounds only to a whole number")
+        return total("math::round", 1, "float", self)
+
     __index__ = __int__ = __float__
 
 
@@ -396,4 +412,6 @@ class Result(Traced):
         raise TypeError(_why_not_a_value(self))
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _refuse
-    __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __abs__ = __float__ = _refuse
+    __hash__ = object.__hash__

@@ -1,6 +1,8 @@
 //! All of a call's arguments but their addresses and the numbers that go straight to a kernel.
 
 use super::Shortcut;
+use super::torch::address;
+use dlpack_ffi::DLTensor;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString, PyTuple};
@@ -68,8 +70,7 @@ impl<'a, 'py> Key<'a, 'py> {
     fn add_item(&mut self, value: &Value<'py>) -> Option<()> {
         let (torch, class) = (&self.shortcut.torch, value.get_type_ptr().cast());
         if torch.tensor_types.iter().any(|tensor| tensor.as_ptr() == class) {
-            // Whatever PyTorch cannot answer, the long way explains.
-            return self.add_tensor(value).ok()?.then_some(());
+            return self.add_tensor(value);
         }
         if value.is_none() || value.is_instance_of::<PyBool>() || torch.dtype_type.as_ptr() == class
         {
@@ -90,44 +91,39 @@ impl<'a, 'py> Key<'a, 'py> {
         self.words.extend(text.as_bytes().chunks(8).map(word));
     }
 
-    /// Whether the tensor has elements, and is only memory that holds them all.
-    fn add_tensor(&mut self, tensor: &Value<'py>) -> PyResult<bool> {
-        let py = tensor.py();
-        let holds = |name| tensor.getattr(name)?.is_truthy();
-        let device = if holds(intern!(py, "is_cuda"))? {
-            tensor.call_method0(intern!(py, "get_device"))?.extract()?
-        } else if holds(intern!(py, "is_cpu"))? {
-            u64::MAX
-        } else {
-            return Ok(false);
-        };
-        if self.wants_gradients && holds(intern!(py, "requires_grad"))?
-            || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?
-        {
-            return Ok(false);
-        }
-        let shape = tensor.getattr(intern!(py, "shape"))?.cast_into::<PyTuple>()?;
-        let strides = tensor.call_method0(intern!(py, "stride"))?.cast_into::<PyTuple>()?;
-        let address: u64 = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
-        let dtype = tensor.getattr(intern!(py, "dtype"))?.as_ptr().addr() as u64;
+    /// `None` unless the tensor has elements, and is only memory that holds them all.
+    fn add_tensor(&mut self, tensor: &Value<'py>) -> Option<()> {
+        let (address, last, element_bytes) =
+            self.shortcut.torch.describe(tensor, |described, shape, strides| {
+                let DLTensor { device, dtype, .. } = described;
+                let place = [device.device_type.0, device.device_id.cast_unsigned()];
+                let element = [dtype.code.into(), dtype.bits.into(), dtype.lanes.into()];
+                self.words.extend([Tag::Tensor as u64, shape.len() as u64]);
+                self.words.extend(place.into_iter().chain(element).map(u64::from));
+                self.words.extend(shape.iter().chain(strides).map(|word| word.cast_unsigned()));
+                let mut axes = shape.iter().zip(strides);
+                let last = axes.try_fold(0i64, |last, (&size, &stride)| {
+                    last.checked_add((size > 0).then_some(size - 1)?.checked_mul(stride)?)
+                });
+                Some((address(described), last?, i64::from(dtype.bits.div_ceil(8).max(1))))
+            })??;
         // A launch's views are traced to the first tensor at their address.
         let twin = self.tensors.iter().take_while(|(_, other)| *other != address).count();
         let same = self.tensors.iter().take_while(|(other, _)| !other.is(tensor)).count();
-        self.words.extend([Tag::Tensor as u64, device, dtype]);
-        self.words.extend([twin, same, shape.len()].map(|count| count as u64));
-
-        let mut last: u64 = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
-        for (size, stride) in shape.iter_borrowed().zip(strides.iter_borrowed()) {
-            let (size, stride): (u64, u64) = (size.extract()?, stride.extract()?);
-            self.words.extend([size, stride]);
-            // With no elements, this reaches past any storage.
-            last = last
-                .saturating_add(size.checked_sub(1).map_or(u64::MAX, |x| x.saturating_mul(stride)));
-        }
-        let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
-        let held: u64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
-        let element: u64 = tensor.getattr(intern!(py, "itemsize"))?.extract()?;
+        self.words.extend([twin as u64, same as u64]);
         self.tensors.push((tensor.clone(), address));
-        Ok(address != 0 && last < held / element.max(1))
+
+        let py = tensor.py();
+        let is_plain = || {
+            let offset: i64 = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
+            let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+            let held: i64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
+            let is_tracked = self.wants_gradients
+                && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
+            let is_negated = tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?;
+            PyResult::Ok(last < held / element_bytes - offset && !is_tracked && !is_negated)
+        };
+        // Whatever PyTorch cannot answer, the long way explains.
+        (address != 0 && is_plain().ok()?).then_some(())
     }
 }

@@ -6,6 +6,7 @@
 
 mod key;
 mod replay;
+mod torch;
 
 use crate::kernel::Kernel;
 use crate::launch::Launch;
@@ -18,6 +19,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, PoisonError};
+use torch::Torch;
 
 const MOST_KEYS: NonZero<usize> = NonZero::new(1024).unwrap();
 
@@ -32,19 +34,6 @@ pub(crate) fn note(kernel: &Bound<'_, Kernel>, launch: Launch, allocate: Option<
             noted.push(Noted { kernel: kernel.clone().unbind(), launch, allocate });
         }
     });
-}
-
-/// The parts of PyTorch that `evt/_shortcut.py` names.
-#[derive(FromPyObject)]
-pub(crate) struct Torch {
-    tensor_types: [Py<PyAny>; 2],
-    dtype_type: Py<PyAny>,
-    /// Of a GPU's ordinal.
-    current_stream: Py<PyAny>,
-    /// Of a tensor: a function and its arguments, which make another like it.
-    allocator: Py<PyAny>,
-    /// Of a list of tensors.
-    increment_version: Py<PyAny>,
 }
 
 #[pyclass(frozen)]

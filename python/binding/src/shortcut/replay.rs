@@ -1,13 +1,12 @@
 //! A launch whose addresses have been traced to a call's tensors.
 
-use super::Torch;
 use super::key::Key;
+use super::torch::Torch;
 use crate::arguments;
 use crate::kernel::Kernel;
-use crate::launch::{Launch, location};
+use crate::launch::{Launch, Workspace, location};
 use evt_core::__private::Memory;
 use pyo3::exceptions::{PyMemoryError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
@@ -22,8 +21,8 @@ pub(super) struct Noted {
 /// Tensors are numbered from the arguments on to the new results.
 pub(super) struct Replay {
     noted: Noted,
-    /// For each new result, a function and its arguments.
-    allocations: Vec<(Py<PyAny>, Py<PyTuple>)>,
+    /// The layout of each new result.
+    allocations: Vec<Py<PyTuple>>,
     /// The tensor of each view, unless that has no memory.
     sources: Vec<Option<usize>>,
     /// The operand of each of the key's numbers.
@@ -34,8 +33,12 @@ pub(super) struct Replay {
     is_tuple: bool,
 }
 
-fn address_of(tensor: &Value<'_>) -> PyResult<u64> {
-    tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract()
+/// A tensor's shape, strides and type.
+fn layout_of(tensor: &Value<'_>) -> PyResult<Py<PyTuple>> {
+    let shape: Vec<i64> = tensor.getattr("shape")?.extract()?;
+    let shape = PyTuple::new(tensor.py(), shape)?.into_any();
+    let parts = [shape, tensor.call_method0("stride")?, tensor.getattr("dtype")?];
+    Ok(PyTuple::new(tensor.py(), parts)?.unbind())
 }
 
 impl Replay {
@@ -54,11 +57,10 @@ impl Replay {
                 results.push(at);
                 continue;
             }
-            let address = address_of(tensor).ok().filter(|x| *x != 0 && !addresses.contains(x))?;
+            let address = torch.address_of(tensor).filter(|x| *x != 0 && !addresses.contains(x))?;
             results.push(addresses.len());
             addresses.push(address);
-            allocations
-                .push(torch.allocator.bind(result.py()).call1((tensor,)).ok()?.extract().ok()?);
+            allocations.push(layout_of(tensor).ok()?);
         }
 
         let (mut sources, mut written) = (Vec::new(), Vec::new());
@@ -100,9 +102,25 @@ impl Replay {
             };
             launch.arguments[at] = argument;
         }
-        for (make, like) in &self.allocations {
-            let tensor = make.bind(py).call1(like.bind(py))?;
-            let address = address_of(&tensor)?;
+        let mut workspace = allocate.as_ref().map_or(Workspace::Own, Workspace::Kept);
+        let (mut empty, mut elsewhere) = (&torch.empty_on_cpu, None);
+        if let Some((ordinal, stream)) = &mut launch.place {
+            *stream = torch.current_stream.bind(py).call1((*ordinal,))?.extract()?;
+            if torch.current_device.bind(py).call0()?.extract::<usize>()? == *ordinal {
+                (empty, workspace) =
+                    (&torch.empty_on_current_gpu, Workspace::Raw(&torch.raw_allocator));
+            } else {
+                (empty, elsewhere) = (&torch.empty_on_gpu, Some(PyTuple::new(py, [*ordinal])?));
+            }
+        }
+        for layout in &self.allocations {
+            let tensor = match &elsewhere {
+                None => empty.bind(py).call1(layout.bind(py))?,
+                Some(ordinal) => {
+                    empty.bind(py).call1(layout.bind(py).add(ordinal)?.cast::<PyTuple>()?)?
+                }
+            };
+            let Some(address) = torch.address_of(&tensor) else { return Ok(None) };
             tensors.push((tensor, address));
         }
         for ((view, _), source) in launch.views().zip(&self.sources) {
@@ -112,10 +130,7 @@ impl Replay {
             view.memory =
                 unsafe { Memory::new(address, view.memory.bytes(), location, true, None) };
         }
-        if let Some((ordinal, stream)) = &mut launch.place {
-            *stream = torch.current_stream.bind(py).call1((*ordinal,))?.extract()?;
-        }
-        match launch.run(py, kernel.get(), allocate.as_ref()) {
+        match launch.run(py, kernel.get(), workspace) {
             Err(error) if error.is_instance_of::<PyValueError>(py) => return Ok(None),
             Err(error) if error.is_instance_of::<PyMemoryError>(py) => return Ok(None),
             outcome => outcome?,

@@ -20,6 +20,7 @@ pub fn layer(
         })
     });
     v4.share(|v5| {
+        let v5 = v5.erase::<Half>();
         (old_state.fma(0.5_f32, v5).store(state), (v5 * scale).store(out0))
     })
 }
