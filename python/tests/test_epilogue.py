@@ -170,8 +170,7 @@ def test_integers_are_exact(device):
             2 ** (y & 15),
             7 - z * y,
             (z >> 2) ^ (~y << 3),
-            (z & 5) | y,
-            -abs(z),
+            -abs(z & 5) | y,
             z >= y,
         )
 
