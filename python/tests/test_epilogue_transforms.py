@@ -14,7 +14,7 @@ from oracle import BF16, E4M3, ROOT, assert_rounded, assert_same_bits, exact, f6
 from test_operators import _Recorder
 
 F16 = torch.float16
-IN_RUST = ROOT / "tests/embedding/src/host_only/traced.rs"
+IN_RUST = ROOT / "tests/cases/traced_source.rs"
 
 
 @evt.epilogue

@@ -23,6 +23,7 @@ mod spans;
 mod stacking;
 #[path = "../support/mod.rs"]
 mod support;
+mod traced;
 mod unwritten;
 mod updates;
 

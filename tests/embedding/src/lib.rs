@@ -10,9 +10,6 @@ mod compiled {
 mod renamed;
 mod host_only {
     pub mod kernels;
-    /// As Python's `source()` printed it.
-    #[rustfmt::skip]
-    pub mod traced;
 }
 
 use compiled::kernels::{self, not_quiet, quiet};
@@ -83,27 +80,4 @@ fn a_nodes_branches_get_no_copy_of_what_a_warp_does_together() {
     branching.sort();
     straight.sort();
     assert_eq!(branching, straight);
-}
-
-#[test]
-fn a_traced_epilogues_source_runs_in_a_crate() {
-    use evt::prelude::*;
-    use host_only::traced::{LAYER_KERNEL, LayerEpilogue};
-
-    // The product's rows are [0, 3] and [0, 6].
-    let (a, b) = ([1.0, 2.0].map(bf16::from_f32), [0.0, 3.0].map(bf16::from_f32));
-    let (mut state, mut d, mut amax) = ([bf16::from_f32(4.0); 2], [bf16::ZERO; 2], [0.0f32]);
-    let arguments = LayerEpilogue::new(
-        MatMut::new(&mut state, 2, 1),
-        0.5,
-        0.0,
-        MatMut::new(&mut d, 2, 1),
-        VecMut::new(&mut amax),
-        GateOrder::GateFirst,
-    );
-    LAYER_KERNEL.run(&Cpu, MatRef::new(&a, 2, 1), MatRef::new(&b, 2, 1), arguments).unwrap();
-    assert_eq!(
-        (state.map(bf16::to_f32), d.map(bf16::to_f32), amax),
-        ([2.0, -4.0], [0.0, -3.0], [6.0])
-    );
 }
