@@ -15,7 +15,7 @@ use fs_err as fs;
 use crate::embedded::{self, FLAGSHIP};
 use crate::python::{self, Python};
 use crate::shell::{self, Workspace, progress, root, text};
-use crate::tools;
+use crate::{compiler, tools};
 use project::{Code, INSTANCES, Project, SCORES};
 use scratch::Scratch;
 use writes::{modification_times, unchanged};
@@ -67,8 +67,8 @@ pub fn rust(workspace: &Workspace) -> Result<()> {
 }
 
 /// Installs the Python package from a git URL, and runs the flagship and the README's example.
-pub fn python(_: &Workspace) -> Result<()> {
-    Scratch::with(use_the_python_package)
+pub fn python(workspace: &Workspace) -> Result<()> {
+    Scratch::with(|scratch| use_the_python_package(workspace, scratch))
 }
 
 /// The two projects share the builds of all other crates, and so the flags and the wrapper.
@@ -123,7 +123,7 @@ fn use_the_crates(workspace: &Workspace, scratch: &Scratch) -> Result<()> {
     an_error_on_the_gpu_is_shown_at_its_line(&packaged)
 }
 
-fn use_the_python_package(scratch: &Scratch) -> Result<()> {
+fn use_the_python_package(workspace: &Workspace, scratch: &Scratch) -> Result<()> {
     let python = Python::for_tests()?;
     let (url, site) = (origins::git_repository(&scratch.path("evt.git"))?, scratch.path("site"));
     progress("installing the Python package from a git URL, which takes minutes");
@@ -134,12 +134,19 @@ fn use_the_python_package(scratch: &Scratch) -> Result<()> {
             .arg(&site)
             .env("EVT_CACHE_DIR", scratch.cache())
             // The step `python` has every kernel, and optimised host code.
-            .env("EVT_KERNELS", format!("{FLAGSHIP},GatedAct_bf16_Silu_in_e4m3"))
+            .env("EVT_KERNELS", format!("{FLAGSHIP},GatedAct_bf16_Silu_in_bf16"))
             .env_remove(SAMPLE_OF)
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
     )?;
     embedded::check(&python::extension(&site), &scratch.cache(), FLAGSHIP)?;
-    shell::run(python.pytest(&site).args(["-k", "test_the_flagship or README"]))
+    // A compiler from a checkout of the same sources serves it.
+    compiler::lay_out(workspace, &site)?;
+    shell::run(
+        python
+            .pytest(&site)
+            .env("EVT_CACHE_DIR", scratch.cache())
+            .args(["-k", "test_the_flagship or README"]),
+    )
 }
 
 /// Fails if the build writes among the project's sources or among evt's, which are in `sources`.
