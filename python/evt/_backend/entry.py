@@ -1,0 +1,96 @@
+"""The back end that `torch.compile` finds by the name "evt", and its pass."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch._inductor
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch.fx import Graph, GraphModule, Node
+
+from .. import __version__
+from . import products
+from .nodes import Unfit, family, writes
+from .rewrite import rewrite
+from .worth import best_tail
+
+_LOG = logging.getLogger("evt.compile")
+_ON_CPU = "evt.cpu"
+#: It runs once autograd has made its graphs and attention has been recognised, and before
+#: Inductor's own patterns put nodes that only it can read in place of products.
+_HOOK = "post_grad_custom_pre_pass"
+
+
+def compile_graph(
+    module: GraphModule,
+    inputs: list[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Compiles with Inductor, which gets `mode` and all `options` but evt's own."""
+    settings = dict(torch._inductor.list_mode_options(mode) if mode else {})
+    settings |= {name.replace("-", "_"): value for name, value in (options or {}).items()}
+    takes_cpu = settings.pop(_ON_CPU, False)
+    if not isinstance(takes_cpu, bool):
+        raise TypeError(f"`{_ON_CPU}`: expected True or False, found {takes_cpu!r}")
+    if unknown := sorted(set(settings) - set(torch._inductor.list_options())):
+        raise ValueError(
+            f"`options`: expected {_ON_CPU!r} or one of torch._inductor.list_options(), "
+            f"found {unknown[0]!r}"
+        )
+    settings[_HOOK] = _Pass(takes_cpu, settings.get(_HOOK, getattr(config, _HOOK)))
+    return torch._inductor.compile(module, inputs, settings)
+
+
+class _Pass(CustomGraphPass):
+    """`earlier` is the user's own pass, whose place this one takes."""
+
+    def __init__(self, takes_cpu: bool, earlier: Callable[[Graph], None] | None) -> None:
+        self._takes_cpu, self._earlier = takes_cpu, earlier
+
+    def __call__(self, graph: Graph) -> None:
+        if self._earlier is not None:
+            self._earlier(graph)
+        fuse(graph, self._takes_cpu)
+
+    def uuid(self) -> Any:
+        """Inductor's key has the graph, its own settings and the GPU. This is the rest."""
+        theirs = self._earlier.uuid() if isinstance(self._earlier, CustomGraphPass) else None
+        if self._earlier is not None and not theirs:
+            return None
+        sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
+        ours = get_hash_for_files(sources, __version__)
+        return ours, self._takes_cpu, products.allows_tf32(), theirs
+
+
+def fuse(graph: Graph, takes_cpu: bool) -> None:
+    """Fuses each product that is worth it, and logs what became of each."""
+    obstacle = ""
+    if config.emulate_precision_casts:
+        obstacle = "`emulate_precision_casts` asks for a rounding after every operator"
+    for node in list(graph.nodes):
+        # Inductor's graphs write last. In any other, moving a read could change what it finds.
+        if writes(node):
+            obstacle = f"it follows {node}, which writes in place"
+        if family(node) not in products.READERS:
+            continue
+        name = _describe(node)
+        try:
+            if obstacle:
+                raise Unfit(obstacle)
+            product = products.READERS[family(node)](node)
+            products.check(product, takes_cpu)
+            _LOG.info("fused %s: %s", name, rewrite(best_tail(product)))
+        except Unfit as reason:
+            _LOG.info("left %s: %s", name, reason)
+
+
+def _describe(node: Node) -> str:
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    shape = list(getattr(node.meta.get("val"), "shape", ()))
+    return f"{node} {shape}" + (f" of {modules[-1]}" if modules else "")
