@@ -124,11 +124,12 @@ fn examples(workspace: &Workspace) -> Result<()> {
 
 /// The part of the adapters that builds without a CUDA toolkit.
 fn adapters(_: &Workspace) -> Result<()> {
-    let chosen = "--workspace --exclude evt-cust --features candle";
+    let chosen = "--workspace --exclude evt-cust --features candle,generate";
     let commands = [
         format!("clippy {chosen} --all-targets -- -D warnings"),
         format!("test {chosen}"),
-        "run --bin candle --features candle".to_owned(),
+        // With other features, the dependencies would be built again.
+        "run --bin candle --features candle,generate".to_owned(),
     ];
     commands.iter().try_for_each(|line| shell::run(cargo(line).current_dir(root().join(ADAPTERS))))
 }
