@@ -2,8 +2,8 @@
 
 `@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
 is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on
-the GPU and all others on the CPU back end. With PyTorch installed there are also `scaled_mm`,
-`grouped_mm` and the layers of `evt.nn`.
+the GPU and all others on the CPU back end. With PyTorch installed there are also `patch`,
+`scaled_mm`, `grouped_mm` and the layers of `evt.nn`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -137,13 +137,14 @@ __all__ += _native.__all__
 if _call.HAS_TORCH:
     from . import nn
     from ._grouped_mm import grouped_mm
+    from ._patch import PatchReport, patch
     from ._scaled_mm import scaled_mm
 
-    __all__ += ["grouped_mm", "nn", "scaled_mm"]
+    __all__ += ["PatchReport", "grouped_mm", "nn", "patch", "scaled_mm"]
 
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> _NoReturn:
-        if name in ("grouped_mm", "nn", "scaled_mm"):
+        if name in ("PatchReport", "grouped_mm", "nn", "patch", "scaled_mm"):
             raise AttributeError(f"evt.{name} needs PyTorch, which is not installed")
         raise AttributeError(f"module 'evt' has no attribute {name!r}")

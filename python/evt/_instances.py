@@ -11,6 +11,8 @@ from ._catalogue import FLOATS, Fusion, Inputs, Line, Operand, summary
 #: As the package's own, so that a tuning file's entries serve Rust and Python alike.
 FAMILY = "Prebuilt"
 _IMPORTS = "use evt::functor::*;\nuse evt::fusions::*;\nuse evt::prelude::*;\n\n"
+#: The widths that RoPE rotates.
+HEADS = (16, 32, 64, 96, 128, 192, 256)
 _WIDE, _INTEGERS = ("bf16", "f16", "f32"), ("i8", "u8", "i32")
 
 
@@ -101,5 +103,5 @@ def _retyped(operand: Operand, trait: str, is_quantiser: bool) -> Operand:
 
 
 def check_head(name: str, columns: int) -> None:
-    if columns not in (heads := (16, 32, 64, 96, 128, 192, 256)):
-        raise TypeError(f"`{name}` must have one of {heads} as its count of columns")
+    if columns not in HEADS:
+        raise TypeError(f"`{name}` must have one of {HEADS} as its count of columns")

@@ -1,0 +1,166 @@
+"""The products before and after attention.
+
+The cache, the masks and attention itself differ between families and between versions of
+transformers. So its own `forward` runs, on a stand-in for the module whose projections are done.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .._instances import HEADS
+from . import epilogues, stock, stream
+from .half import Call, Half, find_dropout
+from .projection import Linears, Projection
+from .stream import Following, Stream
+
+_ROPE = "apply_rotary_pos_emb"
+#: Any other function might want the module itself.
+_IMPLEMENTATIONS = ("eager", "sdpa", "flex_attention", "flash_attention_")
+
+
+class _StandIn:
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+def _already_rotated(q: Tensor, k: Tensor, *rest: Any, **named: Any) -> tuple[Tensor, Tensor]:
+    return q, k
+
+
+def _without_rope(forward: Any) -> Any:
+    # With the module's name, torch.compile would look in the module and not in these globals.
+    scope = {name: value for name, value in forward.__globals__.items() if name != "__name__"}
+    scope[_ROPE] = _already_rotated
+    return FunctionType(forward.__code__, scope, None, forward.__defaults__, forward.__closure__)
+
+
+class _Attention(Half):
+    def unfused(self, layer: Any, hidden: Tensor, call: Call) -> Tensor:
+        normed = getattr(layer, self.norm.name)(hidden)
+        result: Tensor = (
+            hidden + getattr(layer, self.name)(hidden_states=normed, **call.keywords)[0]
+        )
+        return result
+
+    def obstacle(self, module: Any, call: Call) -> str | None:
+        if stock.is_recorded("output_attentions", module, call.keywords):
+            return "the call asks for `output_attentions`"
+        implementation = module.config._attn_implementation or "eager"
+        if not implementation.startswith(_IMPLEMENTATIONS):
+            return f"evt does not know the attention function {implementation!r}"
+        return None
+
+
+class _Found(NamedTuple):
+    module: Any
+    qkv: Projection
+    out: Projection
+
+
+class RotaryAttention(_Attention):
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer, "input_layernorm", "self_attn", stock.names("Attention"))
+        if self.expected.forward is None:
+            return
+        module, forward = layer.self_attn, inspect.unwrap(self.expected.forward)
+        self._qkv = Linears(module, "q_proj", "k_proj", "v_proj")
+        self._out = Linears(module, "o_proj")
+        self._project = epilogues.projected(self.norm.rms, "identity")
+        self._unrotated = self._why_unrotated(module, forward)
+        if self._unrotated is None and self._qkv.widths:
+            self._rotate = epilogues.rotated(self.norm.rms, sum(self._qkv.widths[:2]))
+            self._attend = _without_rope(forward)
+
+    @staticmethod
+    def _why_unrotated(module: Any, forward: Any) -> str | None:
+        if hasattr(module, "q_norm"):
+            return "a norm of each head comes before it"
+        if module.head_dim not in HEADS:
+            return f"heads have {module.head_dim} columns, and not one of {HEADS}"
+        if _ROPE not in forward.__code__.co_names or not stock.is_stock(forward.__globals__[_ROPE]):
+            return f"`{_ROPE}` has been replaced"
+        return None
+
+    def find_in(self, module: Any, hidden: Tensor, call: Call) -> _Found | str:
+        qkv: Any = self._qkv.find(module, hidden)
+        out: Any = self._out.find(module, hidden)
+        return stock.first_reason(qkv, out, self.obstacle(module, call)) or _Found(module, qkv, out)
+
+    def fused(
+        self, layer: nn.Module, found: _Found, given: Stream, following: Following, call: Call
+    ) -> Stream:
+        hidden, (x, squares) = given.hidden, self.norm.apply(layer, given)
+        table = None if self._unrotated else _table(call, hidden, found.module.head_dim)
+        if table is None:
+            attend: Any = self.expected.forward
+            qkv = found.qkv.multiply(self._project, x, squares=squares)
+        else:
+            attend, period = self._attend, table.shape[0]
+            qkv = found.qkv.multiply(self._rotate, x, squares=squares, table=table, period=period)
+        q, k, v = qkv.unflatten(0, hidden.shape[:-1]).split(self._qkv.widths, -1)
+        module: Any = _StandIn(found.module)
+        module.q_proj, module.k_proj, module.v_proj = lambda _: q, lambda _: k, lambda _: v
+        module.o_proj = _same
+        heads = attend(module, hidden_states=hidden, **call.keywords)[0]
+        return stream.add(found.out, heads.flatten(0, -2), hidden, following)
+
+    def summary(self, found: _Found) -> str:
+        return f"q, k and v as one{'' if self._unrotated else ', RoPE'}; o with the residual"
+
+    def left_out(self, found: _Found) -> Iterator[tuple[str, str]]:
+        if self._unrotated:
+            yield "RoPE", self._unrotated
+
+
+def _table(call: Call, hidden: Tensor, head: int) -> Tensor | None:
+    """For each token its cosines and then its sines, of which transformers holds two copies."""
+    cos, sin = call.keywords["position_embeddings"]
+    if cos.shape[1:] != (hidden.shape[1], head) or cos.shape[0] not in (1, hidden.shape[0]):
+        return None
+    if cos.dtype != hidden.dtype or cos.requires_grad or sin.requires_grad:
+        return None
+    if "table" not in call.shared:
+        halves = [cos[..., : head // 2], sin[..., : head // 2]]
+        call.shared["table"] = torch.cat(halves, -1).flatten(0, 1)
+    table: Tensor = call.shared["table"]
+    return table
+
+
+class Gpt2Attention(_Attention):
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer, "ln_1", "attn", ("GPT2Attention",))
+        self._out = Linears(layer.attn, "c_proj")
+        self._dropout = stock.Expected(layer.attn, "resid_dropout", ("Dropout",))
+
+    def find_in(self, module: Any, hidden: Tensor, call: Call) -> Any:
+        out, dropout = self._out.find(module, hidden), find_dropout(self._dropout, module)
+        return stock.first_reason(out, dropout, self.obstacle(module, call)) or (module, out)
+
+    def fused(
+        self, layer: Any, found: Any, given: Stream, following: Following, call: Call
+    ) -> Stream:
+        module: Any = _StandIn(found[0])
+        module.c_proj = module.resid_dropout = _same
+        attend: Any = self.expected.forward
+        heads = attend(module, layer.ln_1(given.hidden), **call.keywords)[0]
+        return stream.add(found[1], heads.flatten(0, -2), given.hidden, following)
+
+    def summary(self, found: Any) -> str:
+        return "c_proj with its bias and the residual"
+
+    def left_out(self, found: Any) -> Iterator[tuple[str, str]]:
+        yield "c_attn", "it is one product already, with nothing after it but its bias"

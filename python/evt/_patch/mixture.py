@@ -1,0 +1,105 @@
+"""A mixture of experts: a router and two grouped products, with no wait for the device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from . import epilogues, stock
+from .half import Call, Half
+from .projection import Projection, unfit
+from .stream import Following, Stream
+
+KINDS = stock.names("SparseMoeBlock")
+#: The most that one tile can rank.
+_MOST_EXPERTS, _MOST_TOP = 256, 8
+
+
+class Found(NamedTuple):
+    router: Any
+    #: Its weight, or why it must be called.
+    routing: Projection | str
+    gate_up: Projection
+    down: Projection
+
+
+class Mixture(Half):
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer, "post_attention_layernorm", "mlp", KINDS)
+        block = layer.mlp
+        self._router = stock.Expected(block, "gate", stock.names("TopKRouter"))
+        self._experts = stock.Expected(block, "experts", stock.names("Experts"))
+        self._activation = stock.Expected(block.experts, "act_fn", tuple(stock.ACTIVATIONS))
+        activation = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
+        self._activate = epilogues.gated(self.norm.rms, activation)
+        self._top = getattr(block.gate, "top_k", 1)
+        self._route = epilogues.routed(self.norm.rms, min(self._top, _MOST_TOP))
+
+    def find_in(self, module: Any, hidden: Tensor, call: Call) -> Found | str:
+        if module.training and getattr(module, "jitter_noise", 0) > 0:
+            return "the router's jitter is active: call model.eval()"
+        experts = self._experts.find(module)
+        if isinstance(experts, str):
+            return experts
+        if getattr(experts, "_is_expert_parallel", False):
+            return "its experts are divided among ranks"
+        gate_up, down = (_weight(experts, name, hidden) for name in ("gate_up_proj", "down_proj"))
+        if reason := stock.first_reason(gate_up, down, self._activation.find(experts)):
+            return reason
+        return Found(module.gate, self._find_routing(module, hidden, call), gate_up, down)
+
+    def _find_routing(self, module: Any, hidden: Tensor, call: Call) -> Any:
+        router = self._router.find(module)
+        if isinstance(router, str):
+            return router
+        if stock.is_recorded("output_router_logits", module.experts, call.keywords):
+            return "the call asks for `output_router_logits`"
+        if not getattr(router, "norm_topk_prob", True):
+            return "its softmax is over all the experts"
+        if router.top_k != self._top or self._top > _MOST_TOP or router.num_experts > _MOST_EXPERTS:
+            return f"evt ranks up to {_MOST_EXPERTS} experts, for a fixed k of up to {_MOST_TOP}"
+        return _weight(router, "weight", hidden)
+
+    def takes_begun_norm(self, found: Found) -> bool:
+        return not isinstance(found.routing, str)
+
+    def fused(
+        self, layer: nn.Module, found: Found, given: Stream, following: Following, call: Call
+    ) -> Stream:
+        x, squares = self.norm.apply(layer, given)
+        if isinstance(found.routing, str):
+            _, weights, chosen = found.router(x)
+        else:
+            chosen, weights = self._route(x, found.routing.weight, squares=squares)
+        top, count = chosen.shape[1], found.down.weight.shape[0]
+        experts, order = chosen.flatten().sort(stable=True)
+        each = torch.arange(count, dtype=experts.dtype, device=experts.device)
+        ends, tokens = torch.searchsorted(experts, each, right=True, out_int32=True), order // top
+        squares = None if squares is None else squares[tokens]
+        activated = found.gate_up.multiply(
+            self._activate, x[tokens], squares=squares, row_groups=ends
+        )
+        y = found.down.multiply(
+            epilogues.weigh, activated, weights=weights.flatten()[order], row_groups=ends
+        )
+        # Each token's results are summed in the router's order, so two runs give the same bits.
+        by_token = torch.empty_like(y).index_copy_(0, order, y).unflatten(0, (-1, top))
+        return Stream(given.hidden + by_token.sum(1).view(given.hidden.shape))
+
+    def summary(self, found: Found) -> str:
+        router = "" if isinstance(found.routing, str) else "the router with its top k; "
+        return f"{router}all experts in two products, with the activation and the router's weights"
+
+    def left_out(self, found: Found) -> Iterator[tuple[str, str]]:
+        if isinstance(found.routing, str):
+            yield "gate", found.routing
+
+
+def _weight(module: nn.Module, name: str, like: Tensor) -> Any:
+    weight = module._parameters.get(name)
+    if weight is None:
+        return f"`{name}` is computed"
+    return unfit(name, weight, like) or Projection(weight)

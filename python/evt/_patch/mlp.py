@@ -1,0 +1,48 @@
+"""A dense MLP: the first product with its activation, and the second with the residual."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from . import epilogues, stock, stream
+from .half import Call, Half, find_dropout
+from .projection import Linears
+from .stream import Following, Stream
+
+
+class Mlp(Half):
+    """Llama's, which has a gate, or GPT-2's."""
+
+    def __init__(self, layer: Any, norm: str) -> None:
+        super().__init__(layer, norm, "mlp", (*stock.names("MLP"), "GPT2MLP"))
+        if self.expected.forward is None:
+            return
+        module, self._is_gated = layer.mlp, self.expected.kind != "GPT2MLP"
+        first = ("gate_proj", "up_proj") if self._is_gated else ("c_fc",)
+        self._first = Linears(module, *first)
+        self._second = Linears(module, "down_proj" if self._is_gated else "c_proj")
+        name = "act_fn" if self._is_gated else "act"
+        self._activation = stock.Expected(module, name, tuple(stock.ACTIVATIONS))
+        self._dropout = None if self._is_gated else stock.Expected(module, "dropout", ("Dropout",))
+        activation = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
+        make = epilogues.gated if self._is_gated else epilogues.projected
+        self._activate = make(self.norm.rms, activation)
+
+    def find_in(self, module: Any, hidden: Tensor, call: Call) -> Any:
+        products = self._first.find(module, hidden), self._second.find(module, hidden)
+        dropout = None if self._dropout is None else find_dropout(self._dropout, module)
+        return stock.first_reason(*products, self._activation.find(module), dropout) or products
+
+    def fused(
+        self, layer: nn.Module, found: Any, given: Stream, following: Following, call: Call
+    ) -> Stream:
+        (first, second), (x, squares) = found, self.norm.apply(layer, given)
+        activated = first.multiply(self._activate, x, squares=squares)
+        return stream.add(second, activated, given.hidden, following)
+
+    def summary(self, found: Any) -> str:
+        if self._is_gated:
+            return "gate and up as one, with the activation; down with the residual"
+        return "c_fc with its bias and activation; c_proj with its bias and the residual"

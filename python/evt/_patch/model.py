@@ -1,0 +1,108 @@
+"""Finds a model's layers, patches them and reports on them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.module import _has_any_global_hook
+
+from . import layer as layers
+from . import mixture, stock
+from .half import Call
+from .layer import Patched
+from .report import PatchReport
+
+_FAMILIES = "Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Mixtral, Gemma or GPT-2"
+
+
+def patch_layers(model: nn.Module) -> PatchReport:
+    modules = dict(model.named_modules())
+    found = {name: each for name, each in modules.items() if _is_layer(each)}
+    if not found:
+        remedy = 'try torch.compile(model, backend="evt")'
+        return PatchReport(unfused={"": f"it has no layer of {_FAMILIES} as they ship: {remedy}"})
+    for layer in found.values():
+        _patch(layer)
+    stacks: dict[str, Any] = {name: each for name, each in modules.items() if _is_stack(each)}
+    before: dict[nn.Module, nn.Module] = {}
+    for stack in stacks.values():
+        if _pass_relay not in stack._forward_pre_hooks.values():
+            stack.register_forward_pre_hook(_pass_relay, with_kwargs=True)
+        if _can_relay(stack):
+            before.update(zip(stack.layers[1:], stack.layers, strict=False))
+
+    report = PatchReport()
+    for name, layer in found.items():
+        _describe(report, name, layer, before.get(layer))
+    report.unfused |= {_within(name, "norm"): "the model returns its result" for name in stacks}
+    return report
+
+
+def _is_layer(module: nn.Module) -> bool:
+    return isinstance(module, Patched) or stock.name_of(type(module)) in layers.KINDS
+
+
+def _is_stack(module: nn.Module) -> bool:
+    """Whether its `forward` is known to give each layer's result to the next, untouched."""
+    return stock.name_of(type(module)) in stock.names("Model")
+
+
+def _patch(layer: Any) -> None:
+    if not isinstance(layer, Patched):
+        layer.__class__ = layers.patched(type(layer))
+        layer.register_load_state_dict_post_hook(layers.after_loading)
+    layers.prepare(layer)
+
+
+def _can_relay(stack: Any) -> bool:
+    """A hook or a wrapper of a layer might change its result in place."""
+    for layer in stack.layers:
+        if not isinstance(layer, Patched) or stock.has_hooks(layer) or stock.is_wrapped(layer):
+            return False
+    return not _has_any_global_hook()
+
+
+def _pass_relay(stack: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    if not _can_relay(stack):
+        return None
+    return arguments, {**keywords, layers.RELAY: layers.Relay(stack.layers)}
+
+
+def _within(name: str, child: str) -> str:
+    return f"{name}.{child}" if name else child
+
+
+def _fusions(layer: Any) -> list[Any]:
+    """What each half would find in a usual call."""
+    if stock.is_wrapped(layer):
+        return ["the layer has had its call wrapped"] * 2
+    return [half.find(layer, _input_of(layer), Call({}, {})) for half in layer._evt_halves]
+
+
+def _input_of(layer: Any) -> torch.Tensor:
+    norm = getattr(layer, layer._evt_halves[0].norm.name)
+    weight = next(itertools.chain(norm.parameters(), layer.parameters()))
+    return torch.empty(0, dtype=weight.dtype, device=weight.device)
+
+
+def _describe(report: PatchReport, name: str, layer: Any, before: nn.Module | None) -> None:
+    earlier = _fusions(before)[1] if before else ""
+    for half, found in zip(layer._evt_halves, _fusions(layer), strict=True):
+        module, norm = _within(name, half.name), _within(name, half.norm.name)
+        if isinstance(found, str):
+            report.unfused[module] = found
+        else:
+            report.fused[module] = half.summary(found)
+            report.unfused |= {f"{module}.{part}": why for part, why in half.left_out(found)}
+            if reason := stock.first_reason(half.norm.find(layer, _input_of(layer))):
+                report.unfused[norm] = reason
+            elif not half.takes_begun_norm(found):
+                report.unfused[norm] = "the router is called, and needs its result"
+            elif isinstance(earlier, str | mixture.Found):
+                report.unfused[norm] = "no fused product gives its input"
+            else:
+                report.fused[norm] = "in the products before and after it"
+        earlier = found

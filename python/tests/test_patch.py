@@ -1,0 +1,160 @@
+"""`evt.patch` on each family: its results, what it fuses, and what it says."""
+
+import pytest
+import torch
+import transformers
+
+import evt
+from models import FAMILIES, LAYERS, Judge, logits, operators, small, tokens
+from oracle import f64
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_are_within_the_noise_of_bf16(family: str, device: str) -> None:
+    model = small(family, device)
+    judge, ids = Judge(model), tokens(model, 2, 7)
+    evt.patch(model)
+    judge.check(model, ids)
+    counts = operators(model, ids)
+    # The head stays PyTorch's, and so does GPT-2's `c_attn`.
+    assert (counts["mm"], counts["addmm"]) == (1, LAYERS if family == "gpt2" else 0)
+
+
+def test_a_layer_is_four_launches_and_attention(device: str) -> None:
+    model = small("llama", device)
+    report = evt.patch(model)
+    counts = operators(model, tokens(model, 2, 7))
+    ours = {name: count for name, count in counts.items() if name.startswith("evt::")}
+    assert ours == {"evt::rotate": 3, "evt::gate": 3, "evt::add_for_norm": 5, "evt::add": 1}
+    assert (counts["rsqrt"], counts["neg"], counts["silu"]) == (2, 0, 0)
+    assert str(report).splitlines() == [
+        "fused:",
+        "  model.layers.0-2.self_attn: q, k and v as one, RoPE; o with the residual",
+        "  model.layers.0-2.mlp: gate and up as one, with the activation; down with the residual",
+        "  model.layers.0-2.post_attention_layernorm: in the products before and after it",
+        "  model.layers.1-2.input_layernorm: in the products before and after it",
+        "not fused:",
+        "  model.layers.0.input_layernorm: no fused product gives its input",
+        "  model.norm: the model returns its result",
+    ]
+
+
+_LLAMA_3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0}
+_LLAMA_3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "part", "reason"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True}, None, None),
+        ("llama", {"rope_parameters": _LLAMA_3}, None, None),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, None, None),
+        ("llama", {"attn_implementation": "eager"}, None, None),
+        ("llama", {"head_dim": 24}, "self_attn.RoPE", "24 columns"),
+        ("llama", {"hidden_act": "mish"}, "mlp", "MishActivation"),
+        ("llama", {"dtype": torch.float16}, "post_attention_layernorm", "range"),
+        ("qwen3_moe", {"norm_topk_prob": False}, "mlp.gate", "softmax"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "ln_2", "LayerNorm"),
+    ],
+)
+def test_other_configurations(family, changes, part, reason, device: str) -> None:
+    model = small(family, device, **changes)
+    judge, ids = Judge(model), tokens(model, 2, 5)
+    report = evt.patch(model)
+    judge.check(model, ids)
+    said = [why for name, why in report.unfused.items() if name.endswith(f".0.{part}")]
+    assert reason in said[0] if part else len(report.unfused) == 2
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "gpt2"])
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generation_with_padding(family: str, cache: str, device: str) -> None:
+    model = small(family, device)
+    judge, prompts = Judge(model), tokens(model, 3, 5)
+    mask = (torch.arange(5) >= torch.tensor([[0], [2], [4]])).long().to(device)
+    evt.patch(model)
+    generated = model.generate(
+        prompts * mask,
+        attention_mask=mask,
+        max_new_tokens=4,
+        cache_implementation=cache,
+        disable_compile=True,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    # The others read the whole text at once, with no cache.
+    mask = torch.nn.functional.pad(mask, (0, 3), value=1)
+    whole = {"attention_mask": mask, "position_ids": (mask.cumsum(1) - 1).clamp(0)}
+    judge.assert_like(
+        torch.stack(generated.logits, 1).to(model.dtype),
+        lambda other: logits(other, generated.sequences[:, :-1], **whole)[:, 4:],
+    )
+
+
+def test_recorded_outputs_are_right_and_cost_later_calls_nothing(device: str) -> None:
+    model = small("mixtral", device, attn_implementation="eager")
+    judge, ids = Judge(model), tokens(model, 1, 6)
+    evt.patch(model)
+    before = operators(model, ids)
+    for name in ("hidden_states", "attentions", "router_logits"):
+
+        @torch.no_grad()
+        def record(model, name=name):
+            return torch.stack(getattr(model(ids, **{f"output_{name}": True}), name))
+
+        judge.assert_like(record(model), record)
+    assert operators(model, ids) == before
+
+
+def test_a_mixture_gives_the_same_bits_twice_and_leaves_experts_idle(device: str) -> None:
+    model = small("mixtral", device)
+    judge, one = Judge(model), tokens(model, 1, 1)
+    evt.patch(model)
+    judge.check(model, one)
+    many = torch.randint(1, 97, (8, 40), device=device)
+    assert torch.equal(logits(model, many), logits(model, many))
+
+
+def test_float32_is_left_until_the_model_is_cast(device: str) -> None:
+    model = small("llama", device, torch.float32)
+    ids = tokens(model, 2, 5)
+    judge, before = Judge(model), logits(model, ids)
+    with pytest.warns(UserWarning, match="float32"):
+        assert not evt.patch(model).fused
+    assert torch.equal(logits(model, ids), before)
+    with torch.autocast(device, torch.bfloat16):
+        assert torch.equal(logits(model, ids), logits(judge.stock, ids))
+    judge.stock.bfloat16()
+    judge.check(model.bfloat16(), ids)
+    assert operators(model, ids)["mm"] == 1
+
+
+def test_what_is_not_a_known_model() -> None:
+    with pytest.raises(TypeError, match="`model`"):
+        evt.patch("meta-llama/Llama-3.1-8B")
+    with pytest.warns(UserWarning, match="no layer of Llama"):
+        assert list(evt.patch(torch.nn.Linear(4, 4)).unfused) == [""]
+
+
+def test_without_the_compiler_the_model_is_untouched(monkeypatch: pytest.MonkeyPatch) -> None:
+    model = small("llama")
+    kind = type(model.model.layers[0])
+    monkeypatch.setattr(evt._compiler, "kit", lambda: None)
+    with pytest.raises(ImportError, match="pip install"):
+        evt.patch(model)
+    assert type(model.model.layers[0]) is kind
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_a_real_model_is_as_near_float32_as_before(name: str) -> None:
+    text = "The capital of France is Paris, and the capital of Japan is"
+    ids = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    exact = f64(logits(load(name, dtype=torch.float32), ids)).log_softmax(-1)
+    model = load(name, dtype=torch.bfloat16)
+    before = f64(logits(model, ids)).log_softmax(-1)
+    evt.patch(model)
+    after = f64(logits(model, ids)).log_softmax(-1)
+    assert (after - exact).std() < 1.5 * (before - exact).std()
+    assert after[0, -1].argmax() == exact[0, -1].argmax()
