@@ -116,7 +116,7 @@ class _Counting(TorchDispatchMode):
 
 
 def operators(model: nn.Module, ids: Tensor, **keywords) -> Counter:
-    """How often a call runs each, such as `mm` or `evt::gate`."""
+    """How often a call runs each, such as `mm` or `evt::add`."""
     with _Counting() as mode:
         logits(model, ids, **keywords)
     return mode.counts

@@ -268,6 +268,15 @@ def test_an_optional_operand_is_none(device):
     assert_rounded(layer(a, b, bias=1.5, residual=c), z + 1.5 + f64(c))
 
 
+def test_the_product_may_be_annotated_as_a_value(device):
+    @evt.epilogue
+    def doubled(acc: evt.Value) -> evt.Value:
+        return acc * 2
+
+    a, b = exact(device, BF16, 8, 16), exact(device, BF16, 8, 16)
+    assert_rounded(doubled(a, b), 2 * f64(a) @ f64(b).T)
+
+
 def _halves(x, order):
     return (
         (x[:, ::2], x[:, 1::2])

@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-import transformers
 
 import evt
 from models import FAMILIES, LAYERS, Judge, logits, operators, small, tokens
-from oracle import f64
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -25,7 +23,7 @@ def test_a_layer_is_four_launches_and_attention(device: str) -> None:
     report = evt.patch(model)
     counts = operators(model, tokens(model, 2, 7))
     ours = {name: count for name, count in counts.items() if name.startswith("evt::")}
-    assert ours == {"evt::rotate": 3, "evt::gate": 3, "evt::add_for_norm": 5, "evt::add": 1}
+    assert ours == {"evt::rotate": 3, "evt::project": 3, "evt::add_for_norm": 5, "evt::add": 1}
     assert (counts["rsqrt"], counts["neg"], counts["silu"]) == (2, 0, 0)
     assert str(report).splitlines() == [
         "fused:",
@@ -143,18 +141,3 @@ def test_without_the_compiler_the_model_is_untouched(monkeypatch: pytest.MonkeyP
     with pytest.raises(ImportError, match="pip install"):
         evt.patch(model)
     assert type(model.model.layers[0]) is kind
-
-
-@pytest.mark.downloads
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_a_real_model_is_as_near_float32_as_before(name: str) -> None:
-    text = "The capital of France is Paris, and the capital of Japan is"
-    ids = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
-    load = transformers.AutoModelForCausalLM.from_pretrained
-    exact = f64(logits(load(name, dtype=torch.float32), ids)).log_softmax(-1)
-    model = load(name, dtype=torch.bfloat16)
-    before = f64(logits(model, ids)).log_softmax(-1)
-    evt.patch(model)
-    after = f64(logits(model, ids)).log_softmax(-1)
-    assert (after - exact).std() < 1.5 * (before - exact).std()
-    assert after[0, -1].argmax() == exact[0, -1].argmax()

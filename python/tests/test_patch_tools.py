@@ -4,7 +4,6 @@ import copy
 import io
 import weakref
 
-import peft
 import pytest
 import torch
 import transformers
@@ -139,7 +138,7 @@ def test_a_later_change_has_its_effect(llama, change: str) -> None:
         CHANGES[change](each.model.layers[1])
     judge.check(model, ids)
     assert (logits(model, ids) - before).abs().max() > 0.3
-    assert operators(model, ids)["evt::gate"] >= LAYERS - 1
+    assert operators(model, ids)["evt::project"] >= LAYERS - 1
 
 
 def test_an_earlier_change_is_reported(device: str) -> None:
@@ -182,7 +181,7 @@ def test_layers_may_be_dropped_repeated_and_called_by_hand(llama) -> None:
 
 @pytest.mark.parametrize("is_patched_first", [True, False])
 def test_lora(is_patched_first: bool, device: str) -> None:
-    model = small("llama", device)
+    peft, model = pytest.importorskip("peft"), small("llama", device)
     ids, plain = tokens(model, 2, 5), copy.deepcopy(model)
     if is_patched_first:
         evt.patch(model)
@@ -193,7 +192,7 @@ def test_lora(is_patched_first: bool, device: str) -> None:
         assert "q_proj" in evt.patch(model).unfused["base_model.model.model.layers.0.self_attn"]
     judge = Judge(plain)
     judge.check(model, ids)
-    assert operators(model, ids)["evt::gate"] == LAYERS
+    assert operators(model, ids)["evt::project"] == LAYERS
     merged = model.merge_and_unload()
     evt.patch(merged)
     judge.check(merged, ids)

@@ -14,8 +14,9 @@ use crate::{compiler, ptx, tools};
 
 const MATURIN: &str = "maturin==1.16.*";
 const WHEEL: &str = "wheel==0.45.*";
-const TEST_TOOLS: [&str; 8] = [
+const TEST_TOOLS: [&str; 9] = [
     MATURIN,
+    "compressed-tensors==0.21.*",
     "mypy==2.5.*",
     "numpy==2.*",
     // It brings accelerate. Both accept the PyTorch that is installed with or before them.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from typing import Literal
 
 from torch import nn
 
@@ -12,7 +13,7 @@ from .report import PatchReport
 __all__ = ["PatchReport", "patch"]
 
 
-def patch(model: nn.Module) -> PatchReport:
+def patch(model: nn.Module, *, quantize: Literal["fp8", "fp8-block"] | None = None) -> PatchReport:
     """Fuses the layers of a transformers model in place, and says what was fused.
 
     The model keeps its modules, parameters and keys. Each call of a layer looks for hooks, adapters
@@ -22,6 +23,8 @@ def patch(model: nn.Module) -> PatchReport:
     Args:
         model: Any module with layers of Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Mixtral, Gemma or
             GPT-2 in it.
+        quantize: Replaces the layers' weights with e4m3, with a scale for each row or for each
+            128x128 block. A model that was loaded from a quantised checkpoint does not need it.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"`model`: expected a torch.nn.Module, found {type(model).__name__}")
@@ -29,7 +32,7 @@ def patch(model: nn.Module) -> PatchReport:
         raise ImportError("evt.patch needs evt's compiler: pip install 'evt-gemm[compiler]'")
     from .model import patch_layers
 
-    report = patch_layers(model)
+    report = patch_layers(model, quantize)
     if not report.fused:
         warnings.warn(f"evt.patch fused nothing:\n{report}", stacklevel=2)
     return report

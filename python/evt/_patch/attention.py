@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from .._instances import HEADS
 from . import epilogues, stock, stream
 from .half import Call, Half, find_dropout
-from .projection import Linears, Projection
+from .linears import Linears
+from .projection import Input, Projection
 from .stream import Following, Stream
 
 _ROPE = "apply_rotary_pos_emb"
@@ -46,6 +47,10 @@ def _without_rope(forward: Any) -> Any:
     scope = {name: value for name, value in forward.__globals__.items() if name != "__name__"}
     scope[_ROPE] = _already_rotated
     return FunctionType(forward.__code__, scope, None, forward.__defaults__, forward.__closure__)
+
+
+def _add(out: Projection, heads: Tensor, hidden: Tensor, following: Following) -> Stream:
+    return stream.add(out, out.quantize(Input(heads.flatten(0, -2))), hidden, following)
 
 
 class _Attention(Half):
@@ -79,7 +84,7 @@ class RotaryAttention(_Attention):
         module, forward = layer.self_attn, inspect.unwrap(self.expected.forward)
         self._qkv = Linears(module, "q_proj", "k_proj", "v_proj")
         self._out = Linears(module, "o_proj")
-        self._project = epilogues.projected(self.norm.rms, "identity")
+        self._project = epilogues.activated(self.norm.rms, "identity", False, "none")
         self._unrotated = self._why_unrotated(module, forward)
         if self._unrotated is None and self._qkv.widths:
             self._rotate = epilogues.rotated(self.norm.rms, sum(self._qkv.widths[:2]))
@@ -103,20 +108,20 @@ class RotaryAttention(_Attention):
     def fused(
         self, layer: nn.Module, found: _Found, given: Stream, following: Following, call: Call
     ) -> Stream:
-        hidden, (x, squares) = given.hidden, self.norm.apply(layer, given)
+        hidden, x = given.hidden, found.qkv.quantize(self.norm.apply(layer, given), self.norm.rms)
         table = None if self._unrotated else _table(call, hidden, found.module.head_dim)
         if table is None:
             attend: Any = self.expected.forward
-            qkv = found.qkv.multiply(self._project, x, squares=squares)
+            qkv = found.qkv.multiply(self._project, x, out_dtype=hidden.dtype)
         else:
-            attend, period = self._attend, table.shape[0]
-            qkv = found.qkv.multiply(self._rotate, x, squares=squares, table=table, period=period)
+            attend, angles = self._attend, {"table": table, "period": table.shape[0]}
+            qkv = found.qkv.multiply(self._rotate, x, out_dtype=hidden.dtype, **angles)
         q, k, v = qkv.unflatten(0, hidden.shape[:-1]).split(self._qkv.widths, -1)
         module: Any = _StandIn(found.module)
         module.q_proj, module.k_proj, module.v_proj = lambda _: q, lambda _: k, lambda _: v
         module.o_proj = _same
         heads = attend(module, hidden_states=hidden, **call.keywords)[0]
-        return stream.add(found.out, heads.flatten(0, -2), hidden, following)
+        return _add(found.out, heads, hidden, following)
 
     def summary(self, found: _Found) -> str:
         return f"q, k and v as one{'' if self._unrotated else ', RoPE'}; o with the residual"
@@ -157,7 +162,7 @@ class Gpt2Attention(_Attention):
         module.c_proj = module.resid_dropout = _same
         attend: Any = self.expected.forward
         heads = attend(module, layer.ln_1(given.hidden), **call.keywords)[0]
-        return stream.add(found[1], heads.flatten(0, -2), given.hidden, following)
+        return _add(found[1], heads, given.hidden, following)
 
     def summary(self, found: Any) -> str:
         return "c_proj with its bias and the residual"

@@ -41,17 +41,18 @@ def forget(part: Any) -> None:
 
 def whole_of(parts: Sequence[Tensor]) -> Tensor | None:
     """What `merge` made of them, if it still holds their values."""
-    whole: Any = getattr(parts[0], _WHOLE, None)
+    whole: Tensor | None = getattr(parts[0], _WHOLE, None)
     if whole is None:
         return None
     row = 0
     for part in parts:
-        if getattr(part, _WHOLE, None) is not whole or getattr(part, _ROW) != row:
+        if part.dtype != whole.dtype or part.device != whole.device:
             return None
-        if part.dtype != whole.dtype or part.device != whole.device or not _views(part, whole, row):
+        is_its_part = getattr(part, _WHOLE, None) is whole and getattr(part, _ROW) == row
+        if not is_its_part or not _views(part, whole, row):
             return None
         row += part.shape[0]
-    return whole if row == whole.shape[0] else None  # type: ignore[no-any-return]
+    return whole if row == whole.shape[0] else None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from . import epilogues, stock
+from .experts import mix
 from .half import Call, Half
-from .projection import Projection, unfit
+from .linears import unfit
+from .projection import Activation, Projection, scaling_of
+from .quantized import Quantized
 from .stream import Following, Stream
 
 KINDS = stock.names("SparseMoeBlock")
@@ -31,10 +33,13 @@ class Mixture(Half):
         super().__init__(layer, "post_attention_layernorm", "mlp", KINDS)
         block = layer.mlp
         self._router = stock.Expected(block, "gate", stock.names("TopKRouter"))
-        self._experts = stock.Expected(block, "experts", stock.names("Experts"))
+        self._experts = stock.Expected(
+            block, "experts", (*stock.names("Experts"), "QuantizedExperts")
+        )
         self._activation = stock.Expected(block.experts, "act_fn", tuple(stock.ACTIVATIONS))
         activation = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
-        self._activate = epilogues.gated(self.norm.rms, activation)
+        scales = _scales(block.experts, "down_proj")
+        self._activate = Activation(self.norm.rms, activation, True, scales)
         self._top = getattr(block.gate, "top_k", 1)
         self._route = epilogues.routed(self.norm.rms, min(self._top, _MOST_TOP))
 
@@ -49,6 +54,8 @@ class Mixture(Half):
         gate_up, down = (_weight(experts, name, hidden) for name in ("gate_up_proj", "down_proj"))
         if reason := stock.first_reason(gate_up, down, self._activation.find(experts)):
             return reason
+        if scaling_of(down.scales) != self._activate.scaling:
+            return "its experts have been quantised anew"
         return Found(module.gate, self._find_routing(module, hidden, call), gate_up, down)
 
     def _find_routing(self, module: Any, hidden: Tensor, call: Call) -> Any:
@@ -69,25 +76,13 @@ class Mixture(Half):
     def fused(
         self, layer: nn.Module, found: Found, given: Stream, following: Following, call: Call
     ) -> Stream:
-        x, squares = self.norm.apply(layer, given)
+        x = self.norm.apply(layer, given)
         if isinstance(found.routing, str):
-            _, weights, chosen = found.router(x)
+            _, weights, chosen = found.router(x.values)
         else:
-            chosen, weights = self._route(x, found.routing.weight, squares=squares)
-        top, count = chosen.shape[1], found.down.weight.shape[0]
-        experts, order = chosen.flatten().sort(stable=True)
-        each = torch.arange(count, dtype=experts.dtype, device=experts.device)
-        ends, tokens = torch.searchsorted(experts, each, right=True, out_int32=True), order // top
-        squares = None if squares is None else squares[tokens]
-        activated = found.gate_up.multiply(
-            self._activate, x[tokens], squares=squares, row_groups=ends
-        )
-        y = found.down.multiply(
-            epilogues.weigh, activated, weights=weights.flatten()[order], row_groups=ends
-        )
-        # Each token's results are summed in the router's order, so two runs give the same bits.
-        by_token = torch.empty_like(y).index_copy_(0, order, y).unflatten(0, (-1, top))
-        return Stream(given.hidden + by_token.sum(1).view(given.hidden.shape))
+            chosen, weights = self._route(x.values, found.routing.weight, squares=x.squares)
+        mixed = mix((found.gate_up, found.down), self._activate, x, chosen, weights)
+        return Stream(given.hidden + mixed.view(given.hidden.shape))
 
     def summary(self, found: Found) -> str:
         router = "" if isinstance(found.routing, str) else "the router with its top k; "
@@ -102,4 +97,9 @@ def _weight(module: nn.Module, name: str, like: Tensor) -> Any:
     weight = module._parameters.get(name)
     if weight is None:
         return f"`{name}` is computed"
-    return unfit(name, weight, like) or Projection(weight)
+    scales = _scales(module, name)
+    return unfit(name, weight, like, scales is not None) or Projection(weight, None, scales)
+
+
+def _scales(module: nn.Module, name: str) -> Any:
+    return module.scales[name] if isinstance(module, Quantized) else None

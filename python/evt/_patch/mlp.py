@@ -6,9 +6,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from . import epilogues, stock, stream
+from . import stock, stream
 from .half import Call, Half, find_dropout
-from .projection import Linears
+from .linears import Linears
+from .projection import Activation
 from .stream import Following, Stream
 
 
@@ -27,8 +28,7 @@ class Mlp(Half):
         self._activation = stock.Expected(module, name, tuple(stock.ACTIVATIONS))
         self._dropout = None if self._is_gated else stock.Expected(module, "dropout", ("Dropout",))
         activation = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
-        make = epilogues.gated if self._is_gated else epilogues.projected
-        self._activate = make(self.norm.rms, activation)
+        self._activate = Activation(self.norm.rms, activation, self._is_gated, self._second.scales)
 
     def find_in(self, module: Any, hidden: Tensor, call: Call) -> Any:
         products = self._first.find(module, hidden), self._second.find(module, hidden)
@@ -38,8 +38,9 @@ class Mlp(Half):
     def fused(
         self, layer: nn.Module, found: Any, given: Stream, following: Following, call: Call
     ) -> Stream:
-        (first, second), (x, squares) = found, self.norm.apply(layer, given)
-        activated = first.multiply(self._activate, x, squares=squares)
+        first, second = found
+        x = first.quantize(self.norm.apply(layer, given), self.norm.rms)
+        activated = self._activate.between(first, second, x, given.hidden.dtype)
         return stream.add(second, activated, given.hidden, following)
 
     def summary(self, found: Any) -> str:

@@ -10,22 +10,35 @@ from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
 
 from . import layer as layers
-from . import mixture, stock
+from . import mixture, published, quantizing, stock
 from .half import Call
 from .layer import Patched
+from .quantized import Quantized
 from .report import PatchReport
 
 _FAMILIES = "Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Mixtral, Gemma or GPT-2"
 
 
-def patch_layers(model: nn.Module) -> PatchReport:
+def patch_layers(model: nn.Module, quantize: str | None) -> PatchReport:
+    if quantize is not None:
+        quantizing.check(model, quantize)
     modules = dict(model.named_modules())
     found = {name: each for name, each in modules.items() if _is_layer(each)}
     if not found:
         remedy = 'try torch.compile(model, backend="evt")'
         return PatchReport(unfused={"": f"it has no layer of {_FAMILIES} as they ship: {remedy}"})
-    for layer in found.values():
+    for module in modules.values():
+        if isinstance(module, Quantized):
+            module.refresh()
+    left = published.adopt(model)
+    for name, layer in found.items():
+        if quantize is not None:
+            for child, module in quantizing.projections(layer):
+                if reason := quantizing.quantize(module, quantize):
+                    left[_within(name, child)] = f"not quantised, as {reason}"
         _patch(layer)
+    if quantize is not None:
+        quantizing.record(model, quantize)
     stacks: dict[str, Any] = {name: each for name, each in modules.items() if _is_stack(each)}
     before: dict[nn.Module, nn.Module] = {}
     for stack in stacks.values():
@@ -38,6 +51,8 @@ def patch_layers(model: nn.Module) -> PatchReport:
     for name, layer in found.items():
         _describe(report, name, layer, before.get(layer))
     report.unfused |= {_within(name, "norm"): "the model returns its result" for name in stacks}
+    report.unfused |= left
+    report.fused |= {name: x.summary() for name, x in modules.items() if isinstance(x, Quantized)}
     return report
 
 
@@ -52,7 +67,8 @@ def _is_stack(module: nn.Module) -> bool:
 
 def _patch(layer: Any) -> None:
     if not isinstance(layer, Patched):
-        layer.__class__ = layers.patched(type(layer))
+        kind: Any = type(layer)
+        layer.__class__ = layers.patched(kind)
         layer.register_load_state_dict_post_hook(layers.after_loading)
     layers.prepare(layer)
 

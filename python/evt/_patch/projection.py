@@ -1,4 +1,4 @@
-"""The tensors of the linear layers that one product stands in for."""
+"""A weight with its scales, and an input in the form that it multiplies."""
 
 from __future__ import annotations
 
@@ -6,70 +6,90 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..nn._children import are_ordinary
-from . import merging, stock
+from .. import _native
+from . import epilogues
+from .epilogues import Rms, Scaling
+from .formats import Scales
 
-#: GPT-2's keeps its weight as K x N.
-_TRANSPOSED = "Conv1D"
-_FUSED_TYPES = (torch.bfloat16, torch.float16)
+
+class Input(NamedTuple):
+    """A product's A."""
+
+    values: Tensor
+    #: Each row's sum of squares, if the product must finish an RMSNorm.
+    squares: Tensor | None = None
+    #: Those of 8-bit values.
+    scales: Tensor | None = None
+
+    def rows(self, chosen: Tensor) -> Input:
+        squares, scales = (None if each is None else each[chosen] for each in self[1:])
+        return Input(self.values[chosen], squares, scales)
+
+
+def scaling_of(scales: Scales | None) -> Scaling:
+    if scales is None:
+        return "none"
+    if scales.by_block:
+        return "blocks"
+    return "rows" if scales.static is None else "static"
 
 
 class Projection(NamedTuple):
-    """N x K, or a batch of such for experts."""
-
+    #: N x K, or a batch of such for experts.
     weight: Tensor
     bias: Tensor | None = None
+    scales: Scales | None = None
 
-    def multiply(self, epilogue: Callable[..., Any], x: Tensor, **operands: Any) -> Any:
-        return epilogue(x, self.weight, bias=self.bias, **operands)
+    def quantize(self, x: Input, rms: Rms = epilogues.NO_NORM, amax: Tensor | None = None) -> Input:
+        if self.scales is None:
+            return x
+        if self.scales.by_block:
+            values, scales = _native.quantize_blocks(x.values)
+            return Input(values, x.squares, scales)
+        dtype, static = self.weight.dtype, self.scales.static
+        if static is not None:
+            quantize: Any = epilogues.STATIC[dtype][x.squares is not None]
+            norm = {"squares": x.squares, "width": rms[0], "epsilon": rms[1]}
+            values = quantize(x.values, static=static, **({} if x.squares is None else norm))
+            return Input(values, None, static)
+        amax = _native.row_amax(x.values) if amax is None else amax
+        values, scales = _native.quantize_rows(x.values, row_amax=amax, out_dtype=dtype)
+        return Input(values, x.squares, scales)
+
+    def multiply(self, epilogue: Callable[..., Any], x: Input, **operands: Any) -> Any:
+        """`x` is what `quantize` gave."""
+        if x.squares is not None:
+            operands["squares"] = x.squares
+        return epilogue(x.values, self.weight, bias=self.bias, **self._scales(x), **operands)
+
+    def _scales(self, x: Input) -> dict[str, Tensor | None]:
+        if self.scales is None:
+            return {}
+        if self.scales.by_block:
+            return {"a_scales": x.scales, "b_scales": self.scales.weight}
+        return {"scale_a": x.scales, "scale_b": self.scales.weight}
 
 
-def unfit(name: str, weight: Tensor, like: Tensor) -> str | None:
-    """Why `weight` cannot multiply activations like these."""
-    if not are_ordinary(weight):
-        return f"`{name}` holds a {type(weight).__name__}"
-    if weight.dtype == torch.float32:
-        return f"`{name}` is float32, which evt would round to tf32: cast the model to bfloat16"
-    if weight.dtype not in _FUSED_TYPES:
-        return f"`{name}` is {weight.dtype}"
-    if weight.dtype != like.dtype or weight.device != like.device:
-        return f"`{name}` differs from the layer's input in type or device"
-    return None
+class Activation:
+    """The first product of an MLP, whose result is the input of the second."""
 
+    def __init__(self, rms: Rms, name: str, is_gated: bool, second: Scales | None) -> None:
+        self.rms, self.scaling = rms, scaling_of(second)
+        narrow = second.dtype if second and self.scaling != "rows" else None
+        self._epilogue = epilogues.activated(rms, name, is_gated, self.scaling, narrow)
 
-class Linears:
-    """Children of one module that read the same input."""
-
-    def __init__(self, parent: nn.Module, *names: str) -> None:
-        self._children = [stock.Expected(parent, name, ("Linear", _TRANSPOSED)) for name in names]
-        self._is_transposed = self._children[0].kind == _TRANSPOSED
-        children: list[Any] = [parent._modules.get(name) for name in names]
-        #: Of each child's result, if they are merged.
-        self.widths: list[int] = []
-        if len(names) > 1 and all(each.kind == "Linear" for each in self._children):
-            self.widths = [len(child.weight) for child in children]
-            for tensor in ("weight", "bias"):
-                merging.merge([getattr(child, tensor) for child in children])
-
-    def find(self, parent: nn.Module, like: Tensor) -> Projection | str:
-        weights, biases = [], []
-        for expected in self._children:
-            child = expected.find(parent)
-            if isinstance(child, str):
-                return child
-            weight, bias = child._parameters.get("weight"), child._parameters.get("bias")
-            if weight is None or "bias" in child._modules.get("parametrizations", ()):
-                return f"`{expected.name}` computes its weight or its bias"
-            if reason := unfit(expected.name, weight, like):
-                return reason
-            weights.append(weight)
-            biases += [] if bias is None else [bias]
-        if len(weights) == 1:
-            return Projection(weights[0].mT if self._is_transposed else weights[0], *biases)
-        weight = merging.whole_of(weights)
-        bias = merging.whole_of(biases) if len(biases) == len(weights) else None
-        if weight is None or (biases and bias is None):
-            return f"`{self._children[0].name}` and its siblings are not merged"
-        return Projection(weight, bias)
+    def between(
+        self, first: Projection, second: Projection, x: Input, dtype: torch.dtype, **groups: Tensor
+    ) -> Input:
+        if second.scales is None:
+            return Input(first.multiply(self._epilogue, x, out_dtype=dtype, **groups))
+        if self.scaling == "blocks":
+            values, scales = first.multiply(self._epilogue, x, **groups)
+            return Input(values, None, scales)
+        if self.scaling == "static":
+            static = second.scales.static
+            return Input(first.multiply(self._epilogue, x, static=static), None, static)
+        values, amax = first.multiply(self._epilogue, x, out_dtype=dtype, **groups)
+        return second.quantize(Input(values), amax=amax)

@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 
 #: `kernels`, if it is installed, wraps some of the functions of transformers.
-_LIBRARIES = ("transformers.", "torch.nn.", "kernels.")
+_LIBRARIES = ("transformers.", "torch.nn.", "kernels.", "evt._patch.quantized")
 #: The families whose layers are built like Llama's, as their classes' names begin.
 LIKE_LLAMA = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Gemma")
 ACTIVATIONS = {

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..nn._children import are_ordinary
 from . import epilogues, stock
-from .projection import Projection
+from .projection import Input, Projection
 
 
 class Stream(NamedTuple):
@@ -40,8 +40,8 @@ class Norm:
         module = self._expected.find(layer)
         if isinstance(module, str):
             return module
-        if like.dtype != torch.bfloat16:
-            return "only bfloat16 has the range for values that are not yet normalised"
+        if like.dtype == torch.float16:
+            return "float16 lacks the range for values that are not yet normalised"
         weight = module._parameters.get("weight")
         if weight is None or not are_ordinary(weight) or weight.device != like.device:
             return "its weight is computed, sharded or on another device"
@@ -49,24 +49,23 @@ class Norm:
             return "its weight has another type than its input, or it changed after the patch"
         return module
 
-    def apply(self, layer: nn.Module, stream: Stream) -> tuple[Tensor, Tensor | None]:
-        """A for the products that follow, and the sums of squares that they must divide by."""
+    def apply(self, layer: nn.Module, stream: Stream) -> Input:
         module: Any = layer._modules[self.name]
         if stream.norm is module and stream.weighted is not None:
-            return stream.weighted, stream.squares
-        return module(stream.hidden).flatten(0, -2), None
+            return Input(stream.weighted, stream.squares)
+        return Input(module(stream.hidden).flatten(0, -2))
 
 
 #: A norm that may be begun, with its module.
 Following = tuple[Norm, nn.Module] | None
 
 
-def add(projection: Projection, x: Tensor, hidden: Tensor, following: Following) -> Stream:
-    """`hidden` plus a projection of `x`."""
-    residual = hidden.flatten(0, -2)
+def add(projection: Projection, x: Input, hidden: Tensor, following: Following) -> Stream:
+    """`hidden` plus a projection of `x`, which is quantised if it must be."""
+    added = {"residual": hidden.flatten(0, -2), "out_dtype": hidden.dtype}
     if following is None:
-        return Stream(projection.multiply(epilogues.add, x, residual=residual).view(hidden.shape))
+        return Stream(projection.multiply(epilogues.add, x, **added).view(hidden.shape))
     norm, module = following
     gamma = module._parameters["weight"]
-    y, weighted, squares = projection.multiply(norm.begin, x, residual=residual, gamma=gamma)
+    y, weighted, squares = projection.multiply(norm.begin, x, gamma=gamma, **added)
     return Stream(y.view(hidden.shape), module, weighted, squares)

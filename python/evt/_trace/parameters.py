@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._arrays import Product, as_number
 from . import operands
 from .graph import Kind
-from .values import Bits
+from .values import Bits, Value
 
 #: Each kind of operand, with what it may hold.
 _HOLDS: dict[type, tuple[type, ...]] = {
@@ -102,16 +102,14 @@ def read(function: Callable[..., Any]) -> list[Parameter]:
 
 def _annotation(function: Callable[..., Any], parameter: inspect.Parameter, is_first: bool) -> Any:
     annotation = parameter.annotation
-    if annotation is parameter.empty and is_first:
-        return operands.Acc
-    if not isinstance(annotation, str):
-        return annotation
-    # The function may have imported evt where its module did not.
-    evt = sys.modules["evt"]
-    scope = {**vars(evt), "evt": evt, **getattr(inspect.unwrap(function), "__globals__", {})}
-    return typing.get_type_hints(types.SimpleNamespace(__annotations__={"x": annotation}), scope)[
-        "x"
-    ]
+    if isinstance(annotation, str):
+        # The function may have imported evt where its module did not.
+        evt = sys.modules["evt"]
+        scope = {**vars(evt), "evt": evt, **getattr(inspect.unwrap(function), "__globals__", {})}
+        holder = types.SimpleNamespace(__annotations__={"x": annotation})
+        annotation = typing.get_type_hints(holder, scope)["x"]
+    is_product = is_first and (annotation is parameter.empty or annotation is Value)
+    return operands.Acc if is_product else annotation
 
 
 def _parse(keyword: str, annotation: Any) -> tuple[type, type, bool]:

@@ -46,7 +46,7 @@ def read(key: str, name: str, scale: Tensor, n: int, k: int, merged: bool) -> tu
     if merged and scale.shape in [(2,), (2, 1)]:
         return BY_ROW, scale.reshape(2, 1).repeat_interleave(n // 2, 0)
     if merged and scale.shape == (2 * _blocks(n // 2), deep):
-        return BY_BLOCK, torch.cat([_each_row(half, n // 2) for half in scale.chunk(2)])
+        return BY_BLOCK, torch.cat([each_row(half, n // 2) for half in scale.chunk(2)])
     raise ValueError(
         f"`{key}`: expected a shape in {by_row}, or in {by_block} for blocks of 128x128 or 1x128, "
         f"found {tuple(scale.shape)}"
@@ -57,7 +57,7 @@ def _as_matrix(scale: Tensor) -> Tensor:
     return scale if scale.ndim == 2 else scale.reshape(-1, 1)
 
 
-def _each_row(scale: Tensor, n: int) -> Tensor:
+def each_row(scale: Tensor, n: int) -> Tensor:
     scale = _as_matrix(scale)
     if len(scale) in (1, n):
         return scale.expand(n, -1).contiguous()
@@ -66,13 +66,13 @@ def _each_row(scale: Tensor, n: int) -> Tensor:
 
 def cut_at(name: str, scale: Tensor, n: int, row: int) -> Tensor:
     """The same scales of N rows, in a shape that shares none between the two sides of `row`."""
-    return scale if name == BY_BLOCK and row % _BLOCK == 0 else _each_row(scale, n)
+    return scale if name == BY_BLOCK and row % _BLOCK == 0 else each_row(scale, n)
 
 
 def shaped_like(key: str, scale: Tensor, own: Tensor, n: int) -> Tensor:
     """The same scales of N rows in the shape of `own`, which must be as fine or finer."""
     rows, columns = _as_matrix(own).shape
-    matrix = _each_row(scale, n) if rows == n else _as_matrix(scale)
+    matrix = each_row(scale, n) if rows == n else _as_matrix(scale)
     if len(matrix) not in (1, rows) or matrix.shape[1] not in (1, columns):
         raise ValueError(
             f"`{key}`: expected scales that fit the layer's {list(own.shape)}, found "

@@ -1,0 +1,83 @@
+"""The tensors of the linear layers that one product stands in for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..nn._children import are_ordinary
+from . import formats, merging, stock
+from .projection import Projection
+
+#: GPT-2's keeps its weight as K x N.
+TRANSPOSED = "Conv1D"
+_QUANTIZED = "QuantizedLinear"
+_FUSED_TYPES = (torch.bfloat16, torch.float16)
+
+
+def unfit(name: str, weight: Tensor, like: Tensor, has_scales: bool = False) -> str | None:
+    """Why `weight` cannot multiply activations like these."""
+    if not are_ordinary(weight):
+        return f"`{name}` holds a {type(weight).__name__}"
+    if weight.device != like.device:
+        return f"`{name}` is on another device than the layer's input"
+    if has_scales:
+        is_served = like.dtype in (*_FUSED_TYPES, torch.float32)
+        return None if is_served else f"the layer's input is {like.dtype}"
+    if weight.dtype == torch.float32:
+        return f"`{name}` is float32, which evt would round to tf32: cast the model to bfloat16"
+    if weight.dtype not in _FUSED_TYPES:
+        return f"`{name}` is {weight.dtype}"
+    if weight.dtype != like.dtype:
+        return f"`{name}` has another type than the layer's input"
+    return None
+
+
+class Linears:
+    """Children of one module that read the same input."""
+
+    def __init__(self, parent: nn.Module, *names: str) -> None:
+        known = ("Linear", TRANSPOSED, _QUANTIZED)
+        self._children = [stock.Expected(parent, name, known) for name in names]
+        kinds = {each.kind for each in self._children}
+        children: list[Any] = [parent._modules.get(name) for name in names]
+        #: Of each child's result, if they are merged.
+        self.widths: list[int] = []
+        if len(names) > 1 and kinds in ({"Linear"}, {_QUANTIZED}):
+            self.widths = [len(child.weight) for child in children]
+            for tensor in ("weight", "bias"):
+                merging.merge([getattr(child, tensor) for child in children])
+        self._is_transposed = kinds == {TRANSPOSED}
+        self.scales: formats.Scales | None = None
+        if kinds == {_QUANTIZED}:
+            parts = [child.scales["weight"] for child in children]
+            self.scales = formats.joined(parts, self.widths) if self.widths else parts[0]
+            self._sources = [part.weight for part in parts]
+
+    def find(self, parent: nn.Module, like: Tensor) -> Projection | str:
+        weights, biases = [], []
+        for at, expected in enumerate(self._children):
+            child, has_scales = expected.find(parent), expected.kind == _QUANTIZED
+            if isinstance(child, str):
+                return child
+            weight, bias = child._parameters.get("weight"), child._parameters.get("bias")
+            if weight is None or "bias" in child._modules.get("parametrizations", ()):
+                return f"`{expected.name}` computes its weight or its bias"
+            if reason := unfit(expected.name, weight, like, has_scales):
+                return reason
+            if has_scales and self.scales is None:
+                return f"`{expected.name}` and its siblings are not quantised alike"
+            if has_scales and child.scales["weight"].weight is not self._sources[at]:
+                return f"`{expected.name}` has had its scales replaced"
+            weights.append(weight)
+            biases += [] if bias is None else [bias]
+        if len(weights) == 1:
+            weight = weights[0].mT if self._is_transposed else weights[0]
+            return Projection(weight, biases[0] if biases else None, self.scales)
+        weight = merging.whole_of(weights)
+        bias = merging.whole_of(biases) if len(biases) == len(weights) else None
+        if weight is None or (biases and bias is None):
+            return f"`{self._children[0].name}` and its siblings are not merged"
+        return Projection(weight, bias, self.scales)
