@@ -80,7 +80,7 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/epilogues.md", "docs/python.md", "docs/layers.md"]
+    "page", ["README.md", "docs/epilogues.md", "docs/python.md", "docs/layers.md", "docs/models.md"]
 )
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:
     text = (ROOT / page).read_text() if (ROOT / page).exists() else ""

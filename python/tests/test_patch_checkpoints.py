@@ -125,6 +125,24 @@ def test_a_published_checkpoint(dtype, by_row, static, is_merged, load, tmp_path
     assert model.model.layers[0].mlp.up_proj.weight.dtype == dtype
 
 
+def test_a_static_scale_of_the_fp8_format(load, tmp_path, device: str) -> None:
+    plain = small("qwen2", device, F32)
+    ids = tokens(plain, 2, 4)
+    before = logits(plain, ids)
+    _publish(plain, tmp_path, E4M3, False, _by_input)
+    state = load_file(tmp_path / "model.safetensors")
+    for old, new in [("weight_scale", "weight_scale_inv"), ("input_scale", "activation_scale")]:
+        for key in [key for key in state if key.endswith(old)]:
+            state[key.replace(old, new)] = state.pop(key)[0]
+    save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
+    scheme = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": None}
+    plain.config.quantization_config = scheme
+    plain.config.save_pretrained(tmp_path)
+    model = load()
+    assert "static" in evt.patch(model).fused["model.layers.0.mlp.up_proj"]
+    assert_follows(logits(model, ids), logits(plain.double(), ids), before, device == "cpu")
+
+
 def test_another_scheme_is_left_to_its_library(load, tmp_path, device: str) -> None:
     plain = small("llama", device, F32)
     ids = tokens(plain, 2, 4)

@@ -130,6 +130,16 @@ def test_it_compiles_to_one_graph(family: str, format: str, device: str) -> None
     assert_same_bits(logits(compiled, ids), logits(model, ids))
 
 
+def test_it_may_be_patched_and_loaded_under_autocast(device: str) -> None:
+    model = small("mixtral", device)
+    ids, other = tokens(model, 2, 4), copy.deepcopy(model)
+    evt.patch(other, quantize="fp8")
+    with torch.autocast(device, torch.float16):
+        evt.patch(model, quantize="fp8")
+        model.load_state_dict(other.state_dict())
+    assert_same_bits(logits(model, ids), logits(other, ids))
+
+
 def test_refusals_leave_the_model_as_it_was() -> None:
     model = small("llama")
     for wrong in ("fp4", True, torch.float8_e4m3fn):

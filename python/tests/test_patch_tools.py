@@ -7,7 +7,8 @@ import weakref
 import pytest
 import torch
 import transformers
-from torch import nn
+from torch import distributed, nn
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import evt
 from models import LAYERS, Judge, logits, operators, small, tokens
@@ -210,6 +211,24 @@ def test_training_runs_the_models_own_code(llama, checkpoints: bool) -> None:
     torch.testing.assert_close(model.state_dict(), judge.stock.state_dict())
     Judge(judge.stock.eval()).check(model.eval(), ids)
     assert _is_all_fused(model, ids)
+
+
+@pytest.mark.parametrize("is_patched_first", [True, False])
+def test_sharded_weights_are_multiplied_by_pytorch(is_patched_first: bool) -> None:
+    model = small("llama")
+    judge, ids = Judge(model), tokens(model, 2, 5)
+    plan = {"gate_proj": ColwiseParallel(), "up_proj": ColwiseParallel()}
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        if is_patched_first:
+            evt.patch(model)
+        mesh = distributed.init_device_mesh("cpu", (1,))
+        parallelize_module(model.model.layers[1].mlp, mesh, plan | {"down_proj": RowwiseParallel()})
+        if not is_patched_first:
+            assert "model.layers.1.mlp" in evt.patch(model).unfused
+        judge.check(model, ids)
+    finally:
+        distributed.destroy_process_group()
 
 
 def test_dropout_is_kept() -> None:

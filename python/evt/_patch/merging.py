@@ -15,6 +15,12 @@ from torch import Tensor, nn
 _WHOLE, _ROW = "_evt_whole", "_evt_row"
 
 
+def concatenate(parts: Sequence[Tensor]) -> Tensor:
+    """Autocast's `cat` fails on any narrow float but its own."""
+    with torch.autocast("cuda" if parts[0].is_cuda else "cpu", enabled=False):
+        return torch.cat(list(parts))
+
+
 def merge(parts: Sequence[Any]) -> None:
     """Does nothing unless they are plain parameters that can be joined."""
     first = parts[0]
@@ -27,7 +33,7 @@ def merge(parts: Sequence[Any]) -> None:
         return
     with torch.inference_mode(False), torch.no_grad():
         # CUDA graphs would copy an ordinary tensor on each replay, but not a parameter.
-        whole, row = nn.Parameter(torch.cat(list(parts)), requires_grad=False), 0
+        whole, row = nn.Parameter(concatenate(parts), requires_grad=False), 0
         for part in parts:
             part.data = whole.data[row : row + len(part)]
             vars(part).update({_WHOLE: whole, _ROW: row})

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from ..nn._activations import matrix, result_dtype, unflatten
 from . import epilogues, experts, formats, stock
+from .merging import concatenate
 from .projection import Activation, Input, Projection, scaling_of
 
 _SCALE_SUFFIXES = ("_scale", "_scale_inv")
@@ -89,10 +90,10 @@ class Quantized(nn.Module):
         """`floats` in 8 bits, and their scales. No scale serves both gates and ups."""
         if floats.ndim == 3:
             each = [cls.quantized(weight, expert, by_block, dtype) for expert in floats]
-            return [torch.stack(tensors) for tensors in zip(*each, strict=True)]
+            return [concatenate([x[None] for x in tensors]) for tensors in zip(*each, strict=True)]
         halves = floats.chunk(2 if cls.WEIGHTS[weight] else 1)
         each = [formats.quantize(half, by_block, dtype) for half in halves]
-        return [torch.cat(tensors) for tensors in zip(*each, strict=True)]
+        return [concatenate(tensors) for tensors in zip(*each, strict=True)]
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """A cast of the model changes only the bias."""

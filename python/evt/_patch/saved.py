@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import torch
-
 from . import formats
+from .merging import concatenate
 from .quantized import QuantizedExperts, QuantizedLinear
 
 
@@ -57,7 +56,7 @@ class SeparateExperts(QuantizedExperts):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name, keys in self._keys(prefix):
             if all(key in state for key in keys):
-                whole = torch.cat([state.pop(key) for key in keys])
+                whole = concatenate([state.pop(key) for key in keys])
                 state[prefix + name] = whole.unflatten(0, (len(getattr(self, name)), -1))
         super()._load_from_state_dict(state, prefix, *rest)
 
