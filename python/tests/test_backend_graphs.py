@@ -1,153 +1,33 @@
 """The pass of `torch.compile(backend="evt")`, on the graphs that Inductor would give it.
 
-A kernel takes seconds to compile, so most tests read the recipes with `evaluate`, in float64.
+A kernel takes seconds to compile, so these tests read the recipes with `evaluate`, in float64.
 """
 
 import logging
-import operator
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._inductor.decomposition import select_decomp_table
-from torch._inductor.fx_passes.post_grad import view_to_reshape
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from evt._backend import entry, products, recipe
-from evt._backend.launch import FUSED_TAIL
-from evt._backend.nodes import family
-from evt._backend.rewrite import rewrite
-from evt._backend.tails import Tail
-from evt._tensors import DTYPES
-from oracle import BF16, E4M3, F32, assert_rounded, exact, f64, scales
-
-K, N = 64, 32
-F16, I8, I32 = torch.float16, torch.int8, torch.int32
-aten = torch.ops.aten
-
-
-def graph_of(function, inputs, mode="fake"):
-    module = make_fx(function, select_decomp_table(), tracing_mode=mode)(*inputs)
-    module.graph.eliminate_dead_code()
-    view_to_reshape(module)
-    return module
-
-
-def fused(function, inputs, mode="fake"):
-    module = graph_of(function, inputs, mode)
-    entry.fuse(module.graph, takes_cpu=True)
-    module.graph.lint()
-    module.recompile()
-    return module
-
-
-def recipes(module):
-    return [node.args[0] for node in module.graph.nodes if node.target is FUSED_TAIL]
-
-
-def steps(module):
-    """Of each recipe, without their arguments."""
-    return [" ".join(step.split()[0] for step in each.split(";")) for each in recipes(module)]
-
-
-_STEPS = {
-    "to": lambda x, element: (
-        x
-        if x.is_floating_point() and element in ("f32", "bf16", "f16")
-        else x.to(DTYPES.get(element, torch.bool)).double()
-    ),
-    "gates": lambda x, order: x[..., ::2] if order == "alternating" else x.chunk(2, -1)[0],
-    "ups": lambda x, order: x[..., 1::2] if order == "alternating" else x.chunk(2, -1)[1],
-    "gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
-    "silu": F.silu,
-    "where": lambda condition, x, y: torch.where(condition != 0, x, y),
-    "maximum": lambda x, y: x.clamp(min=y),
-    "minimum": lambda x, y: x.clamp(max=y),
-    "max": torch.amax,
-    "min": torch.amin,
-    "amax": lambda x, axes: x.abs().amax(axes),
-    "sum_of_squares": lambda x, axes: x.square().sum(axes),
-}
-
-
-def evaluate(text, a, b, operands, *_):
-    """A recipe's results with no rounding, in the shapes that an epilogue gives them."""
-    values, results, given = [], [], iter(operands)
-    product = f64(a) @ f64(b).mT
-    for name, *words in (step.split() for step in text.split(";")):
-        arguments = [recipe._argument(word, values) for word in words]
-        function = _STEPS.get(name) or getattr(operator, name, None) or getattr(torch, name, None)
-        if name == "Acc":
-            value = product
-        elif name in recipe.LEAVES:
-            value = f64(next(given))
-            value = value.unsqueeze(-1 if name == "PerRow" else -2) if "Per" in name else value
-        elif name == "store":
-            results.append(value := arguments[0])
-        elif name in recipe.RESULTS:
-            axes = tuple(range(product.ndim)) if arguments[1] == "all" else arguments[1]
-            results.append(value := function(arguments[0], axes))
-        else:
-            value = function(*arguments)
-        values.append(value)
-    return results
-
-
-class InFloat64(torch.fx.Interpreter):
-    """Runs a graph with no float narrower than that."""
-
-    def call_function(self, target, args, kwargs):
-        if target is FUSED_TAIL:
-            return evaluate(*args)
-        args, kwargs = torch.utils._pytree.tree_map_only(
-            torch.dtype, lambda x: torch.float64 if x in (BF16, F16, F32) else x, (args, kwargs)
-        )
-        return target(*args, **kwargs)
-
-
-def widened(inputs):
-    return [f64(x) if x.is_floating_point() else x.cpu() for x in inputs]
-
-
-def listed(results):
-    return list(results) if isinstance(results, (tuple, list)) else [results]
-
-
-def assert_equivalent(module, function, inputs):
-    """The graph computes the function, and its results have the function's types and strides."""
-    wide = widened(inputs)
-    original = graph_of(function, inputs)
-    torch.testing.assert_close(InFloat64(module).run(*wide), InFloat64(original).run(*wide))
-    with torch._subclasses.FakeTensorMode() as mode:
-        fakes = [mode.from_tensor(each) for each in inputs]
-        for found, expected in zip(listed(module(*fakes)), listed(original(*fakes)), strict=True):
-            assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-            assert (
-                found.is_contiguous()
-                if expected.is_contiguous()
-                else found.stride() == expected.stride()
-            )
-
-
-def tensors(*shapes, device="cpu"):
-    """Each shape may begin with a type."""
-    typed = (
-        shape if shape and isinstance(shape[0], torch.dtype) else (BF16, *shape) for shape in shapes
-    )
-    return [
-        exact(device, *shape)
-        if shape[0].is_floating_point
-        else torch.randint(0, 2, shape[1:], device=device).to(shape[0])
-        for shape in typed
-    ]
-
-
-X, W, Y, ROWS = (2, 128, K), (N, K), (2, 128, N), (2, 128, 1)
-
-
-def swiglu(gate, up):
-    return F.silu(gate) * up
+from evt._backend import entry
+from oracle import BF16, F32
+from recipes import (
+    F16,
+    ROWS,
+    K,
+    N,
+    W,
+    X,
+    Y,
+    assert_equivalent,
+    fused,
+    graph_of,
+    recipes,
+    steps,
+    swiglu,
+    tensors,
+)
 
 
 def two_outputs(x, w, bias):
@@ -451,113 +331,3 @@ def test_random_graphs():
         assert_equivalent(module, function, inputs)
         taken += bool(recipes(module))
     assert taken >= 15
-
-
-def whole(function, inputs):
-    """With the longest tail of its one product fused, whether or not that is worth it."""
-    module = graph_of(function, inputs)
-    (node,) = (each for each in module.graph.nodes if family(each) in products.READERS)
-    tail = Tail(products.READERS[family(node)](node))
-    assert not tail.stops
-    rewrite(tail)
-    module.recompile()
-    return module
-
-
-def test_a_kernel_agrees_with_pytorch_on_each_function_of_floats(device):
-    functions = [
-        *(torch.exp, torch.exp2, torch.expm1, torch.log, torch.log2, torch.log1p, torch.sqrt),
-        *(torch.rsqrt, torch.reciprocal, torch.erf, torch.sin, torch.cos, torch.tanh, torch.sign),
-        *(torch.floor, torch.ceil, torch.trunc, torch.round, torch.relu, F.gelu, F.silu),
-        *(F.leaky_relu, F.hardtanh, lambda y: y**1.5, lambda y: y % -0.75, lambda y: 2 - y / 3),
-        lambda y: torch.atan2(y, -y.abs()),
-        lambda y: torch.div(y, 0.5, rounding_mode="floor"),
-        lambda y: torch.div(y, 0.5, rounding_mode="trunc"),
-        lambda y: torch.add(y, y, alpha=3),
-        lambda y: (y.isnan() | y.isinf()) ^ torch.logical_and(y, ~(y <= 1)),
-    ]
-
-    def function(x, w, special, choice):
-        y = x @ w.T + special
-        result = y
-        for at, each in enumerate(functions):
-            result = torch.where(choice == at, each(y), result)
-        return result
-
-    x, w = tensors((len(functions), K), W, device=device)
-    special = torch.zeros(N, device=device)
-    special[:3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
-    choice = torch.arange(len(functions), dtype=I32, device=device)[:, None].repeat(1, N)
-    inputs = x, w, special, choice
-    expected = function(*widened(inputs))
-    # PyTorch's own GELU of an infinity differs from one device to another.
-    expected[functions.index(F.gelu), 1:3] = expected[functions.index(F.silu), 1:3] = 0
-    found = f64(whole(function, inputs)(*inputs))
-    found[functions.index(F.gelu), 1:3] = found[functions.index(F.silu), 1:3] = 0
-    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5, equal_nan=True)
-
-
-def test_a_kernel_agrees_with_pytorch_on_integers(device):
-    def tail(y, bias):
-        y = y + bias
-        wrapped = y * 2**20
-        return wrapped, y.to(I8), (y % -7 & ~bias).to(torch.uint8), (y / 1024).to(I32), y >= bias
-
-    x, w = (torch.randint(-128, 128, (rows, 128), dtype=I8, device=device) for rows in (24, N))
-    bias = torch.randint(-99, 99, (N,), dtype=I32, device=device)
-    module = whole(lambda x, w, bias: tail(torch._int_mm(x, w.T), bias), (x, w, bias))
-    expected = tail((f64(x) @ f64(w).T).to(I32), bias.cpu())
-    torch.testing.assert_close([x.cpu() for x in module(x, w, bias)], expected, rtol=0, atol=0)
-
-
-def test_a_kernel_gates_and_reduces_groups(device):
-    def function(x, w, bias, gate, rows, shared):
-        z = F.linear(x, w, bias).float()
-        y = swiglu(*z.chunk(2, -1)) * gate * rows + shared
-        return y.to(F16), y.mean(1), y.sum((0, 1)), y.abs().max(), z.amin(-1), z.argmax(-1)
-
-    half = N // 2
-    inputs = tensors(
-        *[(F16, *x) for x in (X, W, (N,), (2, 1, half), ROWS, (128, half))], device=device
-    )
-    module = fused(function, inputs)
-    assert len(recipes(module)) == 1 and not module.graph.find_nodes(
-        op="call_function", target=aten.argmax.default
-    )
-    *found, indices = module(*inputs)
-    *expected, greatest = function(*widened(inputs))
-    for pair in zip(found, expected, strict=True):
-        assert_rounded(pair[0], pair[1].double())
-    assert torch.equal(indices.cpu(), greatest)
-
-
-@pytest.mark.parametrize("is_blocked", [False, True])
-def test_a_kernel_scales_a_product_of_float8(device, is_blocked):
-    def function(x, w, scale_x, scale_w, bias):
-        y = torch._scaled_mm(x, w.T, scale_x, scale_w, bias, out_dtype=BF16).relu()
-        return y, y.float().max()
-
-    x, w, bias = tensors((E4M3, 16, 256), (E4M3, 256, 256), (256,), device=device)
-    if is_blocked:
-        scale_x, scale_w = scales(device, 2, 16).T, scales(device, 2, 2).T
-        left, right = (
-            f64(scale_x).repeat_interleave(128, 1),
-            f64(scale_w).repeat_interleave(128, 0).repeat_interleave(128, 1),
-        )
-    else:
-        scale_x, scale_w = scales(device, 16, 1), scales(device, 1, 256)
-        left, right = f64(scale_x), f64(scale_w)
-    inputs = x, w, scale_x, scale_w, bias
-    module = fused(function, inputs)
-    assert len(recipes(module)) == 1
-    y, greatest = module(*inputs)
-    assert_rounded(y, ((f64(x) * left) @ (f64(w).T * right) + f64(bias)).relu())
-    assert greatest == y.max()
-
-
-@pytest.mark.parametrize(
-    "text", ["", "Acc float; system v0", "Acc float; store v7 f32", "Acc float; store v0 f32){"]
-)
-def test_what_is_no_recipe_is_refused(text):
-    with pytest.raises(ValueError):
-        FUSED_TAIL(text, *tensors((8, K), W), [])

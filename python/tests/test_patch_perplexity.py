@@ -8,17 +8,10 @@ import transformers
 
 import evt
 from oracle import BF16, ROOT
+from perplexity import token_losses
 from rounding import simulated
 
 TOKENS = int(os.environ.get("EVT_PERPLEXITY_TOKENS", "64"))
-
-
-@torch.no_grad()
-def _losses(model, ids):
-    # GPT-2's logits are near -100, where bf16's steps would drown what is being measured.
-    hidden = model.base_model(ids).last_hidden_state[0, :-1]
-    logits = hidden.float() @ model.get_output_embeddings().weight.float().T
-    return torch.nn.functional.cross_entropy(logits, ids[0, 1:], reduction="none")
 
 
 @pytest.mark.downloads
@@ -30,11 +23,11 @@ def test_it_is_that_of_the_same_quantisation_in_pytorch(name: str, format: str |
     ids = tokenizer(text, return_tensors="pt").input_ids[:, :TOKENS]
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=BF16)
     if format is None:
-        expected = _losses(model.from_pretrained(name, dtype=BF16).float(), ids)
+        expected = token_losses(model.from_pretrained(name, dtype=BF16).float(), ids)
     else:
-        expected = _losses(simulated(model, format, torch.float32), ids)
+        expected = token_losses(simulated(model, format, torch.float32), ids)
     evt.patch(model, quantize=format)
-    found = _losses(model, ids)
+    found = token_losses(model, ids)
     before, after = expected.mean().exp(), found.mean().exp()
     change, error = after / before - 1, (found - expected).std() / len(found) ** 0.5
     print(f"\n| {name} | {format} | {before:.2f} | {after:.2f} | {change:+.2%} | {error:.2%} |")

@@ -11,11 +11,10 @@ from torch.fx import Node
 
 from .._arrays import element_of
 from .._compiler import check_inputs
+from ..nn._scales import BLOCK
 from .nodes import Unfit, arguments, aten, hint, same, same_shape, value_of
 from .pointwise import Resolve, rounded, times
 from .terms import Term, apply, as_kind
-
-_BLOCK = 128
 
 
 @dataclass
@@ -79,7 +78,7 @@ def _scaled(node: Node) -> Product:
         ):
             scales = scale_a, scale_b
             return Product(node, a, b, factors=scales, addend=bias, fast_accumulation=is_fast)
-        deep, across = (k + _BLOCK - 1) // _BLOCK, (n + _BLOCK - 1) // _BLOCK
+        deep, across = (k + BLOCK - 1) // BLOCK, (n + BLOCK - 1) // BLOCK
         is_blocked = same_shape(left.shape, (m, deep)) and same_shape(right.shape, (deep, across))
         if is_blocked and left.ndim == right.ndim == 2:
             return Product(node, a, b, addend=bias, block_scales=(scale_a, scale_b))

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from ..nn import _scales
 from ..nn._checkpoint import FP8
-
-BLOCK = 128
+from ..nn._scales import BLOCK
 
 
 class Scales(NamedTuple):

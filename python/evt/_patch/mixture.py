@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from .._trace.structured import MOST_KEPT
 from . import epilogues, stock
 from .experts import mix
 from .half import Call, Half
@@ -17,7 +18,7 @@ from .stream import Following, Stream
 
 KINDS = stock.names("SparseMoeBlock")
 #: The most that one tile can rank.
-_MOST_EXPERTS, _MOST_TOP = 256, 8
+_MOST_EXPERTS = 256
 
 
 class Found(NamedTuple):
@@ -36,12 +37,11 @@ class Mixture(Half):
         self._experts = stock.Expected(
             block, "experts", (*stock.names("Experts"), "QuantizedExperts")
         )
-        self._activation = stock.Expected(block.experts, "act_fn", tuple(stock.ACTIVATIONS))
-        activation = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
+        self._activation = stock.ExpectedActivation(block.experts)
         scales = _scales(block.experts, "down_proj")
-        self._activate = Activation(self.norm.rms, activation, True, scales)
+        self._activate = Activation(self.norm.rms, self._activation.function, True, scales)
         self._top = getattr(block.gate, "top_k", 1)
-        self._route = epilogues.routed(self.norm.rms, min(self._top, _MOST_TOP))
+        self._route = epilogues.routed(self.norm.rms, min(self._top, MOST_KEPT))
 
     def find_in(self, module: Any, hidden: Tensor, call: Call) -> Found | str:
         if module.training and getattr(module, "jitter_noise", 0) > 0:
@@ -66,8 +66,8 @@ class Mixture(Half):
             return "the call asks for `output_router_logits`"
         if not getattr(router, "norm_topk_prob", True):
             return "its softmax is over all the experts"
-        if router.top_k != self._top or self._top > _MOST_TOP or router.num_experts > _MOST_EXPERTS:
-            return f"evt ranks up to {_MOST_EXPERTS} experts, for a fixed k of up to {_MOST_TOP}"
+        if router.top_k != self._top or self._top > MOST_KEPT or router.num_experts > _MOST_EXPERTS:
+            return f"evt ranks up to {_MOST_EXPERTS} experts, for a fixed k of up to {MOST_KEPT}"
         return _weight(router, "weight", hidden)
 
     def takes_begun_norm(self, found: Found) -> bool:

@@ -24,10 +24,9 @@ class Mlp(Half):
         first = ("gate_proj", "up_proj") if self._is_gated else ("c_fc",)
         self._first = Linears(module, *first)
         self._second = Linears(module, "down_proj" if self._is_gated else "c_proj")
-        name = "act_fn" if self._is_gated else "act"
-        self._activation = stock.Expected(module, name, tuple(stock.ACTIVATIONS))
+        self._activation = stock.ExpectedActivation(module, "act_fn" if self._is_gated else "act")
         self._dropout = None if self._is_gated else stock.Expected(module, "dropout", ("Dropout",))
-        activation = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
+        activation = self._activation.function
         self._activate = Activation(self.norm.rms, activation, self._is_gated, self._second.scales)
 
     def find_in(self, module: Any, hidden: Tensor, call: Call) -> Any:

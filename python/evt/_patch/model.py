@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
 
+from ..nn._children import is_wrapped
 from . import layer as layers
 from . import mixture, published, quantizing, stock
 from .half import Call
@@ -76,7 +77,7 @@ def _patch(layer: Any) -> None:
 def _can_relay(stack: Any) -> bool:
     """A hook or a wrapper of a layer might change its result in place."""
     for layer in stack.layers:
-        if not isinstance(layer, Patched) or stock.has_hooks(layer) or stock.is_wrapped(layer):
+        if not isinstance(layer, Patched) or stock.has_hooks(layer) or is_wrapped(layer):
             return False
     return not _has_any_global_hook()
 
@@ -93,7 +94,7 @@ def _within(name: str, child: str) -> str:
 
 def _fusions(layer: Any) -> list[Any]:
     """What each half would find in a usual call."""
-    if stock.is_wrapped(layer):
+    if is_wrapped(layer):
         return ["the layer has had its call wrapped"] * 2
     return [half.find(layer, _input_of(layer), Call({}, {})) for half in layer._evt_halves]
 

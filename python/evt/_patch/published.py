@@ -12,8 +12,8 @@ from torch import nn
 
 from ..nn._checkpoint import FP8
 from ..nn._children import are_ordinary
+from ..nn._scales import BLOCK
 from . import stock
-from .formats import BLOCK
 from .quantized import Quantized, QuantizedExperts, QuantizedLinear
 
 _PUBLISHED = "published"

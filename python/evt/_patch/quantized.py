@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..nn._activations import matrix, result_dtype, unflatten
+from ..nn._children import is_wrapped
 from . import epilogues, experts, formats, stock
 from .merging import concatenate
 from .projection import Activation, Input, Projection, scaling_of
@@ -38,7 +39,7 @@ class Quantized(nn.Module):
     @classmethod
     def obstacle(cls, module: Any) -> str | None:
         """Why a module that computes the same cannot become one of these."""
-        if stock.is_wrapped(module):
+        if is_wrapped(module):
             return "it has had its call wrapped"
         if "parametrizations" in module._modules or any(
             module._parameters.get(name) is None for name in cls.WEIGHTS
@@ -116,6 +117,7 @@ class Quantized(nn.Module):
             if found is None or found.dtype == own.dtype or found.shape != own.shape:
                 continue
             scale = getattr(self, name)
+            # The scales of gates and ups that are one block each read as those of rows.
             by_block = self.scales[weight].by_block or self.format == "fp8-block"
             is_float = found.is_floating_point() and found.element_size() > 1
             new = self.quantized(weight, found, by_block, scale.dtype) if is_float else None
@@ -155,13 +157,13 @@ class QuantizedExperts(Quantized):
     def obstacle(cls, module: Any) -> str | None:
         if getattr(module, "_is_expert_parallel", False):
             return "its experts are divided among ranks"
-        activation = stock.Expected(module, "act_fn", tuple(stock.ACTIVATIONS)).find(module)
+        activation = stock.ExpectedActivation(module).find(module)
         return super().obstacle(module) or stock.first_reason(activation)
 
     def refresh(self) -> None:
         super().refresh()
-        self._activation = stock.Expected(self, "act_fn", tuple(stock.ACTIVATIONS))
-        name = stock.ACTIVATIONS.get(self._activation.kind or "", "identity")
+        self._activation = stock.ExpectedActivation(self)
+        name = self._activation.function
         self._first = Activation(epilogues.NO_NORM, name, True, self.scales["down_proj"])
 
     def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:

@@ -5,16 +5,18 @@ Classes are known by name. So evt never imports transformers, and follows its ve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
+
+from ..nn._children import is_wrapped
 
 #: `kernels`, if it is installed, wraps some of the functions of transformers.
 _LIBRARIES = ("transformers.", "torch.nn.", "kernels.", "evt._patch.quantized")
 #: The families whose layers are built like Llama's, as their classes' names begin.
 LIKE_LLAMA = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Gemma")
-ACTIVATIONS = {
+_ACTIVATIONS = {
     "SiLU": "silu",
     "SiLUActivation": "silu",
     "GELUActivation": "gelu_erf",
@@ -29,7 +31,6 @@ ACTIVATIONS = {
     "Sigmoid": "sigmoid",
     "Tanh": "tanh",
 }
-Forward = Callable[..., Any]
 
 
 def names(suffix: str) -> tuple[str, ...]:
@@ -67,13 +68,6 @@ def has_hooks(module: nn.Module) -> bool:
     return False
 
 
-def is_wrapped(module: nn.Module) -> bool:
-    if "forward" not in module.__dict__:
-        return False
-    # accelerate leaves the class's own method on the instance when it takes its hooks off.
-    return bool(module.forward != type(module).forward.__get__(module))
-
-
 class Expected:
     """One of a module's children, as it was when the model was patched."""
 
@@ -88,6 +82,13 @@ class Expected:
         if child is None or type(child).forward is not self.forward:
             return f"`{self.name}` is a {type(child).__name__} whose code evt does not know"
         return obstacle(self.name, child) or child
+
+
+class ExpectedActivation(Expected):
+    def __init__(self, parent: nn.Module, name: str = "act_fn") -> None:
+        super().__init__(parent, name, tuple(_ACTIVATIONS))
+        #: evt's name for it. If evt has none, `find` refuses the child and this is never run.
+        self.function = _ACTIVATIONS.get(self.kind or "", "identity")
 
 
 def obstacle(name: str, module: nn.Module) -> str | None:

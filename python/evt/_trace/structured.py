@@ -14,7 +14,7 @@ from .values import Result, Value, compute, joined, kind_of, node_of
 Order = Literal["gate_first", "up_first", "alternating"]
 _ORDERS = ("gate_first", "up_first", "alternating")
 _AXES = {None: "ScalarOut", -1: "PerRowOut", 1: "PerRowOut", -2: "PerColOut", 0: "PerColOut"}
-_MOST_KEPT = 8
+MOST_KEPT = 8
 
 
 def _count(name: str, value: Any, allowed: range | tuple[int, ...]) -> int:
@@ -127,7 +127,7 @@ def top_k_softmax(x: Value, k: int) -> tuple[Value, Result, Result]:
 
     The two lists are M x k, greatest first. A row has at most 256 columns, and `k` is at most 8.
     """
-    graph, k = current(), _count("k", k, range(1, _MOST_KEPT + 1))
+    graph, k = current(), _count("k", k, range(1, MOST_KEPT + 1))
     if graph.top not in (None, k):
         raise ValueError(f"`k`: expected {graph.top}, as before, found {k}")
     graph.top = k

@@ -16,16 +16,22 @@ LINEAR_FORWARD = nn.Linear.forward
 _ORDINARY = (nn.Parameter, Tensor, type(None), FakeTensor, FunctionalTensor)
 
 
+def is_wrapped(module: nn.Module) -> bool:
+    """Whether the instance has a `forward` in place of its class's."""
+    if "forward" not in module.__dict__:
+        return False
+    # accelerate leaves the class's own method on the instance when it takes its hooks off.
+    return bool(module.forward != type(module).forward.__get__(module))
+
+
 def runs_only(module: nn.Module, forward: Callable[..., Any]) -> bool:
     """Whether `module` has this `forward`, and nothing of its own that a call would also run."""
     kind = type(module)
     if kind.forward is not forward or kind.__call__ is not nn.Module.__call__:
         return False
-    # accelerate leaves the class's own method on the instance when it takes its hooks off.
-    if "forward" in module.__dict__ and module.forward != forward.__get__(module):
-        return False
     return not (
-        module._forward_hooks
+        is_wrapped(module)
+        or module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 BY_ROW, BY_BLOCK = "weight_scale", "weight_scale_inv"
-_BLOCK = 128
+BLOCK = 128
 
 
 def _blocks(size: int) -> int:
-    return -(-size // _BLOCK)
+    return -(-size // BLOCK)
 
 
 def factors(key: str, scale: Tensor) -> Tensor:
@@ -61,12 +61,12 @@ def each_row(scale: Tensor, n: int) -> Tensor:
     scale = _as_matrix(scale)
     if len(scale) in (1, n):
         return scale.expand(n, -1).contiguous()
-    return scale.repeat_interleave(_BLOCK, 0)[:n]
+    return scale.repeat_interleave(BLOCK, 0)[:n]
 
 
 def cut_at(name: str, scale: Tensor, n: int, row: int) -> Tensor:
     """The same scales of N rows, in a shape that shares none between the two sides of `row`."""
-    return scale if name == BY_BLOCK and row % _BLOCK == 0 else each_row(scale, n)
+    return scale if name == BY_BLOCK and row % BLOCK == 0 else each_row(scale, n)
 
 
 def shaped_like(key: str, scale: Tensor, own: Tensor, n: int) -> Tensor:
