@@ -27,6 +27,9 @@
 //! # }
 //! ```
 
+#[cfg(feature = "routines")]
+pub mod routines;
+
 pub use cudarc;
 pub use evt_catalogue::Prebuilt;
 pub use evt_core::{
@@ -80,6 +83,8 @@ mod manual {
     struct Tutorial;
     #[doc = include_str!("../docs/reference.md")]
     struct Reference;
+    #[doc = include_str!("../docs/inference.md")]
+    struct Inference;
     #[doc = include_str!("../docs/cutlass.md")]
     struct Cutlass;
     #[doc = include_str!("../docs/tuning.md")]

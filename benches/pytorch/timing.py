@@ -17,6 +17,7 @@ _HOST_CALLS = 64
 _HOST_ROUNDS = 51
 
 Name = TypeVar("Name")
+Given = TypeVar("Given")
 
 
 class Turn(NamedTuple):
@@ -45,7 +46,7 @@ def rotation(x: Inputs, shape: Shape, seconds: float) -> list[Inputs]:
     return copies * -(-calls // count)
 
 
-def capture(contender: Callable[[Inputs], Any], calls: Sequence[Inputs]) -> Turn:
+def capture(contender: Callable[[Given], Any], calls: Sequence[Given]) -> Turn:
     """Captures a turn on the current stream, which is not the default one, and replays it once."""
     # A first call may compile, load a module or set up a library, which a capture forbids.
     contender(calls[0])
@@ -60,6 +61,10 @@ def capture(contender: Callable[[Inputs], Any], calls: Sequence[Inputs]) -> Turn
         graph.capture_end()
     graph.replay()
     return Turn(graph, len(calls), outputs)
+
+
+def capture_each(calls: dict[Name, Callable[[], Any]], repeats: int) -> dict[Name, Turn]:
+    return {name: capture(lambda call: call(), [call] * repeats) for name, call in calls.items()}
 
 
 def race(turns: dict[Name, Turn], rounds: int) -> dict[Name, dict[str, float]]:

@@ -106,7 +106,8 @@ impl Kernel {
     /// variants in turn.
     pub(crate) fn is_in_sample(&self) -> bool {
         let Line { number, variants, .. } = self.line;
-        self.variant.map_or(number.is_multiple_of(4), |variant| variant == number % variants)
+        let has_service = variants == 0 || number.is_multiple_of(4);
+        self.variant.map_or(has_service, |variant| variant == number % variants)
     }
 
     pub(crate) fn file_name(&self) -> String {

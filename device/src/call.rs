@@ -54,9 +54,11 @@ impl Call {
 
     fn blurred_problem(&self) -> Problem {
         let mut problem = self.problem;
-        let Problem { sizes, valid_rows, a, b, scale_a, scale_b, .. } = &mut problem;
-        blur(sizes, 1);
-        blur(valid_rows, 1);
+        let Problem { sizes, valid_rows, a, b, scale_a, scale_b, a_rows, a_cols, .. } =
+            &mut problem;
+        for list in [sizes, valid_rows, a_rows, a_cols] {
+            blur(list, 1);
+        }
         for view in [a, b, scale_a, scale_b] {
             blur_view(view, 16);
         }
@@ -97,7 +99,8 @@ impl ShapeKey {
         let sizes = keys.map(|Self { problem, .. }| {
             let Problem { rows, depth, groups, grouping, .. } = problem;
             let valid = if problem.valid_rows == 0 { "" } else { " with valid rows" };
-            format!("{groups} x {rows} x {depth} by {grouping:?}{valid}")
+            let gathered = if problem.a_rows | problem.a_cols == 0 { "" } else { ", gathered" };
+            format!("{groups} x {rows} x {depth} by {grouping:?}{valid}{gathered}")
         });
         let widths = keys.map(|Self { problem, .. }| {
             let rows = u64::from(problem.cols) << u8::from(problem.gated);

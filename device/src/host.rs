@@ -53,13 +53,13 @@ pub struct Cpu;
 host_backend!(Cpu);
 
 /// All that the CPU needs to run a kernel.
-pub(crate) struct Routine {
+pub(crate) struct Walk {
     description: &'static Description,
     walker: Walker,
 }
 
 impl Engine for Cpu {
-    type Prepared = Routine;
+    type Prepared = Walk;
 
     fn location(&self) -> Location {
         Location::Host
@@ -69,14 +69,14 @@ impl Engine for Cpu {
         Handle::of::<I>()
     }
 
-    fn prepare(&self, kernel: &Handle, _: &Call, _: &Options) -> Result<Routine, Error> {
+    fn prepare(&self, kernel: &Handle, _: &Call, _: &Options) -> Result<Walk, Error> {
         let missing = || Error::CannotPlan("this handle was not made for the CPU".into());
-        Ok(Routine { description: kernel.description, walker: kernel.cpu.ok_or_else(missing)? })
+        Ok(Walk { description: kernel.description, walker: kernel.cpu.ok_or_else(missing)? })
     }
 
-    unsafe fn launch(&self, routine: &Routine, job: &Job<'_>) -> Result<(), Error> {
+    unsafe fn launch(&self, walk: &Walk, job: &Job<'_>) -> Result<(), Error> {
         // SAFETY: by this function's contract.
-        unsafe { cpu::run(routine.description, routine.walker, job.call, None) }
+        unsafe { cpu::run(walk.description, walk.walker, job.call, None) }
     }
 }
 
@@ -90,7 +90,7 @@ impl Handle {
         mut is_interrupted: impl FnMut() -> bool,
     ) -> Result<(), Error> {
         self.checked(Location::Host, request, options, |Job { call, .. }| {
-            let Routine { description, walker } = Cpu.prepare(self, call, options)?;
+            let Walk { description, walker } = Cpu.prepare(self, call, options)?;
             // SAFETY: it has just been checked, against this kernel.
             unsafe { cpu::run(description, walker, call, Some(&mut is_interrupted)) }
         })

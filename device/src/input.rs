@@ -24,11 +24,11 @@ impl<T, S, const BLOCK_SCALED: bool> Copy for Input<'_, T, S, BLOCK_SCALED> {}
 
 impl<'a, T, S> From<MatRef<'a, T, S>> for Input<'a, T, S> {
     fn from(matrix: MatRef<'a, T, S>) -> Self {
-        Self { raw: RawInput::new(matrix.into_raw()), types: PhantomData }
+        Self::from_raw(RawInput::new(matrix.into_raw()))
     }
 }
 
-/// Adds block scales to an input, or divides A into groups.
+/// Adds block scales to an input, gathers the rows of A, or divides A into groups.
 ///
 /// Counts and sizes are read where the kernel runs, so a captured graph follows them. A GPU clamps
 /// sizes that do not fit the matrices; the CPU refuses them.
@@ -44,6 +44,18 @@ pub trait InputExt<'a, T, S, const BLOCK_SCALED: bool>:
         raw.refuse_repeat(raw.scales.is_some());
         raw.scales = Some(scales.into_raw());
         Input { raw, types: PhantomData }
+    }
+
+    /// Makes row `m` of the product that of A's row `rows[m]`, so that M is the length of `rows`. A number
+    /// that is no row of A stands for a row of zeros.
+    ///
+    /// A is one matrix, and its block scales are gathered with it. Groups of rows and the epilogue's
+    /// operands follow the product's rows.
+    fn gather_rows(self, rows: VecRef<'a, i32, S>) -> Input<'a, T, S, BLOCK_SCALED> {
+        let mut input = self.into();
+        input.raw.refuse_repeat(input.raw.gathered.is_some());
+        input.raw.gathered = Some(rows.into_raw());
+        input
     }
 
     /// Computes only the first `count` rows of each group; `count` has one value, or one for each
@@ -87,6 +99,10 @@ impl<'a, T, S, const BLOCK_SCALED: bool> InputExt<'a, T, S, BLOCK_SCALED>
 }
 
 impl<'a, T, S, const BLOCK_SCALED: bool> Input<'a, T, S, BLOCK_SCALED> {
+    pub(crate) fn from_raw(raw: RawInput<'a>) -> Self {
+        Self { raw, types: PhantomData }
+    }
+
     fn grouped(mut self, grouping: Grouping, sizes: RawView<'a>) -> Self {
         self.raw.refuse_repeat(self.raw.groups.is_some());
         self.raw.groups = Some((grouping, sizes));
@@ -99,23 +115,38 @@ impl<'a, T, S, const BLOCK_SCALED: bool> Input<'a, T, S, BLOCK_SCALED> {
 pub struct RawInput<'a> {
     /// The elements.
     pub matrix: RawView<'a>,
-    /// See [`InputExt::block_scaled`].
+    /// See [`InputExt::block_scaled`]. A packed B has its scale words here.
     pub scales: Option<RawView<'a>>,
     /// See [`InputExt::valid_rows`].
     pub valid_rows: Option<RawView<'a>>,
     /// The groups' ends or shapes.
     pub groups: Option<(Grouping, RawView<'a>)>,
+    /// See [`InputExt::gather_rows`].
+    pub gathered: Option<RawView<'a>>,
+    /// For each column of a packed B, the column of A that it multiplies.
+    pub order: Option<RawView<'a>>,
+    /// A packed B's K, which its words show only to within a unit.
+    pub depth: Option<usize>,
 }
 
 impl<'a> RawInput<'a> {
     /// A plain matrix.
     pub fn new(matrix: RawView<'a>) -> Self {
-        Self { matrix, scales: None, valid_rows: None, groups: None }
+        Self {
+            matrix,
+            scales: None,
+            valid_rows: None,
+            groups: None,
+            gathered: None,
+            order: None,
+            depth: None,
+        }
     }
 
     fn refuse_repeat(&mut self, repeated: bool) {
         if repeated {
-            self.matrix.fault = Some("it was given scales, valid rows or groups twice");
+            self.matrix.fault =
+                Some("it was given scales, rows to gather, valid rows or groups twice");
         }
     }
 }

@@ -193,7 +193,7 @@ pub struct Plan<On: Backend> {
 impl<On: Backend> Plan<On> {
     /// What it chose, for [`Options::config`] to pin. The CPU has no configurations.
     pub fn config(&self) -> Option<Config> {
-        On::blueprint(&self.prepared).map(Blueprint::config)
+        On::blueprint(&self.prepared).and_then(Blueprint::config)
     }
 
     /// The scratch memory that a launch needs.

@@ -21,6 +21,7 @@ mod plan;
 pub mod simulator;
 #[cfg(feature = "tuning")]
 mod tuning;
+mod weights;
 
 pub use backend::Backend;
 pub use buffer::Buffer;
@@ -33,6 +34,7 @@ pub use kernel::{Kernel, Plan};
 pub use options::Options;
 #[cfg(feature = "tuning")]
 pub use tuning::Tuner;
+pub use weights::{Checkpoint, PackedWeight, QuantizedMatrix};
 
 /// What it takes to run kernels.
 pub mod prelude {

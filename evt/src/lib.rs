@@ -20,6 +20,7 @@ pub mod math;
 pub mod node;
 pub mod operand;
 mod remedies;
+mod routine;
 mod sealed;
 mod stated;
 pub mod view;
@@ -29,7 +30,9 @@ pub use evt_macros::{Parameter, epilogue};
 
 /// What a file of epilogues needs.
 pub mod prelude {
-    pub use crate::element::{AnyFloat, AnyInt, Bits, Element, bf16, e4m3, e5m2, f16, tf32};
+    pub use crate::element::{
+        AnyFloat, AnyInt, Bits, Element, W4, W8, bf16, e4m3, e5m2, f16, tf32,
+    };
     pub use crate::fold::{
         AbsMax, ArgMax, ArgMin, Fold, FoldState, LogSumExp, Max, Min, Sum, SumOfSquares,
     };
@@ -49,6 +52,7 @@ pub mod __private {
     pub use crate::node::backend::*;
     pub use crate::operand::signature::*;
     pub use crate::remedies::*;
+    pub use crate::routine::*;
     pub use crate::stated::{Stated, StatedElement};
     pub use crate::view::raw::*;
     #[cfg(not(target_arch = "nvptx64"))]

@@ -73,11 +73,22 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
     if const { INDEX == MAX_VARIANTS } {
         mark::<I, INDEX>();
         // SAFETY: the caller's contract.
-        unsafe { helper::run::<Compiled<I, INDEX>>(&cx, params.task) };
+        unsafe { helper::run::<Compiled<I, INDEX>>(&cx) };
     } else if const { Compiled::<I, INDEX>::EXISTS } {
         mark::<I, INDEX>();
         // SAFETY: the caller's contract.
         unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Matrices>(&cx) };
+    }
+}
+
+/// The threads among which a multiprocessor's registers are divided. A quantiser needs three blocks on
+/// each to keep memory busy, but one that reads `f32` would then spill.
+#[cfg(target_arch = "nvptx64")]
+const fn service_bound<I: Instance>() -> u32 {
+    match (I::DESCRIPTION.routine, I::DESCRIPTION.inputs.0.bytes()) {
+        (Some(evt_core::__private::Routine::ScaleRows), 2) => 3 * SERVICE_THREADS,
+        (Some(evt_core::__private::Routine::ScaleRows), _) => 2 * SERVICE_THREADS,
+        _ => SERVICE_THREADS,
     }
 }
 
@@ -90,7 +101,7 @@ fn mark<I: Instance, const INDEX: usize>() {
         core::arch::asm!(
             "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
             const match INDEX {
-                MAX_VARIANTS => SERVICE_THREADS,
+                MAX_VARIANTS => service_bound::<I>(),
                 _ => thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
             },
             const I::DESCRIPTION.fingerprint,

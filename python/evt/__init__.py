@@ -3,7 +3,7 @@
 `@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
 is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on
 the GPU and all others on the CPU back end. With PyTorch installed there are also `patch`,
-`scaled_mm`, `grouped_mm` and the layers of `evt.nn`.
+`scaled_mm`, `grouped_mm`, `quantize`, `PackedWeight` and the layers of `evt.nn`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -51,6 +51,7 @@ from ._trace.structured import (
     argmax,
     argmin,
     block_quantize,
+    block_sum,
     col_index,
     dropout,
     join_pairs,
@@ -90,6 +91,7 @@ __all__ = [
     "atan2",
     "backward",
     "block_quantize",
+    "block_sum",
     "ceil",
     "clamp",
     "col_index",
@@ -134,17 +136,40 @@ __all__ = [
 ]
 __all__ += _native.__all__
 
-if _call.HAS_TORCH:
-    from . import nn
-    from ._grouped_mm import grouped_mm
-    from ._patch import PatchReport, patch
-    from ._scaled_mm import scaled_mm
+_OF_TORCH = [
+    "PackedWeight",
+    "PatchReport",
+    "choose_experts",
+    "combine_experts",
+    "from_pretrained",
+    "group_by_expert",
+    "grouped_mm",
+    "nn",
+    "patch",
+    "quantize",
+    "rms_norm",
+    "scaled_mm",
+]
 
-    __all__ += ["PatchReport", "grouped_mm", "nn", "patch", "scaled_mm"]
+if _call.HAS_TORCH:
+    from . import nn as nn
+    from ._grouped_mm import grouped_mm as grouped_mm
+    from ._packing import PackedWeight as PackedWeight
+    from ._patch import PatchReport as PatchReport
+    from ._patch import from_pretrained as from_pretrained
+    from ._patch import patch as patch
+    from ._routines import choose_experts as choose_experts
+    from ._routines import combine_experts as combine_experts
+    from ._routines import group_by_expert as group_by_expert
+    from ._routines import quantize as quantize
+    from ._routines import rms_norm as rms_norm
+    from ._scaled_mm import scaled_mm as scaled_mm
+
+    __all__ += _OF_TORCH
 
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> _NoReturn:
-        if name in ("PatchReport", "grouped_mm", "nn", "patch", "scaled_mm"):
+        if name in _OF_TORCH:
             raise AttributeError(f"evt.{name} needs PyTorch, which is not installed")
         raise AttributeError(f"module 'evt' has no attribute {name!r}")

@@ -44,6 +44,9 @@ class Product(NamedTuple):
     row_groups: Array = None
     depth_groups: Array = None
     group_shapes: Array = None
+    gather_rows: Array = None
+    #: For each column of a packed B, the column of A that it multiplies.
+    b_order: Array = None
 
 
 class Framework(Protocol):

@@ -17,16 +17,19 @@ if HAS_TORCH:
     from torch import Tensor
 
     from ._operators import has_proxy, record
+    from ._packing import PackedWeight
     from ._tensors import is_traced_number, needs_operator
     from ._torch import Torch, check_beside_foreign
 
 _GROUPINGS = ("row_groups", "depth_groups", "group_shapes")
-_SIZES = ("valid_rows", *_GROUPINGS)
+_SIZES = ("valid_rows", "gather_rows", *_GROUPINGS)
 
 
 def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) -> Any:
     """`given` holds only keywords of the fusion's `function`, and none that is None."""
     as_passed, given = given, _spread(fusion, given) if fusion.returns else given
+    packed = given["b"] if HAS_TORCH and isinstance(given.get("b"), PackedWeight) else None
+    given = given if packed is None else _with_parts(given, packed)
     arrays = {name: value for name, value in given.items() if is_array(value)}
     if not arrays:
         raise TypeError(f"{fusion.name} needs arrays: tensors, or any that support DLPack")
@@ -37,6 +40,7 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
         arrays = {name: value for name, value in arrays.items() if not is_traced_number(value)}
     framework = _framework(fusion, arrays, is_direct, given.get("stream"))
     product = _product(given, arrays, framework) if fusion.takes_product else Product()
+    _check_depth_and_scales(product, packed)
 
     values, traits = [], {}
     for at, operand in enumerate(fusion.lines[0].operands):
@@ -51,9 +55,8 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
             trait = _trait(operand, value, dtype)
             if trait is not None:
                 traits[at] = trait
-    line, product = _choose(
-        fusion, product, traits, framework, "out" in arrays or "out[0]" in arrays
-    )
+    has_out = "out" in arrays or "out[0]" in arrays
+    line, product = _choose(fusion, product, packed, traits, framework, has_out)
 
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
@@ -92,6 +95,23 @@ def _spread(fusion: Fusion, given: dict[str, Any]) -> dict[str, Any]:
     return spread
 
 
+def _with_parts(given: dict[str, Any], b: PackedWeight) -> dict[str, Any]:
+    for name in ("a_scales", "b_scales"):
+        if name in given:
+            raise ValueError(f"`{name}`: expected None, as `b` is packed with its own scales")
+    order = {} if b.order is None else {"b_order": b.order}
+    return {**given, "b": b.codes, "b_scales": b.scales, **order}
+
+
+def _check_depth_and_scales(product: Product, packed: PackedWeight | None) -> None:
+    if packed is None:
+        if (product.a_scales is None) != (product.b_scales is None):
+            raise ValueError("`a_scales` and `b_scales`: expected both or neither, found one")
+    elif product.a.shape[-1] != packed.columns:
+        found = product.a.shape[-1]
+        raise ValueError(f"`a`: expected the K = {packed.columns} of `b`, found {found}")
+
+
 def _framework(fusion: Fusion, arrays: dict[str, Any], is_direct: bool, stream: Any) -> Framework:
     name, first = next(iter(arrays.items()))
     if HAS_TORCH:
@@ -113,8 +133,6 @@ def _product(given: dict[str, Any], arrays: dict[str, Any], framework: Framework
             raise TypeError(f"`{name}`: expected an array, found {type(given.get(name)).__name__}")
         parts.append(array)
     product = Product(*parts)
-    if (product.a_scales is None) != (product.b_scales is None):
-        raise ValueError("`a_scales` and `b_scales`: expected both or neither, found one")
     _check_axes(product, [name for name in _GROUPINGS if name in given])
     return product
 
@@ -128,6 +146,10 @@ def _check_axes(product: Product, groupings: list[str]) -> None:
     if a_axes not in (2, 3) and (b_axes == 3 or groupings):
         cause = f"`{groupings[0]}` is given" if groupings else "`b` is a batch"
         raise ValueError(f"`a`: expected 2 or 3 axes, as {cause}, found {a_axes}")
+    if product.gather_rows is not None:
+        for name, axes in (("a", 2), ("gather_rows", 1)):
+            if (found := getattr(product, name).ndim) != axes:
+                raise ValueError(f"`{name}`: expected {axes} axes to gather rows, found {found}")
     if len(groupings) > 1:
         raise ValueError(f"`{groupings[1]}`: expected None, as `{groupings[0]}` is given")
     for name in groupings:
@@ -187,7 +209,12 @@ def _trait(operand: Operand, value: Any, dtype: Any) -> str | None:
 
 
 def _choose(
-    fusion: Fusion, product: Product, traits: dict[int, str], framework: Framework, has_out: bool
+    fusion: Fusion,
+    product: Product,
+    packed: PackedWeight | None,
+    traits: dict[int, str],
+    framework: Framework,
+    has_out: bool,
 ) -> tuple[Line, Product]:
     """The line for a call, and the product in its types."""
     if not fusion.takes_product:
@@ -195,7 +222,11 @@ def _choose(
     inputs = element_of(product.a.dtype), element_of(product.b.dtype)
     # As in PyTorch, autocast leaves alone a call that is given its `out`.
     low = None if has_out else framework.preferred_input()
-    if low is not None and fusion.under_autocast(inputs, low, traits) != inputs:
+    if packed is not None:
+        if low is not None and inputs[0] in ("f32", "bf16", "f16"):
+            product = Product(framework.cast("a", product.a, low), *product[1:])
+        inputs = element_of(product.a.dtype), f"W{packed.bits}"
+    elif low is not None and fusion.under_autocast(inputs, low, traits) != inputs:
         a, b = framework.cast("a", product.a, low), framework.cast("b", product.b, low)
         product, inputs = Product(a, b, *product[2:]), (low, low)
     return fusion.choose(inputs, product.a_scales is not None, traits), product

@@ -35,7 +35,10 @@ def check_inputs(inputs: tuple[str, str], block_scaled: bool, needs_integers: bo
     """Raises a `TypeError` that says why no kernel can multiply these types."""
     both = set(inputs)
     is_fp8, is_integer = both <= {"e4m3", "e5m2"}, both <= {"i8", "u8"}
-    if not (is_fp8 or is_integer or both in ({"bf16"}, {"f16"}, {"f32"})):
+    if inputs[1] in ("W4", "W8"):
+        if inputs[0] not in ("bf16", "f16"):
+            raise TypeError("a packed weight needs an `a` of bfloat16 or float16")
+    elif not (is_fp8 or is_integer or both in ({"bf16"}, {"f16"}, {"f32"})):
         raise TypeError(
             "`a` and `b` must be both bfloat16, both float16, both float32, two float8 types, "
             "or two of int8 and uint8"

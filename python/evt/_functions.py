@@ -14,11 +14,14 @@ from typing import Any, NamedTuple
 from . import _catalogue, _compiler, _instances, _router
 from ._activations import ACTIVATIONS
 from ._call import HAS_TORCH, call, parameter_form, results_of
-from ._catalogue import NUMBER_KINDS, Fusion, Kernel, Operand
+from ._catalogue import NUMBER_KINDS, Fusion, Operand
 
 if HAS_TORCH:
+    from torch import Tensor
+
     from . import _torch
     from ._shortcut import TORCH, context
+    from ._tensors import DTYPES, NARROW, WIDE
 
 _REQUIRED = inspect.Parameter.empty
 _PRIMITIVES = {"f32": "float", "i32": "int", "u32": "int", "bool": "bool"}
@@ -40,7 +43,7 @@ class _Keyword(NamedTuple):
 
 _INPUTS = (
     _Keyword("a", "Array", _REQUIRED, "M x K, with any batch axes and strides, or one row."),
-    _Keyword("b", "Array", _REQUIRED, "N x K, like a linear layer's weight, or a batch of such."),
+    _Keyword("b", "Array", _REQUIRED, "N x K, like a linear layer's weight; a batch; or packed."),
 )
 _BLOCK_SCALES = (
     _Keyword("a_scales", "Array | None", None, "A's block scales: M x ceil(K/128) float32."),
@@ -51,6 +54,7 @@ _PRODUCT_OPTIONS = (
     _Keyword("row_groups", "Array | None", None, "Where each group of A's rows ends."),
     _Keyword("depth_groups", "Array | None", None, "Where each group ends along K."),
     _Keyword("group_shapes", "Array | None", None, "Each batch's own M, N and K."),
+    _Keyword("gather_rows", "Array | None", None, "The row of A for each row of the product."),
     _Keyword("fast_accumulation", "bool", False, "Sum fp8 products in the tensor cores alone."),
     _Keyword("batch_invariant", "bool", False, "Give a row the same bits whatever M is."),
 )
@@ -78,14 +82,17 @@ TUNING = Tuning()
 _RUNTIMES: dict[str, Any] = {}
 
 
-def export(module: ModuleType, kernels: Sequence[Kernel], version: str, runtime: Any) -> None:
+def export(module: ModuleType, kernels: Sequence[Any], version: str, runtime: Any) -> None:
     """Fills an extension module, which calls this as it is imported."""
     namespace = module.__name__.partition(".")[0]
     if namespace != "evt" and version != (ours := sys.modules["evt"].__version__):
         raise ImportError(f"{namespace} was built with evt {version}, but {ours} is installed")
     _RUNTIMES[namespace] = runtime
     runtime.use_tuning(TUNING.path)
-    fusions = _catalogue.read(namespace, kernels)
+    is_routine = {kernel: kernel.describe()["is_routine"] for kernel in kernels}
+    fusions = _catalogue.read(namespace, [each for each in kernels if not is_routine[each]])
+    routines = _catalogue.read(namespace, [each for each in kernels if is_routine[each]])
+    vars(module).update({f"_{routine.name}": define(routine) for routine in routines})
     if namespace == "evt":
         fusions = [replace(fusion, make=_instances.make) for fusion in fusions]
         _complete(module, fusions)
@@ -132,7 +139,7 @@ def define(fusion: Fusion) -> Callable[..., Any]:
     known = frozenset(keyword.name for keyword in keywords)
     positional = tuple(keyword.name for keyword in keywords[: 2 if fusion.takes_product else 1])
 
-    is_router = (fusion.namespace, fusion.operator) == ("evt", "top_k_router")
+    own_name = fusion.operator if fusion.namespace == "evt" else None
 
     def long_way(arrays: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if len(arrays) > len(positional):
@@ -144,8 +151,11 @@ def define(fusion: Fusion) -> Callable[..., Any]:
                 raise TypeError(f"{fusion.name} got {problem} argument `{name}`")
             if value is not None:
                 given[name] = value
-        if is_router and _router.is_wide(given):
+        if own_name == "top_k_router" and _router.is_wide(given):
             return _router.route(given)
+        if own_name == "quantize_blocks" and HAS_TORCH and _is_for_quantize(given):
+            x, dtype = given.pop("x"), given.pop("out_dtype", DTYPES["e4m3"])
+            return sys.modules["evt"].quantize(x, dtype, scale="block", **given)
         return call(function, fusion, given)
 
     numbers = {x.keyword: x.name for x in fusion.lines[0].operands if x.kind in NUMBER_KINDS}
@@ -166,6 +176,16 @@ def define(fusion: Fusion) -> Callable[..., Any]:
     function.__doc__ = _docstring(fusion, keywords)
     vars(function)["__signature__"] = inspect.Signature(parameters)
     return function
+
+
+def _is_for_quantize(given: dict[str, Any]) -> bool:
+    """Whether `evt.quantize` takes this call of `quantize_blocks`: to the same bits, and faster."""
+    x, dtype = given.get("x"), given.get("out_dtype", DTYPES["e4m3"])
+    is_usual = all(name in ("x", "out_dtype", "power_of_two") for name in given)
+    if not (is_usual and isinstance(x, Tensor) and x.ndim == 2 and not x.requires_grad):
+        return False
+    is_flag = isinstance(given.get("power_of_two", False), bool)
+    return is_flag and x.dtype in WIDE and dtype in NARROW
 
 
 def _keywords(fusion: Fusion) -> Iterator[_Keyword]:

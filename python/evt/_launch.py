@@ -21,9 +21,10 @@ COMPANIONS = {
     "a.row_groups": "row_groups",
     "a.depth_groups": "depth_groups",
     "a.group_shapes": "group_shapes",
+    "a.gather_rows": "gather_rows",
 }
 #: The types of each of `Product`'s fields. Those of A and B have already chosen the line.
-_PRODUCT_ELEMENTS = ((), (), ("f32",), ("f32",), *[("i32", "i64")] * 4)
+_PRODUCT_ELEMENTS = ((), (), ("f32",), ("f32",), *[("i32", "i64")] * 5, ("i32",))
 
 
 def view(name: str, array: Array, device: Any, elements: Sequence[str]) -> View:
@@ -84,7 +85,7 @@ def run(
     if _has_extra_axes(line, product, values):
         # These names keep any copies alive until the launch is queued.
         product, values = fit(line, product, values)
-    a, b, a_scales, b_scales, *groups = [
+    a, b, a_scales, b_scales, *of_a, b_order = [
         None if array is None else view(name, array, device, elements)
         for name, array, elements in zip(Product._fields, product, _PRODUCT_ELEMENTS, strict=True)
     ]
@@ -98,7 +99,7 @@ def run(
         for operand, value in zip(line.operands, values, strict=True)
     ]
     try:
-        left, right = (a, a_scales, *groups), (b, b_scales, None, None, None, None)
+        left, right = (a, a_scales, *of_a), (b, b_scales, *[None] * len(of_a), b_order)
         submit(Launch(line.kernel, place, options, left, right, arguments))
     except ValueError as error:
         keywords = {operand.name: operand.keyword for operand in line.operands}

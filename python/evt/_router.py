@@ -52,7 +52,7 @@ def route(given: dict[str, Any]) -> Any:
         raise ValueError(f"`b`: expected {expected}, found the shape {list(b.shape)}")
     if not 1 <= top <= _MOST_TOP:
         raise ValueError(f"`top`: expected a `k` from 1 to {_MOST_TOP}, found {top}")
-    for name in ("valid_rows", "row_groups", "depth_groups", "group_shapes"):
+    for name in ("valid_rows", "row_groups", "depth_groups", "group_shapes", "gather_rows"):
         if name in given:
             raise ValueError(f"`{name}`: expected None {beyond}")
 

@@ -128,8 +128,8 @@ def _run(
             _kernel(is_bare, left[1], right[1], result[1], a_blocks is not None),
             place,
             (bool(use_fast_accum), False, None),
-            (left, a_blocks, None, None, None, None),
-            (_transposed(right), b_blocks, None, None, None, None),
+            (left, a_blocks),
+            (_transposed(right), b_blocks),
             arguments,
         )
         submit(launch)

@@ -31,6 +31,8 @@ class Extent(NamedTuple):
 
 def product_shape(line: Line, product: Product, values: list[Any]) -> tuple[Any, Any]:
     """The shapes of A and B. Without them K is 0, and the first matrix to read gives M and N."""
+    if product.gather_rows is not None:
+        return (product.gather_rows.shape[0], product.a.shape[1]), product.b.shape
     if product.a is not None:
         return product.a.shape, product.b.shape
     for operand, value in zip(line.operands, values, strict=True):

@@ -25,6 +25,9 @@ DTYPES = {element: getattr(torch, name) for element, name in TYPE_NAMES.items()}
 ELEMENTS.update({dtype: element for element, dtype in DTYPES.items()})
 NUMBER_TYPES += [torch.SymInt, torch.SymFloat, torch.SymBool]
 
+#: What the routines read, and what they quantise to.
+WIDE = (torch.bfloat16, torch.float16, torch.float32)
+NARROW = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 PLAIN = (Tensor, torch.nn.Parameter)
 
 

@@ -73,7 +73,8 @@ class Torch:
         slots: list[Any] = []
         for at, (operand, value) in enumerate(zip(line.operands, values, strict=True)):
             if operand.kind == "Parameter":
-                fields = value or []
+                # TorchScript's `Scalar` cannot be a bool.
+                fields = [int(x) if isinstance(x, bool) else x for x in value or []]
                 padding = [None] * (_most_fields(self._fusion, at) - len(fields))
                 slots += [value is not None, *fields, *padding]
             elif operand.kind in NUMBER_KINDS:

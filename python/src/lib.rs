@@ -47,5 +47,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(_compile, module)?)?;
     module.add_function(wrap_pyfunction!(_complete, module)?)?;
     module.add_function(wrap_pyfunction!(ahead::_compile_ahead, module)?)?;
-    Kernels::default().with::<evt_catalogue::Prebuilt>().export(module)
+    Kernels::default()
+        .with::<evt_catalogue::Prebuilt>()
+        .with::<evt_catalogue::Routines>()
+        .export(module)
 }

@@ -21,6 +21,13 @@ def device(request: pytest.FixtureRequest) -> str:
     return name
 
 
+@pytest.fixture(params=["few", "many"])
+def few_or_many_tokens(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    """A patched layer divides its norms between products only for many."""
+    if request.param == "many":
+        monkeypatch.setattr("evt._patch.layer.FEW_TOKENS", 0)
+
+
 @pytest.fixture(autouse=True)
 def _seed() -> None:
     torch.manual_seed(0)

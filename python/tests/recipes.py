@@ -26,7 +26,7 @@ def graph_of(function, inputs, mode="fake"):
 
 def fused(function, inputs, mode="fake"):
     module = graph_of(function, inputs, mode)
-    entry.fuse(module.graph, takes_cpu=True)
+    entry.fuse(module.graph, is_testing=True)
     module.graph.lint()
     module.recompile()
     return module

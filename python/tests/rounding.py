@@ -1,6 +1,7 @@
-"""Quantisation of a model in plain PyTorch: values are rounded to 8 bits and kept as floats."""
+"""Quantisation of a model in plain PyTorch: values are rounded and kept as floats."""
 
 import copy
+import math
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,14 @@ def rounded(x: Tensor, rows: int, columns: int | None, dtype=E4M3, scale_dtype=t
     return (narrowed(matrix, scales, dtype).double() * scales).to(x.dtype).view(x.shape)
 
 
+def rounded_to_codes(x: Tensor, bits: int, columns: int | None, dtype: torch.dtype) -> Tensor:
+    """Symmetrically, with a scale in `dtype` for each group of `columns`, or each row."""
+    groups, most = x.double().unflatten(-1, (-1, columns or x.shape[-1])), 2 ** (bits - 1)
+    scales = (groups.abs().amax(-1, keepdim=True) / (most - 0.5)).to(dtype).double()
+    codes = (groups / scales).round().clamp(-most, most - 1)
+    return (codes * scales).flatten(-2).to(dtype).to(x.dtype)
+
+
 def round_inputs(linear: nn.Module, function) -> None:
     linear.register_forward_pre_hook(lambda _, arguments: function(arguments[0]))
 
@@ -37,9 +46,15 @@ def round_inputs(linear: nn.Module, function) -> None:
 def simulated(model: nn.Module, format: str, dtype: torch.dtype = torch.float64) -> nn.Module:
     """A copy in `dtype`, which computes what `evt.patch(model, quantize=format)` should."""
     is_block, model_dtype = format == "fp8-block", model.dtype
-    model = copy.deepcopy(model).to(dtype)
+    model, is_packed = copy.deepcopy(model).to(dtype), format.startswith("int")
+    widths = [x.shape[-1] for name, x in model.named_parameters() if "proj" in name and x.ndim > 1]
+    group = math.gcd(128, *widths)
 
     def weights(x):
+        if format == "int8":
+            return rounded_to_codes(x, 8, None, model_dtype)
+        if format == "int4":
+            return rounded_to_codes(x, 4, group, model_dtype)
         return rounded(x, 128, 128) if is_block else rounded(x, 1, None, scale_dtype=model_dtype)
 
     def inputs(x):
@@ -61,12 +76,16 @@ def simulated(model: nn.Module, format: str, dtype: torch.dtype = torch.float64)
         )
 
     for name, module in model.named_modules():
-        if name.endswith(".experts"):
+        if name.endswith(".experts") and is_packed:
+            for weight in module.parameters():
+                weight.data = weights(weight.data)
+        elif name.endswith(".experts"):
             mixture(module)
         elif name.endswith(("_proj", "c_attn", "c_fc")):
             weight = module.weight.data if isinstance(module, nn.Linear) else module.weight.data.T
             weight.copy_(weights(weight))
-            round_inputs(module, inputs)
+            if not is_packed:
+                round_inputs(module, inputs)
     return model
 
 

@@ -16,7 +16,7 @@ from evt._backend.entry import compile_graph
 from evt._launch import intercepted
 from oracle import BF16, assert_rounded, exact, f64, normal
 
-ON_CPU = {"evt.cpu": True}
+TESTING = {"evt.testing": True}
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ class Block(torch.nn.Module):
 @torch.no_grad()
 def test_a_transformer_block_of_any_size(device):
     block = Block().to(device, BF16)
-    wide, fast = copy.deepcopy(block).cpu().double(), compiled(block, dynamic=True, options=ON_CPU)
+    wide, fast = copy.deepcopy(block).cpu().double(), compiled(block, dynamic=True, options=TESTING)
     for stance, shape in [("default", (2, 24, 64)), ("fail_on_recompile", (5, 7, 64))]:
         x = normal(device, BF16, *shape)
         with torch.compiler.set_stance(stance):
@@ -77,7 +77,7 @@ def layer_inputs(device):
 def test_gradients_are_right(device):
     inputs = [each.requires_grad_() for each in layer_inputs(device)]
     wide, gradient = [f64(each).requires_grad_() for each in inputs], exact(device, BF16, 24, 32)
-    y, launches = counted(compiled(layer, options=ON_CPU), *inputs)
+    y, launches = counted(compiled(layer, options=TESTING), *inputs)
     assert launches == 1
     assert_rounded(y, layer(*wide).detach())
     expected = torch.autograd.grad(layer(*wide), wide, f64(gradient))
@@ -87,7 +87,7 @@ def test_gradients_are_right(device):
 
 def test_the_cpu_is_left_to_inductor_even_with_a_fused_graph_in_the_cache():
     inputs = layer_inputs("cpu")
-    for options, expected in [(ON_CPU, 1), (None, 0)]:
+    for options, expected in [(TESTING, 1), (None, 0)]:
         y, launches = counted(compiled(layer, options=options), *inputs)
         assert launches == expected
         assert_rounded(y, layer(*map(f64, inputs)))
@@ -109,7 +109,7 @@ def test_inductor_gets_the_mode_the_options_and_a_pass_of_the_users(monkeypatch)
     with torch._inductor.config.patch(post_grad_custom_pre_pass=Cached()):
         compiled(lambda x: x @ x, mode="reduce-overhead")(x)
     # A plain function has no key, so it must run each time.
-    options = {**ON_CPU, "size-asserts": False, "post_grad_custom_pre_pass": own_pass}
+    options = {**TESTING, "size-asserts": False, "post_grad_custom_pre_pass": own_pass}
     for _ in range(2):
         torch.compiler.reset()
         assert counted(compiled(layer, options=options), *layer_inputs("cpu"))[1] == 1
@@ -119,8 +119,8 @@ def test_inductor_gets_the_mode_the_options_and_a_pass_of_the_users(monkeypatch)
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"options": {"evt.gpu": True}}, "`options`: expected 'evt.cpu' or .* found 'evt.gpu'"),
-        ({"options": {"evt.cpu": "no"}}, "`evt.cpu`: expected True or False, found 'no'"),
+        ({"options": {"evt.gpu": True}}, "`options`: expected 'evt.testing' or .* found 'evt.gpu'"),
+        ({"options": {"evt.testing": "no"}}, "`evt.testing`: expected True or False, found 'no'"),
         ({"mode": "fastest"}, "mode=fastest"),
     ],
 )
@@ -133,7 +133,7 @@ def test_without_the_compiler_the_error_says_what_to_install(monkeypatch, tmp_pa
     monkeypatch.setattr(evt._compiler, "kit", lambda: None)
     monkeypatch.setenv("EVT_CACHE_DIR", str(tmp_path))
     with pytest.raises(ImportError, match=r'pip install "evt-gemm\[compiler\]"'):
-        compiled(lambda x, w, _: x @ w.T * 1.03125, options=ON_CPU)(*layer_inputs("cpu"))
+        compiled(lambda x, w, _: x @ w.T * 1.03125, options=TESTING)(*layer_inputs("cpu"))
 
 
 _SCRIPT = """
@@ -141,7 +141,7 @@ import torch
 from torch._dynamo.utils import counters
 
 x, w = (torch.arange(4096.0).view(64, 64).remainder(each).sub(1).bfloat16() for each in (3, 5))
-y = torch.compile(lambda x, w: (x @ w.T).relu(), backend="evt", options={"evt.cpu": True})(x, w)
+y = torch.compile(lambda x, w: (x @ w.T).relu(), backend="evt", options={"evt.testing": True})(x, w)
 assert torch.equal(y, (x.double() @ w.double().T).relu().bfloat16())
 
 from evt._backend.recipe import trace

@@ -237,23 +237,24 @@ def test_a_product_is_left_and_the_log_says_why(case, caplog):
     module = graph_of(function, tensors(*shapes))
     before = str(module.graph)
     with caplog.at_level(logging.INFO, "evt.compile"):
-        entry.fuse(module.graph, takes_cpu=True)
+        entry.fuse(module.graph, is_testing=True)
     assert str(module.graph) == before
     (message,) = (each.message for each in caplog.records if each.name == "evt.compile")
     assert message.startswith("left ") and reason in message
 
 
 def test_what_is_taken_depends_on_the_device_and_on_pytorchs_settings(monkeypatch):
-    def count(device, dtype=BF16):
+    def count(device, dtype=BF16, rows=2**21 // N + 1):
         with torch._subclasses.FakeTensorMode():
-            inputs = [torch.empty(shape, dtype=dtype, device=device) for shape in [(8, K), (K, N)]]
+            inputs = [torch.empty(x, dtype=dtype, device=device) for x in [(rows, K), (K, N)]]
             module = graph_of(lambda x, w: torch.mm(x, w).relu(), inputs)
-        entry.fuse(module.graph, takes_cpu=False)
+        entry.fuse(module.graph, is_testing=False)
         return len(recipes(module))
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     assert count("cpu") == count("meta") == count("cuda") == 0
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    assert count("cuda", rows=16) == 0
     assert count("cuda") == 1
     with torch._inductor.config.patch(emulate_precision_casts=True):
         assert count("cuda") == 0
@@ -281,7 +282,7 @@ def test_one_graph_serves_every_size():
     module = graph_of(function, inputs(3, 128), "symbolic")
     shapes = next(iter(module.graph.nodes)).meta["val"].fake_mode.shape_env
     guards = len(shapes.guards)
-    entry.fuse(module.graph, takes_cpu=True)
+    entry.fuse(module.graph, is_testing=True)
     module.recompile()
     assert len(shapes.guards) == guards
     assert "Scalar" in steps(module)[0] and "sum" in steps(module)[0]

@@ -13,6 +13,7 @@ import torch
 import evt
 import host_cost
 import layouts
+import whole_models
 from cases import CASES
 from contest import Case, Contender
 from measure import OURS, enter
@@ -91,3 +92,13 @@ def test_a_run_writes_a_row_for_each_case(gpu: str, tmp_path: Path) -> None:
     subprocess.run([*command, f"--out={tmp_path}/rows"], check=True)
     rows = json.loads((tmp_path / "rows.json").read_text())
     assert len(rows) == 3 and all(row["ours"] and row["peers"] for row in rows)
+
+
+@pytest.mark.parametrize("case", ["bf16", "int4", "eager", "backend-llama", "backend-mlp-256"])
+@torch.no_grad()
+def test_whole_models_agree_with_their_peers(case: str) -> None:
+    sizes, step = whole_models.Sizes(64, 128, 4, 2), whole_models.Step(2, 1, 4)
+    calls = whole_models.contenders(case, sizes, step, "cpu", lambda model, **_: model)
+    whole_models.check(case, calls)
+    with pytest.raises(AssertionError):
+        whole_models.check(case, calls | {"wrong": lambda: calls["evt"]().roll(1, -1)})

@@ -80,7 +80,15 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/epilogues.md", "docs/python.md", "docs/layers.md", "docs/models.md"]
+    "page",
+    [
+        "README.md",
+        "docs/epilogues.md",
+        "docs/python.md",
+        "docs/layers.md",
+        "docs/models.md",
+        "docs/inference.md",
+    ],
 )
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:
     text = (ROOT / page).read_text() if (ROOT / page).exists() else ""

@@ -7,6 +7,7 @@ import evt
 from models import FAMILIES, LAYERS, Judge, logits, operators, small, tokens
 
 
+@pytest.mark.usefixtures("few_or_many_tokens")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_are_within_the_noise_of_bf16(family: str, device: str) -> None:
     model = small(family, device)
@@ -18,21 +19,26 @@ def test_logits_are_within_the_noise_of_bf16(family: str, device: str) -> None:
     assert (counts["mm"], counts["addmm"]) == (1, LAYERS if family == "gpt2" else 0)
 
 
-def test_a_layer_is_four_launches_and_attention(device: str) -> None:
+def test_a_layer_is_four_products_and_attention(device: str) -> None:
     model = small("llama", device)
     report = evt.patch(model)
-    counts = operators(model, tokens(model, 2, 7))
-    ours = {name: count for name, count in counts.items() if name.startswith("evt::")}
-    assert ours == {"evt::rotate": 3, "evt::project": 3, "evt::add_for_norm": 5, "evt::add": 1}
-    assert (counts["rsqrt"], counts["neg"], counts["silu"]) == (2, 0, 0)
+    for sequences, norms in [
+        (2, {"add": 6, "scale": 6}),
+        (40, {"add_for_norm": 5, "add": 1, "scale": 1}),
+    ]:
+        counts = operators(model, tokens(model, sequences, 7))
+        ours = {name[5:]: count for name, count in counts.items() if name.startswith("evt::")}
+        assert ours == {"rotate": 3, "project": 3, **norms}
+        assert (counts["rsqrt"], counts["neg"], counts["silu"]) == (1, 0, 0)
+    divided = "in the products around it; for few tokens, in one launch"
     assert str(report).splitlines() == [
         "fused:",
         "  model.layers.0-2.self_attn: q, k and v as one, RoPE; o with the residual",
+        "  model.layers.0.input_layernorm: in one launch, with any quantiser",
         "  model.layers.0-2.mlp: gate and up as one, with the activation; down with the residual",
-        "  model.layers.0-2.post_attention_layernorm: in the products before and after it",
-        "  model.layers.1-2.input_layernorm: in the products before and after it",
+        f"  model.layers.0-2.post_attention_layernorm: {divided}",
+        f"  model.layers.1-2.input_layernorm: {divided}",
         "not fused:",
-        "  model.layers.0.input_layernorm: no fused product gives its input",
         "  model.norm: the model returns its result",
     ]
 
@@ -50,8 +56,8 @@ _LLAMA_3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
         ("llama", {"attn_implementation": "eager"}, None, None),
         ("llama", {"head_dim": 24}, "self_attn.RoPE", "24 columns"),
         ("llama", {"hidden_act": "mish"}, "mlp", "MishActivation"),
-        ("llama", {"dtype": torch.float16}, "post_attention_layernorm", "range"),
-        ("qwen3_moe", {"norm_topk_prob": False}, "mlp.gate", "softmax"),
+        ("llama", {"dtype": torch.float16}, None, None),
+        ("qwen3_moe", {"norm_topk_prob": False}, None, None),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "ln_2", "LayerNorm"),
     ],
 )
@@ -61,7 +67,7 @@ def test_other_configurations(family, changes, part, reason, device: str) -> Non
     report = evt.patch(model)
     judge.check(model, ids)
     said = [why for name, why in report.unfused.items() if name.endswith(f".0.{part}")]
-    assert reason in said[0] if part else len(report.unfused) == 2
+    assert reason in said[0] if part else len(report.unfused) == 1
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral", "gpt2"])

@@ -15,7 +15,7 @@ TOKENS = int(os.environ.get("EVT_PERPLEXITY_TOKENS", "64"))
 
 
 @pytest.mark.downloads
-@pytest.mark.parametrize("format", [None, "fp8", "fp8-block"])
+@pytest.mark.parametrize("format", [None, "fp8", "fp8-block", "int8", "int4"])
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_it_is_that_of_the_same_quantisation_in_pytorch(name: str, format: str | None) -> None:
     text = (ROOT / "examples/pytorch/text.txt").read_text()

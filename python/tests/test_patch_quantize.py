@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import evt
-from models import LAYERS, logits, operators, small, tokens
+from models import LAYERS, Judge, logits, operators, small, tokens
 from oracle import BF16, assert_same_bits, f64
 from rounding import E4M3, assert_follows, simulated
 
@@ -16,6 +16,7 @@ FORMATS = ["fp8", "fp8-block"]
 F32 = torch.float32
 # More than one block along each axis, and the last is partial.
 _WIDE = {"hidden_size": 144, "intermediate_size": 176, "num_hidden_layers": 2}
+_IN_GROUPS = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -46,25 +47,53 @@ def test_modules_that_must_be_called_quantise_too(family: str, format: str, devi
         assert_follows(logits(model, ids), expected, before, device == "cpu")
 
 
-def test_blocks_need_no_quantiser_before_the_last_product(device: str) -> None:
+def test_products_give_the_next_its_blocks(device: str) -> None:
     model = small("llama", device)
+    ids = tokens(model, 40, 7)
+    before, expected = logits(model, ids), logits(simulated(model, "fp8-block"), ids)
     report = evt.patch(model, quantize="fp8-block")
-    assert operators(model, tokens(model, 2, 4))["evt::quantize"] == 3 * LAYERS
+    assert_follows(logits(model, ids), expected, before, False)
+    # For the first norm, and after each attention.
+    assert operators(model, ids)["evt::scale"] == 1 + LAYERS
     assert "float8_e4m3fn" in report.fused["model.layers.0.mlp.down_proj"]
     assert evt.patch(model, quantize="fp8-block") == report == evt.patch(model)
 
 
+@pytest.mark.usefixtures("few_or_many_tokens")
+@pytest.mark.parametrize(
+    ("family", "format", "dtype"),
+    [
+        ("qwen2", "int4", BF16),
+        ("mixtral", "int4", BF16),
+        ("gpt2", "int8", BF16),
+        ("qwen3_moe", "int8", torch.float16),
+    ],
+)
+def test_packed_weights_give_the_logits_of_rounded_ones(family, format, dtype, device) -> None:
+    model = small(family, device, dtype, **{} if family == "gpt2" else _IN_GROUPS)
+    plain = simulated(model, format, dtype)
+    ids = tokens(plain, 2, 4)
+    report = evt.patch(model, quantize=format)
+    Judge(plain).check(model, ids)
+    assert operators(model, ids)["mm"] == 1
+    assert not any("not quantised" in why for why in report.unfused.values())
+
+
+@pytest.mark.parametrize("format", ["fp8-block", "int4"])
 @pytest.mark.parametrize("family", ["llama", "qwen3_moe", "gpt2"])
-def test_copies_casts_and_state_dicts_keep_the_result(family: str, device: str) -> None:
+def test_copies_casts_and_state_dicts_keep_the_result(
+    family: str, format: str, device: str
+) -> None:
     model, other, third = (small(family, device) for _ in range(3))
     ids, floats = tokens(model, 2, 4), copy.deepcopy(model.state_dict())
     for each in (model, other, third):
-        evt.patch(each, quantize="fp8-block")
+        evt.patch(each, quantize=format)
     expected, file = logits(model, ids), io.BytesIO()
     torch.save(model, file)
     unpickled = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     other.load_state_dict(floats)
-    third.load_state_dict(model.state_dict())
+    # GPT-2's state is floats, which a second rounding to codes would move.
+    third.load_state_dict(floats if (family, format) == ("gpt2", "int4") else model.state_dict())
     for each in (
         copy.deepcopy(model),
         unpickled,
@@ -76,13 +105,14 @@ def test_copies_casts_and_state_dicts_keep_the_result(family: str, device: str) 
         for own, kept in zip(each.buffers(), other.buffers(), strict=True):
             own.data = kept.data
         assert_same_bits(logits(each, ids), expected)
-        assert any(parameter.dtype == E4M3 for parameter in each.parameters())
+        assert any(parameter.dtype in (E4M3, torch.int32) for parameter in each.parameters())
 
 
-def test_gpt2_saves_the_floats_that_it_multiplies_by(tmp_path) -> None:
-    model = small("gpt2", dtype=F32)
-    expected = simulated(model, "fp8", F32).state_dict()
-    evt.patch(model, quantize="fp8")
+@pytest.mark.parametrize("format", ["fp8", "int8"])
+def test_gpt2_saves_the_floats_that_it_multiplies_by(format: str, tmp_path) -> None:
+    model = small("gpt2", dtype=F32 if format == "fp8" else BF16)
+    expected = simulated(model, format, model.dtype).state_dict()
+    evt.patch(model, quantize=format)
     model.save_pretrained(tmp_path)
     found = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).state_dict()
     torch.testing.assert_close(found, expected)
@@ -121,7 +151,9 @@ def test_lora_has_its_effect(is_patched_first: bool, device: str) -> None:
     assert (f64(logits(model, ids)) - expected).std() < 0.3 * effect
 
 
-@pytest.mark.parametrize(("family", "format"), [("llama", "fp8"), ("qwen3_moe", "fp8-block")])
+@pytest.mark.parametrize(
+    ("family", "format"), [("llama", "fp8"), ("qwen3_moe", "fp8-block"), ("mixtral", "int4")]
+)
 def test_it_compiles_to_one_graph(family: str, format: str, device: str) -> None:
     torch.compiler.reset()
     model = small(family, device, num_hidden_layers=2)

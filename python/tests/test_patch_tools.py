@@ -25,7 +25,7 @@ def llama(device: str):
 
 def _is_all_fused(model: nn.Module, ids: torch.Tensor) -> bool:
     counts = operators(model, ids)
-    return (counts["mm"], counts["rsqrt"]) == (1, 2)
+    return (counts["mm"], counts["rsqrt"]) == (1, 1)
 
 
 def _bytes(model: nn.Module) -> int:
@@ -249,7 +249,9 @@ def test_inference_mode(device: str) -> None:
 
 
 @pytest.mark.parametrize("family", ["qwen2", "qwen3_moe", "gpt2"])
-def test_it_compiles_to_one_graph(family: str, device: str) -> None:
+def test_it_compiles_to_one_graph(family: str, device: str, monkeypatch) -> None:
+    # A dynamic shape counts as many tokens.
+    monkeypatch.setattr("evt._patch.layer.FEW_TOKENS", 0)
     torch.compiler.reset()
     model = small(family, device, num_hidden_layers=2)
     evt.patch(model)

@@ -4,7 +4,9 @@
 mod memory;
 mod operands;
 mod overlap;
+mod packed;
 mod product;
+mod routines;
 mod rules;
 mod tree;
 
@@ -27,8 +29,8 @@ pub(crate) const SIZE_LIMIT: usize = (1 << 31) - 1024;
 const MAX_GROUPS: usize = 1 << 24;
 const WORKSPACE_ALIGNMENT: u64 = 256;
 /// An array of pointers counts twice. Beside the operands there are the inputs, their scales, the
-/// sizes, the valid rows and the workspace.
-const MAX_ACCESSES: usize = 2 * (MAX_OPERANDS + 7);
+/// sizes, the valid rows, A's two lists and the workspace.
+const MAX_ACCESSES: usize = 2 * (MAX_OPERANDS + 8);
 
 /// All that a caller passes, with its types erased.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +89,7 @@ impl<'a> Checker<'a> {
             gate: GateOrder::default(),
             gated: false,
             scale_b_shift: 0,
+            group_shift: 0,
             sizes: 0,
             valid_rows: 0,
             valid_rows_stride: 0,
@@ -94,6 +97,8 @@ impl<'a> Checker<'a> {
             b: View::NONE,
             scale_a: View::NONE,
             scale_b: View::NONE,
+            a_rows: 0,
+            a_cols: 0,
         };
         let call = Call { problem, slots: [Slot::ABSENT; MAX_OPERANDS], scalars: 0 };
         Self { description, location, blocks: 1, call, workspace: None, accesses: ArrayVec::new() }
@@ -108,10 +113,14 @@ impl<'a> Checker<'a> {
         let Description { epilogue, operands, .. } = self.description;
         let (expected, found) = (operands.len(), request.arguments.len());
         ensure!(found == expected, epilogue, "{expected} arguments", "{found}");
-        self.product(request)?;
-        self.operands(request.arguments)?;
-        rules::check(self.description, request.arguments)?;
-        tree::check(self.description, &self.call.problem, request.arguments)?;
+        if let Some(routine) = self.description.routine {
+            self.routine(routine, request.arguments)?;
+        } else {
+            self.product(request)?;
+            self.operands(request.arguments)?;
+            rules::check(self.description, request.arguments)?;
+            tree::check(self.description, &self.call.problem, request.arguments)?;
+        }
         if let Some((view, needed)) = workspace {
             self.workspace(view, needed)?;
         }

@@ -24,8 +24,9 @@ impl<'a> Checker<'a> {
             "groups and valid rows to be given on `a`",
             "them on `b`"
         );
+        ensure!(b.gathered.is_none(), "b", "rows to be gathered on `a`", "them on `b`");
         self.arrangement(request)?;
-        self.sizes(&a.matrix, &b.matrix)?;
+        self.sizes(a, &b.matrix)?;
         self.groups(request)?;
         self.call.problem.a =
             self.input("a", &a.matrix, self.description.inputs.0, Follows::Rows)?;
@@ -38,7 +39,55 @@ impl<'a> Checker<'a> {
             self.call.problem.valid_rows = view.address;
             self.call.problem.valid_rows_stride = view.strides[0];
         }
-        self.scales(a, b)
+        if let Some(rows) = &a.gathered {
+            self.gathered(request, rows)?;
+        }
+        if self.description.inputs.1.code_bits() == 0 {
+            self.scales(a, b)
+        } else {
+            self.packed(a, b)
+        }
+    }
+
+    /// A packed vector of `i32`, and its address.
+    pub(super) fn list(&mut self, name: &'static str, raw: &RawView<'a>) -> Result<u64, Error> {
+        let ([batches, rows, len], address) =
+            (raw.shape, self.place(name, raw, SIZES, false)?.address);
+        ensure!(batches == 1 && rows == 1, name, "one vector", "{batches} of {rows} x {len}");
+        check_packed(name, raw).map(|()| address)
+    }
+
+    /// Refuses what only a loader that takes a group's own matrices and its own K could serve.
+    pub(super) fn require_whole_rows(&self, name: &'static str) -> Result<(), Error> {
+        let problem = &self.call.problem;
+        let is_plain = !problem.a.indirect && !problem.b.indirect && self.blocks == 1;
+        ensure!(
+            is_plain && matches!(problem.grouping, Grouping::Batches | Grouping::Rows),
+            name,
+            "a product of matrices, batches or groups of rows",
+            "arrays of pointers, diagonal blocks, or groups with their own K"
+        );
+        Ok(())
+    }
+
+    fn gathered(
+        &mut self,
+        Request { a, .. }: Request<'a>,
+        rows: &RawView<'a>,
+    ) -> Result<(), Error> {
+        let (name, [count, stored, _]) = ("a.gather_rows", a.matrix.shape);
+        self.call.problem.a_rows = self.list(name, rows)?;
+        self.require_whole_rows(name)?;
+        let count = a.scales.map_or(count, |scales| count.max(scales.shape[0]));
+        let is_indirect = a.scales.is_some_and(|scales| scales.indirect().is_some());
+        ensure!(count == 1 && !is_indirect, "a", "one matrix to gather from", "a batch of {count}");
+        ensure!(stored < SIZE_LIMIT, "a", "fewer than {SIZE_LIMIT} rows", "{stored}");
+        // The loader multiplies a row's number by a stride of 32 bits.
+        let k = self.call.problem.depth;
+        ensure!(k < 1 << 29, "a", "fewer than 2^29 columns, to gather its rows", "{k}");
+        ensure!(stored > 0 || self.call.problem.rows == 0, "a", "a row to gather", "none");
+        self.call.problem.a.extent = stored as u32;
+        Ok(())
     }
 
     /// Takes the gate order and the diagonal blocks, which the other checks depend on.
@@ -77,14 +126,17 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn sizes(&mut self, a: &RawView<'a>, b: &RawView<'a>) -> Result<(), Error> {
-        let ([_, m, k], [_, n, b_depth]) = (a.shape, b.shape);
+    fn sizes(&mut self, a: &RawInput<'a>, b: &RawView<'a>) -> Result<(), Error> {
+        let ([_, m, k], [_, n, b_depth]) = (a.matrix.shape, b.shape);
+        let m = a.gathered.map_or(m, |rows| rows.shape[2]);
         let needs = &self.description.needs;
         let n_limit = if needs.pairing == Pairing::Doubled { SIZE_LIMIT / 2 } else { SIZE_LIMIT };
         ensure!(m < SIZE_LIMIT, "a", "fewer than {SIZE_LIMIT} rows", "{m}");
         ensure!(k < SIZE_LIMIT, "a", "fewer than {SIZE_LIMIT} columns", "{k}");
         ensure!(n < n_limit, "b", "fewer than {n_limit} rows", "{n}");
-        ensure!(b_depth == k, "b", "N x K with the K = {k} of `a`", "{n} x {b_depth}");
+        // A packed B has a check of its own.
+        let fits = b_depth == k || self.description.inputs.1.code_bits() != 0;
+        ensure!(fits, "b", "N x K with the K = {k} of `a`", "{n} x {b_depth}");
         let (m, n) = (m / self.blocks, n / self.blocks);
         let gated = needs.pairing == Pairing::Gated;
         ensure!(!gated || n % 2 == 0, "b", "an even number of rows, gates and ups", "{n}");

@@ -3,6 +3,7 @@
 mod elements;
 mod product;
 mod reductions;
+mod routines;
 mod threads;
 mod tile;
 
@@ -39,6 +40,9 @@ pub(crate) unsafe fn run(
     is_interrupted: Option<&mut dyn FnMut() -> bool>,
 ) -> Result<(), Error> {
     let run = Run { description, call, stopped: &AtomicBool::new(false) };
+    if let Some(routine) = description.routine {
+        return threads::run(|| routines::run(run, routine));
+    }
     let Problem { groups, rows, cols, depth, .. } = call.problem;
     // Padding and the epilogue make even an empty side cost something.
     let sides = [rows, cols, depth].map(|side| f64::from(side.max(64)));

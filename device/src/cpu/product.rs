@@ -2,8 +2,10 @@
 
 use super::elements::{Line, read};
 use super::{Place, Run};
+use evt_core::__private::{decode, encode};
 use evt_core::element::DType;
-use evt_kernels::spec::{Matrix, SCALE_DEPTH, View};
+use evt_kernels::spec::packed::{code_of, place_of, scale_of};
+use evt_kernels::spec::{Matrix, Problem, SCALE_DEPTH, View};
 
 /// K goes in steps of one scale block. That many products of bytes sum to less than 2^24, so f32
 /// holds them exactly.
@@ -49,8 +51,12 @@ impl Multiplier {
         let parts = 1 + usize::from(problem.gated);
         let padded_cols = place.cols().next_multiple_of(COL_PADDING);
         let (height, width) = (place.rows().next_multiple_of(ROW_PADDING), parts * padded_cols);
-        let a_rows: Vec<_> =
-            (0..height).map(|r| (r < place.rows()).then_some(place.row + r as u32)).collect();
+        let a_row = |r: usize| {
+            let row = (r < place.rows()).then_some(place.row + r as u32)?;
+            // SAFETY: the check found an entry for each of the product's rows.
+            unsafe { look_up(problem.a_rows, row, problem.rows_of_a()) }
+        };
+        let a_rows: Vec<_> = (0..height).map(a_row).collect();
         let b_row = |at: usize| {
             let (part, offset) = (at / padded_cols, at % padded_cols);
             let col = place.col + offset as u32;
@@ -72,8 +78,14 @@ impl Multiplier {
             let panel = |view, rows| Panel { view, group: place.index, rows, k, depth };
             // SAFETY: the rows and this part of K lie in the group, and so in the checked views.
             unsafe {
-                panel(&problem.a, &a_rows).unpack(&mut self.a);
-                panel(&problem.b, &b_rows).unpack(&mut self.b);
+                match problem.a_cols {
+                    0 => panel(&problem.a, &a_rows).unpack(&mut self.a),
+                    _ => panel(&problem.a, &a_rows).reorder(problem, &mut self.a),
+                }
+                match problem.b.dtype.code_bits() {
+                    0 => panel(&problem.b, &b_rows).unpack(&mut self.b),
+                    _ => panel(&problem.b, &b_rows).widen(problem, &mut self.b),
+                }
             }
             let out = if apart { &mut self.step } else { &mut self.sums };
             multiply_panels(&self.a, &self.b, depth, out, !apart);
@@ -99,6 +111,17 @@ impl Multiplier {
         let words = bytemuck::cast_slice(&self.sums);
         (!run.is_stopped()).then_some(Accumulators { words, parts, padded_cols })
     }
+}
+
+/// Entry `at` of the list at `address` if it is under `count`, or `at` itself where there is no list.
+///
+/// # Safety
+///
+/// A list must have that entry.
+unsafe fn look_up(address: u64, at: u32, count: u32) -> Option<u32> {
+    // SAFETY: by the contract.
+    let found = if address == 0 { at } else { unsafe { read(address + 4 * u64::from(at)) } };
+    (found < count).then_some(found)
 }
 
 /// One step of K in some rows of an input. `None` is a row of padding.
@@ -136,6 +159,44 @@ impl Panel<'_> {
             } else if dtype == DType::Tf32 {
                 line.iter_mut().for_each(|word| *word = round_to_tf32(*word));
             }
+        }
+    }
+
+    /// Fills `out` with what `value` gives for each row and column.
+    fn fill(&self, out: &mut Vec<f32>, value: impl Fn(u32, u32) -> f32) {
+        out.clear();
+        for row in self.rows {
+            let cols = self.k..self.k + self.depth as u32;
+            out.extend(cols.map(|col| row.map_or(0.0, |row| value(row, col))));
+        }
+    }
+
+    /// As [`unpack`](Self::unpack), for the problem's A in the order of its `a_cols`.
+    unsafe fn reorder(&self, problem: &Problem, out: &mut Vec<f32>) {
+        // SAFETY: by the contract, and the check found an entry for each column.
+        unsafe {
+            let (matrix, dtype) = (self.matrix(), self.view.dtype);
+            self.fill(out, |row, col| {
+                let element = |col| Line { dtype, address: matrix.at(row, col), stride: 0 }.first();
+                f32::from_bits(look_up(problem.a_cols, col, problem.depth).map_or(0, element))
+            });
+        }
+    }
+
+    /// As [`unpack`](Self::unpack), for the problem's packed B.
+    unsafe fn widen(&self, problem: &Problem, out: &mut Vec<f32>) {
+        let (bits, dtype) = (self.view.dtype.code_bits(), problem.a.dtype);
+        let round = |value: f32| f32::from_bits(decode(dtype, encode(dtype, value)));
+        // SAFETY: by the contract, and the check found a word for each code and for each group.
+        unsafe {
+            let (codes, scales) =
+                (self.matrix(), Panel { view: &problem.scale_b, ..*self }.matrix());
+            self.fill(out, |row, col| {
+                let (word, bit) = place_of(col as usize, bits);
+                let code = code_of(read::<u32>(codes.at(row, word as u32)) >> bit, bits);
+                let scale = read(scales.at(row, col >> problem.group_shift));
+                round((code as f32 - code_of(scale, bits) as f32) * round(scale_of(scale)))
+            });
         }
     }
 

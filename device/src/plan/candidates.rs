@@ -9,7 +9,7 @@ use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
 use evt_kernels::instance::Description;
 use evt_kernels::spec::sm90::{
-    Cut, Divisor, K_BLOCK_BYTES, Order, SLAB_ROWS, Spread, Streamed, Variant,
+    Cut, Divisor, K_BLOCK_BYTES, KBlock, Order, SLAB_ROWS, Spread, Streamed, Variant,
 };
 use evt_kernels::spec::{Grouping, Problem};
 
@@ -24,6 +24,7 @@ pub(super) struct Candidate {
     pub index: usize,
     pub variant: Variant,
     pub cut: Cut,
+    pub k_block: KBlock,
     pub memory: SharedMemory,
     pub blocks: u32,
     /// How many blocks can run at once.
@@ -105,7 +106,8 @@ impl<'a> Planner<'a> {
                 index,
                 variant,
                 cut,
-                size: [rows as u32, cols as u32],
+                size: [if variant.is_packed() { variant.packed_rows } else { rows }, cols]
+                    .map(|x| x as u32),
             })
         })
     }
@@ -117,10 +119,12 @@ impl<'a> Planner<'a> {
     /// The schedules that are worth weighing for a warpgroup's tile, besides ping-pong.
     fn other_schedules(&self, tile: &Tile) -> impl Iterator<Item = Config> {
         let Tile { variant, size: [rows, cols], .. } = *tile;
-        let swaps = variant.can_swap() && rows_per_group(&self.call.problem) <= 2 * SLAB_ROWS;
+        let is_dense = !variant.is_packed();
+        let swaps =
+            is_dense && variant.can_swap() && rows_per_group(&self.call.problem) <= 2 * SLAB_ROWS;
         let schedules = [
             // Any larger, and too few stages fit.
-            (rows * cols <= 128 * 160, Config::cooperative(2 * rows, cols)),
+            (is_dense && rows * cols <= 128 * 160, Config::cooperative(2 * rows, cols)),
             (variant.can_swap(), Config::solo(rows, cols)),
             (swaps, Config::ping_pong(SLAB_ROWS, cols)),
             (swaps, Config::solo(SLAB_ROWS, cols)),
@@ -166,7 +170,8 @@ impl<'a> Planner<'a> {
                     weigh(whole.config.stream_k(true));
                     self.widest_spread(&whole).and_then(&mut weigh);
                 }
-                for ways in SPLITS {
+                for ways in (2..=8).filter(|ways| tile.variant.is_packed() || SPLITS.contains(ways))
+                {
                     weigh(base.split_k(ways));
                 }
             }

@@ -4,6 +4,10 @@ use super::{Weights, Work};
 use evt_kernels::spec::sm90::{K_BLOCK_BYTES, Team};
 
 const LINE: f64 = K_BLOCK_BYTES as f64;
+/// What the plain loader takes to ask for a gathered row.
+const GATHERED_ROW: f64 = 8.3;
+/// How much longer the tensor cores take beside its copies: in a cooperative tile, and in any other.
+const GATHERING_SLOWS: [f64; 2] = [1.07, 1.35];
 
 impl Work {
     /// The estimate. Only its order among a call's candidates matters.
@@ -15,8 +19,12 @@ impl Work {
         let shares_nothing = along_m > 1.0 && self.rows <= self.tile[0]
             || along_n > 1.0 && self.cols <= self.tile[1];
         // The longer of computing and reading never quite hides the shorter.
-        let total =
-            self.computing(w).hypot(self.reading(w)) + self.last_epilogue(w) + self.overheads(w);
+        let total = match self.variant.is_packed() {
+            true => self.packed_cycles() + self.epilogue(w),
+            false => {
+                self.computing(w).hypot(self.reading(w)) + self.last_epilogue(w) + self.overheads(w)
+            }
+        };
         if shares_nothing { 1.5 * total } else { total }
     }
 
@@ -63,6 +71,9 @@ impl Work {
         if self.variant.promoted && self.variant.cols > 128 {
             multiply += w.wide_promotion;
         }
+        if self.is_gathered {
+            multiply *= GATHERING_SLOWS[usize::from(!self.is(Team::Cooperative))];
+        }
         let from_l2 = LINE * self.lines_read(w.weight_of_b, w.straddling) * self.busy / w.l2_rate;
         let cols = if self.transposed[1] { 64.0 * self.boxes(1) } else { self.tile[1] };
         let fill = LINE * (self.loaded()[0] + cols) / w.stage_rate;
@@ -92,7 +103,8 @@ impl Work {
             w.same_line * self.busy * self.requests(side) / lines.max(1.0)
         };
         let all = (asking(0) + asking(1) + zeroing) * (1.0 + w.solo_sharing * self.crowding());
-        all.max(queueing(0)).max(queueing(1))
+        let gathering = f64::from(self.is_gathered) * GATHERED_ROW * self.loaded()[0];
+        all.max(queueing(0)).max(queueing(1)).max(gathering)
     }
 
     /// A block's share of the rows of A, or of B, that its cluster loads.

@@ -7,8 +7,8 @@ use super::strands::Strands;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::spec::sm90::{
-    Cut, K_BLOCK_BYTES, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed, Team,
-    Variant, split_bytes,
+    Cut, K_BLOCK_BYTES, KBlock, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed,
+    Team, Variant, split_bytes,
 };
 use evt_kernels::spec::{Grouping, Origin};
 
@@ -37,8 +37,13 @@ impl Planner<'_> {
     ) -> Result<Candidate, &'static str> {
         let Config { team, tile: [tile_rows, tile_cols], cluster, split_k, band, .. } = config;
         let has_tile = |Tile { variant, size: [rows, cols], .. }: &Tile| {
-            let has_rows = rows * team.warps_per_tile() / 4 == tile_rows
-                || variant.can_swap() && config.is_swapped();
+            let has_rows = match variant.is_packed() {
+                true => *rows == tile_rows && team != Team::Cooperative,
+                false => {
+                    rows * team.warps_per_tile() / 4 == tile_rows
+                        || variant.can_swap() && config.is_swapped()
+                }
+            };
             has_rows && *cols == tile_cols
         };
         let Tile { index, variant, cut, .. } =
@@ -66,6 +71,10 @@ impl Planner<'_> {
             "a solo block needs a kernel whose tile is 64x64 or 64x128",
         )?;
         require(
+            team == Team::Solo || variant.solo_blocks() == 2,
+            "this tile runs only in solo blocks",
+        )?;
+        require(
             !config.is_swapped() || cluster == [1, 1] && !transposes && !config.stream_k,
             "a tile of 16 rows cannot share loads, transpose or stream K",
         )?;
@@ -85,6 +94,14 @@ impl Planner<'_> {
         require(
             cluster == [1, 1] || self.routes.plain_loads != PlainLoads::Always,
             "only loads by TMA can be shared in a cluster",
+        )?;
+        require(
+            cluster[1] == 1 || self.routes.plain_loads != PlainLoads::Gathered,
+            "gathered rows cannot be shared in a cluster",
+        )?;
+        require(
+            !variant.is_packed() || !config.stream_k && config.spread_k == 1,
+            "the K of a packed `b` cannot be streamed or spread",
         )?;
         let is_gated = self.call.problem.gated;
         let narrow_cols = tile_cols >> u32::from(is_gated);
@@ -106,6 +123,13 @@ impl Planner<'_> {
 
         let size = config.cluster_size();
         let resident = self.machine.clusters[size as usize].min(self.sms / size);
+        // One warpgroup widens codes more slowly than memory brings them.
+        let doubles_up =
+            variant.is_packed() && team == Team::Solo && self.options.max_sms.is_none();
+        let resident = match doubles_up {
+            true => self.machine.clusters_at(variant.solo_blocks(), size),
+            false => resident,
+        };
         require(resident > 0, "there are too few multiprocessors for the cluster")?;
         let tiles = self.most_tiles(&config, narrow_cols);
         require(tiles * u128::from(size) < 1 << 31, "the problem has 2^31 tiles or more")?;
@@ -121,6 +145,7 @@ impl Planner<'_> {
                 index,
                 variant,
                 cut,
+                k_block: KBlock::of(&variant, self.description.inputs),
                 memory,
                 blocks: clusters.max(1) * size,
                 resident: resident * size,

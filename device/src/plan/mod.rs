@@ -7,7 +7,10 @@ mod fit;
 mod maps;
 mod operands;
 mod overlap;
+mod packed_cost;
+mod product;
 mod routes;
+mod routine;
 mod shared_memory;
 mod stack;
 mod steps;
@@ -21,14 +24,11 @@ pub use {weights::Weights, work::Work};
 
 use crate::call::Call;
 use crate::{Config, Error, Options};
-use candidates::{Candidate, Planner};
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{MAX_VARIANTS, Order, Totals};
-use overlap::Overlap;
-use routes::Routes;
-use stack::stacked;
+use evt_kernels::spec::sm90::MAX_VARIANTS;
+use product::ProductPlan;
+use routine::RoutinePlan;
 use std::fmt;
-use workspace::Workspace;
 
 /// The most graphics processing clusters (GPCs) that a Hopper has. A cluster lies within one.
 pub(crate) const MOST_GPCS: u32 = 8;
@@ -42,19 +42,20 @@ pub struct Machine {
     pub clusters: [u32; 9],
 }
 
+impl Machine {
+    /// The clusters of `size` that are sure to run at once, with `blocks` on each multiprocessor.
+    fn clusters_at(&self, blocks: u32, size: u32) -> u32 {
+        let of = |size: u32| self.clusters[size as usize];
+        let together = (1..=blocks).filter(|&count| size.is_multiple_of(count));
+        together.map(|count| of(size / count) + (blocks - count) * of(size)).max().unwrap_or(0)
+    }
+}
+
 /// How to compute any call with one shape key.
 #[derive(Clone, Debug)]
-pub(crate) struct Blueprint {
-    description: Description,
-    /// Of the one product that a batch has become.
-    stacked_rows: Option<u32>,
-    routes: Routes,
-    chosen: Candidate,
-    workspace: Workspace,
-    overlap: Overlap,
-    order: Order,
-    /// The most that the service kernel is given.
-    service_blocks: u32,
+pub(crate) enum Blueprint {
+    Product(Box<ProductPlan>),
+    Routine(RoutinePlan),
 }
 
 impl Blueprint {
@@ -64,40 +65,9 @@ impl Blueprint {
         options: &Options,
         machine: &Machine,
     ) -> Result<Self, Error> {
-        // A pinned configuration may fit only the batches.
-        let as_one = stacked(description, call).and_then(|call| {
-            let blueprint = Self::as_given(description, &call, options, machine).ok()?;
-            Some(Self { stacked_rows: Some(call.problem.rows), ..blueprint })
-        });
-        as_one.map_or_else(|| Self::as_given(description, call, options, machine), Ok)
-    }
-
-    fn as_given(
-        description: &Description,
-        call: &Call,
-        options: &Options,
-        machine: &Machine,
-    ) -> Result<Self, Error> {
-        let planner = Planner::new(description, call, options, machine);
-        let chosen = match options.config {
-            Some(config) => planner
-                .fit(config)
-                .map_err(|reason| Error::CannotPlan(format!("{config}: {reason}")))?,
-            None => planner.ranked()?.next().expect("a ranking is never empty"),
-        };
-        let workspace = Workspace::new(description, call, &planner.routes, &chosen)?;
-        // Eight fill a multiprocessor, but nothing keeps them together on the few that a caller allows.
-        let service_blocks = planner.sms * if options.max_sms.is_some() { 1 } else { 8 };
-        let overlap = Overlap::new(&planner, &chosen);
-        Ok(Self {
-            description: *description,
-            stacked_rows: None,
-            order: chosen.order(&call.problem, overlap.band),
-            overlap,
-            routes: planner.routes,
-            chosen,
-            workspace,
-            service_blocks,
+        Ok(match description.routine {
+            Some(routine) => Self::Routine(RoutinePlan::new(routine, &call.problem, options)),
+            None => Self::Product(Box::new(ProductPlan::new(description, call, options, machine)?)),
         })
     }
 
@@ -108,57 +78,56 @@ impl Blueprint {
         options: &Options,
         machine: &Machine,
     ) -> Result<Vec<Work>, Error> {
-        let stacked = stacked(description, call);
-        let planner = Planner::new(description, stacked.as_ref().unwrap_or(call), options, machine);
-        Ok(planner.ranked()?.map(|candidate| Work::new(&planner, &candidate)).collect())
+        match description.routine {
+            Some(_) => Ok(Vec::new()),
+            None => ProductPlan::candidates(description, call, options, machine),
+        }
     }
 
-    pub fn config(&self) -> Config {
-        self.chosen.config
+    fn product(&self) -> Option<&ProductPlan> {
+        if let Self::Product(plan) = self { Some(plan) } else { None }
+    }
+
+    pub fn config(&self) -> Option<Config> {
+        self.product().map(|plan| plan.chosen.config)
     }
 
     /// The workspace must be aligned to 256 bytes, and may hold anything.
     pub fn workspace_bytes(&self) -> usize {
-        self.workspace.bytes
+        self.product().map_or(0, |plan| plan.workspace.bytes)
     }
 
     /// Whether the launch needs `COUNTER_BYTES` of zeros, which it leaves as it found them.
     pub fn needs_counter(&self) -> bool {
-        self.workspace.totals != Totals::None || self.chosen.config.stream_k
+        self.product().is_some_and(ProductPlan::needs_counter)
     }
 
     /// The entry points that the steps use: a variant's index, or `MAX_VARIANTS` for the service.
     pub fn entries(&self) -> impl Iterator<Item = usize> {
-        let serves = self.workspace.prepares
-            || self.workspace.finishing_threads().is_some()
-            || self.chosen.spread.ways > 1
-            || self.routes.inputs.iter().any(|route| route.is_repacked());
-        [self.chosen.index].into_iter().chain(serves.then_some(MAX_VARIANTS))
+        let (product, serves) = (self.product(), self.product().is_none_or(ProductPlan::is_served));
+        product.map(|plan| plan.chosen.index).into_iter().chain(serves.then_some(MAX_VARIANTS))
+    }
+
+    /// Calls `launch` for each kernel in order, and allocates nothing.
+    pub fn for_each_step(
+        &self,
+        call: &Call,
+        workspace: u64,
+        counter: u64,
+        mut launch: impl FnMut(&Step) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::Product(plan) => plan.for_each_step(call, workspace, counter, launch),
+            Self::Routine(plan) => launch(&plan.step(call)),
+        }
     }
 }
 
 impl fmt::Display for Blueprint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Candidate { config, variant, blocks, memory, .. } = &self.chosen;
-        write!(formatter, "{config}, {} stages, {blocks} blocks", memory.schedule.stages)?;
-        if self.description.inputs.0.is_fp8() {
-            write!(
-                formatter,
-                ", {} accumulation",
-                if variant.promoted { "promoted" } else { "fast" }
-            )?;
+        match self {
+            Self::Product(plan) => plan.fmt(formatter),
+            Self::Routine(plan) => write!(formatter, "one launch of {} blocks", plan.blocks),
         }
-        write!(formatter, ", {} bytes of workspace", self.workspace.bytes)?;
-        if let Some(rows) = self.stacked_rows {
-            write!(formatter, "; the batch is one product of {rows} rows")?;
-        }
-        self.routes.explain(self.description.operands, formatter)?;
-        if self.workspace.prepares {
-            write!(formatter, "; a kernel beforehand resets the reductions")?;
-        }
-        if self.workspace.finishing_threads().is_some() {
-            write!(formatter, "; a kernel afterwards folds the reductions' partial results")?;
-        }
-        Ok(())
     }
 }

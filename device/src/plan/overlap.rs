@@ -7,7 +7,7 @@ use crate::Config;
 use crate::call::Call;
 use evt_core::__private::Kind;
 use evt_kernels::spec::sm90::{Early, Eviction, HeadStart, K_BLOCK_BYTES, PlainLoads};
-use evt_kernels::spec::{Grouping, Origin, Slot};
+use evt_kernels::spec::{Grouping, Origin, Problem, Slot};
 
 /// With up to this many rows, a product is bound by reading B.
 const FEW_ROWS: u32 = 256;
@@ -46,8 +46,7 @@ impl Overlap {
         let [all_down, across] = chosen.grid(problem).map(|tiles| tiles.max(1));
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let height = config.tile[0] * config.cluster[0];
-        let depth_bytes = f64::from(problem.depth) * problem.b.dtype.bytes() as f64;
-        let b_bytes = f64::from(groups) * f64::from(cols) * depth_bytes;
+        let b_bytes = f64::from(groups) * f64::from(cols) * row_bytes_of_b(problem) as f64;
         let band = config.band.unwrap_or_else(|| band(config, b_bytes / f64::from(groups.max(1))));
         let band = band.min(all_down);
 
@@ -59,21 +58,25 @@ impl Overlap {
             let own = config.tile[side].min([rows, cols][side]) / config.cluster[1 - side];
             f64::from(*blocks) * f64::from(own.max(1)) / f64::from(sharers[side])
         };
+        let line_bytes = [K_BLOCK_BYTES, chosen.k_block.b_bytes].map(f64::from);
         let k_blocks_in =
-            |bytes: f64| (bytes / f64::from(K_BLOCK_BYTES) / (lines(0) + lines(1))) as u32;
-        let k_blocks = match routes.plain_loads {
-            PlainLoads::Never if rows <= FEW_ROWS => {
-                k_blocks_in((EARLY_SHARE * b_bytes).min(KEPT_BYTES))
-            }
-            PlainLoads::Never => k_blocks_in(USUAL_EARLY_BYTES).max(2),
-            _ => 0,
+            |bytes: f64| (bytes / (lines(0) * line_bytes[0] + lines(1) * line_bytes[1])) as u32;
+        let k_blocks = match routes.plain_loads.leave_b() {
+            true if rows <= FEW_ROWS => k_blocks_in((EARLY_SHARE * b_bytes).min(KEPT_BYTES)),
+            true => k_blocks_in(USUAL_EARLY_BYTES).max(2),
+            false => 0,
         };
-        let early = sharers.map(|sharers| Early { k_blocks, takers: 1 << sharers.ilog2() });
+        let mut early = sharers.map(|sharers| Early { k_blocks, takers: 1 << sharers.ilog2() });
+        if routes.plain_loads == PlainLoads::Gathered || chosen.variant.is_packed() {
+            // A has no map, or a k-block of it is several boxes.
+            early[0].k_blocks = 0;
+        }
         let is_shared = groups < problem.groups && problem.grouping != Grouping::Depth;
         // Only on an idle card do neighbouring blocks get neighbouring multiprocessors. With no cluster
         // to share their B, a launch can take a third longer if they do not.
         let results = f64::from(problem.rows) * f64::from(cols);
         let batches = if problem.grouping == Grouping::Batches { problem.groups } else { 1 };
+        let depth_bytes = f64::from(problem.depth) * problem.a.dtype.bytes() as f64;
         let work = f64::from(batches) * results * depth_bytes / f64::from(K_BLOCK_BYTES);
         let needs_neighbours = config.cluster_size() * config.spread_k == 1 && down > 1;
         Self {
@@ -88,6 +91,10 @@ impl Overlap {
             output_eviction: eviction_of(planner, Kind::is_tile_output),
         }
     }
+}
+
+fn row_bytes_of_b(Problem { b, depth, .. }: &Problem) -> u64 {
+    u64::from(if b.dtype.code_bits() == 0 { *depth } else { b.extent }) * b.dtype.bytes() as u64
 }
 
 /// In rows of clusters. One that shares B asks L2 mostly for A, and is served sooner the more others ask
@@ -112,8 +119,7 @@ fn head_start(planner: &Planner, config: &Config) -> HeadStart {
         return HeadStart::default();
     }
     let line = u64::from(K_BLOCK_BYTES);
-    let (row_bytes, stride) =
-        (u64::from(problem.depth) * problem.b.dtype.bytes() as u64, problem.b.strides[1]);
+    let (row_bytes, stride) = (row_bytes_of_b(problem), problem.b.strides[1]);
     // Where B has no gaps, each part of K counts as a row.
     let ways = if stride == row_bytes { u64::from(config.split_k * config.spread_k) } else { 1 };
     let starts = u64::from(rows) * ways;

@@ -4,6 +4,7 @@
 use super::maps::{Obstacle, Tensor};
 use crate::call::Call;
 use evt_core::__private::{MAX_OPERANDS, OperandInfo};
+use evt_core::element::DType;
 use evt_kernels::instance::Description;
 use evt_kernels::spec::sm90::{PlainLoads, is_boxed};
 use evt_kernels::spec::{Grouping, Origin, Problem};
@@ -43,9 +44,10 @@ pub(super) struct Routes {
 
 /// A (side 0), or B's one or two parts (side 1), with rows along M or N.
 pub(super) fn input_tensors(problem: &Problem, side: usize) -> impl Iterator<Item = Tensor> {
-    let (view, rows) = [(&problem.a, problem.rows), (&problem.b, problem.cols)][side];
+    let (view, rows) = [(&problem.a, problem.rows_of_a()), (&problem.b, problem.cols)][side];
+    let cols = if view.dtype.code_bits() == 0 { problem.depth } else { view.extent };
     let parts = if side == 1 && problem.gated { 2 } else { 1 };
-    let whole = Tensor::new(view, problem.groups, rows, problem.depth);
+    let whole = Tensor::new(view, problem.groups, rows, cols);
     whole.transposed().parts(parts, problem.gate).map(Tensor::transposed)
 }
 
@@ -82,6 +84,7 @@ impl Routes {
                 PlainLoads::Always
             }
             Grouping::Depth | Grouping::Shapes => PlainLoads::Ragged,
+            _ if problem.a_rows != 0 => PlainLoads::Gathered,
             Grouping::Batches | Grouping::Rows => PlainLoads::Never,
         };
         let inputs = [0, 1].map(|side| input_route(problem, side, plain_loads));
@@ -133,8 +136,25 @@ fn input_route(problem: &Problem, side: usize, plain_loads: PlainLoads) -> Route
     // wgmma reads only 16-bit types with M or N contiguous.
     let is_transposed = view.strides[1] == bytes && view.strides[2] > bytes;
     let transposed = is_transposed && bytes == 2;
+    let is_packed = problem.b.dtype.code_bits() != 0;
     if plain_loads == PlainLoads::Always {
-        return Route::InPlace { transposed };
+        return Route::InPlace { transposed: transposed && !is_packed };
+    }
+    let is_gathered = plain_loads == PlainLoads::Gathered;
+    let is_ragged = !(u64::from(problem.depth) * bytes).is_multiple_of(16);
+    match side {
+        0 if problem.a_cols != 0 => return Route::Repacked("`b` has its columns in another order"),
+        0 if is_transposed && (is_packed || is_gathered) => {
+            return Route::Repacked("it is transposed, and `b` is packed or its rows are gathered");
+        }
+        0 if is_gathered
+            && (is_ragged || view.strides[1] >> 32 != 0 || view.dtype == DType::Tf32) =>
+        {
+            return Route::Repacked(
+                "only whole units of 16 bytes that need no rounding are gathered",
+            );
+        }
+        _ => {}
     }
     // A box must start on 16 bytes of the contiguous axis, and a group may start at any row.
     if transposed && side == 0 && problem.grouping == Grouping::Rows {

@@ -7,8 +7,8 @@ use evt_core::__private::{Kind, MAX_OPERANDS};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::Origin;
 use evt_kernels::spec::sm90::{
-    BARRIER_BYTES, Footprint, K_BLOCK_BYTES, MAX_STAGES, RECORD_HEADER_BYTES, SHARED_BYTES,
-    SOLO_SHARED_BYTES, Schedule, Team, Variant, output_box_bytes, scale_bytes, swap_bytes,
+    BARRIER_BYTES, Footprint, KBlock, MAX_STAGES, RECORD_HEADER_BYTES, SHARED_BYTES, Schedule,
+    Team, Variant, output_box_bytes, padded_rows, scale_bytes, solo_shared_bytes, swap_bytes,
 };
 
 /// Stages beyond these gain less than a second buffer for the epilogue does. The largest last long
@@ -66,14 +66,23 @@ impl SharedMemory {
         let (record_bytes, record_count) =
             (record.0.next_multiple_of(16), 2 + u32::from(config.team == Team::PingPong));
         let box_rows = if routes.inputs[1].is_transposed() { 64 } else { 1 };
-        let stage_bytes = (tile_rows + config.tile[1].next_multiple_of(box_rows)) * K_BLOCK_BYTES;
-        let scale_bytes =
-            if description.block_scaled { scale_bytes(variant, tile_rows) } else { 0 };
+        let k_block = KBlock::of(variant, description.inputs);
+        let stage_bytes = k_block.stage_bytes(tile_rows, config.tile[1].next_multiple_of(box_rows));
+        let scale_bytes = match () {
+            () if description.block_scaled => scale_bytes(variant, tile_rows),
+            () if variant.is_packed() => {
+                4 * config.tile[1] * k_block.groups(call.problem.group_shift)
+            }
+            () => 0,
+        };
+        let list_bytes = if call.problem.a_rows == 0 { 0 } else { 4 * padded_rows(tile_rows) };
         let output_bytes = output_box_bytes(operands, variant.chunk_cols(needs));
         let warps = config.team.warps();
-        let swap_bytes = if config.is_swapped() { warps / 4 * swap_bytes(variant) } else { 0 };
-        let fixed = block.0 + swap_bytes + record_count * record_bytes + BARRIER_BYTES;
-        let room = if config.team == Team::Solo { SOLO_SHARED_BYTES } else { SHARED_BYTES };
+        let swaps = config.is_swapped() || variant.is_packed();
+        let swap_bytes = if swaps { warps / 4 * swap_bytes(variant) } else { 0 };
+        let fixed = block.0 + swap_bytes + list_bytes + record_count * record_bytes + BARRIER_BYTES;
+        let room =
+            if config.team == Team::Solo { solo_shared_bytes(variant) } else { SHARED_BYTES };
         let stages_with = |[inputs, outputs]: [u32; 2]| {
             let buffers = warps * (inputs * input.0 + outputs * output_bytes);
             (room.saturating_sub(fixed + buffers) / (stage_bytes + scale_bytes)).min(MAX_STAGES)
@@ -101,6 +110,7 @@ impl SharedMemory {
         let outputs = all.take(warps * output_depth * output_bytes);
         let swaps = all.take(swap_bytes);
         let scales = all.take(stages * scale_bytes);
+        let gathered = all.take(list_bytes);
         let records = all.take(record_count * record_bytes);
         let barriers = all.take(BARRIER_BYTES);
         let cells = all.take(block.0);
@@ -117,6 +127,7 @@ impl SharedMemory {
             input_depth: if input.0 == 0 { 0 } else { input_depth },
             input_bytes: input.0,
             swaps,
+            gathered,
             records,
             record_count,
             record_bytes,

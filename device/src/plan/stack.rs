@@ -9,9 +9,9 @@ use evt_kernels::spec::{Grouping, Origin, Problem, View};
 
 /// The call with its batches one below the other, if that changes no result.
 pub(super) fn stacked(description: &Description, call: &Call) -> Option<Call> {
-    let Problem { rows, groups, grouping, valid_rows, b, scale_b, .. } = call.problem;
+    let Problem { rows, groups, grouping, valid_rows, b, scale_b, a_rows, .. } = call.problem;
     let all_rows = rows.checked_mul(groups).filter(|&all| (all as usize) < SIZE_LIMIT)?;
-    let is_batch = groups > 1 && grouping == Grouping::Batches && valid_rows == 0;
+    let is_batch = groups > 1 && grouping == Grouping::Batches && valid_rows | a_rows == 0;
     if !is_batch || is_empty(&call.problem) || !description.needs.ignores_row {
         return None;
     }

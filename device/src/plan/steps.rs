@@ -1,7 +1,7 @@
-//! From a blueprint and a call's addresses to the parameter blocks of its kernels.
+//! From a product's plan and a call's addresses to the parameter blocks of its kernels.
 
-use super::Blueprint;
 use super::candidates::Candidate;
+use super::product::ProductPlan;
 use super::routes::{input_tensors, is_empty, operand_tensors};
 use super::stack::stacked;
 use super::workspace::input_shape;
@@ -30,8 +30,22 @@ pub(crate) struct Step {
     pub params: Params,
 }
 
-impl Blueprint {
-    /// Calls `launch` for each kernel in order, and allocates nothing.
+impl Step {
+    pub(super) fn of_service(params: Params, blocks: u32) -> Self {
+        Self {
+            entry: MAX_VARIANTS,
+            blocks,
+            cluster: 1,
+            threads: SERVICE_THREADS,
+            shared_bytes: SERVICE_SHARED_BYTES,
+            starts_early: true,
+            maps: [None; _],
+            params,
+        }
+    }
+}
+
+impl ProductPlan {
     pub fn for_each_step(
         &self,
         call: &Call,
@@ -55,19 +69,19 @@ impl Blueprint {
                 ..call.problem
             };
             let units = u64::from(groups) * problem.b.strides[1] * u64::from(rows) / 16;
-            launch(&self.service(Params { problem, task: Task::Repack, ..step.params }, units))?;
+            launch(&self.service(Task::Repack, Params { problem, ..step.params }, units))?;
         }
         if self.workspace.prepares {
             let Problem { rows, cols, groups, .. } = call.problem;
             let outputs = u64::from(rows.max(2 * cols)) * u64::from(groups);
-            launch(&self.service(Params { task: Task::Prepare, ..step.params }, outputs))?;
+            launch(&self.service(Task::Prepare, step.params, outputs))?;
         }
         if let Spread { phase: SpreadPhase::Deposit, part_bytes, strands, .. } = self.chosen.spread
         {
             let totals = std::mem::take(&mut step.params.schedule.totals);
             launch(&step)?;
             let threads = u64::from(part_bytes / 16) * u64::from(strands);
-            launch(&self.service(Params { task: Task::Sum, ..step.params }, threads))?;
+            launch(&self.service(Task::Sum, step.params, threads))?;
             step.blocks /= self.chosen.spread.ways;
             step.params.problem.depth = 0;
             step.params.schedule.totals = totals;
@@ -81,24 +95,16 @@ impl Blueprint {
             launch(&step)?;
         }
         if let Some(threads) = self.workspace.finishing_threads() {
-            launch(&self.service(Params { task: Task::Finish, ..step.params }, threads))?;
+            launch(&self.service(Task::Finish, step.params, threads))?;
         }
         Ok(())
     }
 
     /// A launch of the service kernel with about `threads` threads' worth of work.
-    fn service(&self, params: Params, threads: u64) -> Step {
+    fn service(&self, task: Task, mut params: Params, threads: u64) -> Step {
+        params.schedule.task = task;
         let blocks = threads.div_ceil(SERVICE_THREADS.into()).clamp(1, self.service_blocks.into());
-        Step {
-            entry: MAX_VARIANTS,
-            blocks: blocks as u32,
-            cluster: 1,
-            threads: SERVICE_THREADS,
-            shared_bytes: SERVICE_SHARED_BYTES,
-            starts_early: true,
-            maps: [None; _],
-            params,
-        }
+        Step::of_service(params, blocks as u32)
     }
 
     /// The product's launch, less its maps, its schedule and its operands.
@@ -117,8 +123,6 @@ impl Blueprint {
             params: Params {
                 problem: call.problem,
                 schedule: memory.schedule,
-                task: Task::default(),
-                padding: 0,
                 operands: [unused; _],
             },
         }
@@ -130,7 +134,8 @@ impl Blueprint {
         let slots = &call.slots[..self.description.operands.len()];
         for (view, copy) in [&mut problem.a, &mut problem.b].into_iter().zip(self.workspace.copies)
         {
-            *view = copy.map_or(*view, |copy| View { address: workspace + copy.address, ..copy });
+            let (address, extent) = (|copy: View| workspace + copy.address, view.extent);
+            *view = copy.map_or(*view, |copy| View { address: address(copy), extent, ..copy });
         }
         let [a, b] = [0, 1].map(|side| self.feed(problem, side, &mut maps[side..]));
         let height = config.tile[0] * config.cluster[0];
@@ -184,10 +189,12 @@ impl Blueprint {
         let config = &self.chosen.config;
         let transposed = self.routes.inputs[side].is_transposed();
         let parts = if side == 1 && problem.gated { 2 } else { 1 };
-        let line = K_BLOCK_BYTES / problem.a.dtype.bytes() as u32;
+        let bytes = [K_BLOCK_BYTES, self.chosen.k_block.b_bytes][side];
+        let line = bytes / [problem.a, problem.b][side].dtype.bytes() as u32;
         let box_rows =
             if transposed { line } else { config.tile[side] / config.cluster[1 - side].max(parts) };
-        if self.routes.plain_loads != PlainLoads::Always {
+        let is_gathered = side == 0 && self.routes.plain_loads == PlainLoads::Gathered;
+        if self.routes.plain_loads != PlainLoads::Always && !is_gathered {
             for (map, part) in maps.iter_mut().zip(input_tensors(problem, side)) {
                 *map = Some(
                     if transposed { part.transposed() } else { part }.map([line, box_rows], true),

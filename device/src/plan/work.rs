@@ -5,7 +5,7 @@ use super::candidates::{Candidate, Planner};
 use super::operands::{CACHE_LINE, Operands, SECTOR, straddling};
 use crate::Config;
 use evt_kernels::spec::Grouping;
-use evt_kernels::spec::sm90::{Team, Variant};
+use evt_kernels::spec::sm90::{KBlock, Team, Variant};
 
 /// A candidate's work. Sizes are those of the mean group.
 #[derive(Clone, Debug)]
@@ -30,11 +30,16 @@ pub struct Work {
     pub(super) tiles: f64,
     /// The blocks that have a tile.
     pub(super) busy: f64,
+    /// The blocks that can run at once, in all and on one multiprocessor.
+    pub(super) resident: f64,
+    pub(super) blocks_per_sm: f64,
     /// The share of the card that the launch takes.
     pub(super) fullness: f64,
     /// Whether a second such launch could start beside it.
     pub(super) leaves_room: bool,
     pub(super) transposed: [bool; 2],
+    pub(super) is_gathered: bool,
+    pub(super) k_block: KBlock,
     /// The share of A's and of B's rows that start within a cache line, and within one of its sectors.
     pub(super) off_line: [f64; 2],
     pub(super) off_sector: [f64; 2],
@@ -90,9 +95,13 @@ impl Work {
             tiles_down,
             tiles,
             busy: tiles.min(f64::from(*blocks)).max(1.0),
+            resident: candidate.resident.into(),
+            blocks_per_sm: candidate.resident.div_ceil(planner.sms).into(),
             fullness: f64::from(*blocks) / f64::from(planner.machine.sms),
             leaves_room: 2 * blocks <= candidate.resident,
             transposed: routes.map(|route| route.is_transposed()),
+            is_gathered: problem.a_rows != 0,
+            k_block: candidate.k_block,
             off_line: inputs_off(CACHE_LINE),
             off_sector: inputs_off(SECTOR),
             operands: planner.operands,

@@ -32,8 +32,8 @@ pub(super) struct Workspace {
 
 /// The groups and the rows of A (side 0) or B (side 1) as they lie in memory.
 pub(super) fn input_shape(problem: &Problem, side: usize) -> (u32, u32) {
-    let (view, rows) =
-        [(&problem.a, problem.rows), (&problem.b, problem.cols << u32::from(problem.gated))][side];
+    let rows_of_b = problem.cols << u32::from(problem.gated);
+    let (view, rows) = [(&problem.a, problem.rows_of_a()), (&problem.b, rows_of_b)][side];
     (if view.strides[0] == 0 { 1 } else { problem.groups }, rows)
 }
 

@@ -59,6 +59,8 @@ fn product(problem: &Problem) -> impl Iterator<Item = String> {
     let flags = [
         grouping,
         (problem.valid_rows != 0).then_some("valid_rows"),
+        (problem.a_rows != 0).then_some("gather_rows"),
+        (problem.a_cols != 0).then_some("b.ordered"),
         gate,
         (problem.scale_b_shift != 0).then_some("b.square_blocks"),
     ];
@@ -67,7 +69,9 @@ fn product(problem: &Problem) -> impl Iterator<Item = String> {
         .into_iter()
         .chain(scales.into_iter().filter(|(_, view)| view.address != 0))
         .map(|(name, view)| format!("{name}={}", layout(view)));
-    flags.into_iter().flatten().map(String::from).chain(views)
+    let group =
+        (problem.group_shift != 0).then(|| format!("b.group={}", 1u32 << problem.group_shift));
+    flags.into_iter().flatten().map(String::from).chain(group).chain(views)
 }
 
 /// An operand that was not given has no word, so a fusion may gain optional ones.

@@ -37,7 +37,7 @@ impl TypeSet {
 pub fn encode<V: Number>(dtype: DType, value: V) -> u64 {
     match dtype {
         DType::F32 | DType::Tf32 => value.as_f32().to_bits().into(),
-        DType::I32 => value.as_i32().cast_unsigned().into(),
+        DType::I32 | DType::W4 | DType::W8 => value.as_i32().cast_unsigned().into(),
         DType::I64 => i64::from(value.as_i32()).cast_unsigned(),
         DType::U64 => value.as_i32().max(0) as u64,
         DType::Bits => (value.as_f32() > 0.0).into(),
@@ -60,7 +60,7 @@ pub fn encode_pair<V: Number>(dtype: DType, [low, high]: [V; 2]) -> u32 {
 #[inline(always)]
 pub fn decode(dtype: DType, bits: u64) -> u32 {
     match dtype {
-        DType::F32 | DType::Tf32 | DType::I32 => bits as u32,
+        DType::F32 | DType::Tf32 | DType::I32 | DType::W4 | DType::W8 => bits as u32,
         DType::I64 => bits.cast_signed().clamp(i32::MIN.into(), i32::MAX.into()) as u32,
         DType::U64 => bits.min(i32::MAX as u64) as u32,
         DType::Bits => f32::from(bits as u8 & 1).to_bits(),

@@ -65,6 +65,16 @@ pub struct tf32(pub f32);
 #[repr(transparent)]
 pub struct Bits(pub u8);
 
+/// Eight 4-bit codes of a packed weight, in the order that the kernels read. Only B holds them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct W4(u32);
+
+/// Four 8-bit codes of a packed weight, in the order that the kernels read. Only B holds them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct W8(u32);
+
 macro_rules! plain_data {
     ($($name:ty),*) => {$(
         // SAFETY: a transparent wrapper of a number, for which every bit pattern is valid.
@@ -73,7 +83,7 @@ macro_rules! plain_data {
         unsafe impl Pod for $name {}
     )*};
 }
-plain_data!(e4m3, e5m2, tf32, Bits);
+plain_data!(e4m3, e5m2, tf32, Bits, W4, W8);
 
 macro_rules! stored {
     ($name:ty, $value:ty, $types:expr) => {
@@ -139,6 +149,8 @@ elements! {
     I32 i32 i32;
     I64 i64 i32;
     U64 u64 i32;
+    W4 W4 i32;
+    W8 W8 i32;
 }
 
 impl DType {
@@ -161,9 +173,20 @@ impl DType {
             Self::Bits => 1.0,
             Self::I8 => i8::MAX as f32,
             Self::U8 => u8::MAX as f32,
-            Self::I32 => i32::MAX as f32,
+            Self::I32 | Self::W4 | Self::W8 => i32::MAX as f32,
             Self::I64 => i64::MAX as f32,
             Self::U64 => u64::MAX as f32,
+        }
+    }
+
+    /// The bits of each code that it packs, or 0 if it is not `W4` or `W8`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn code_bits(self) -> u32 {
+        match self {
+            Self::W4 => 4,
+            Self::W8 => 8,
+            _ => 0,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Functor;
 use crate::Parameter;
-use crate::element::Element;
+use crate::element::{DType, Element, e4m3, e5m2};
 use crate::math;
 
 /// Of an amax: the scale that, as a divisor, brings the amax to an element type's largest value.
@@ -26,6 +26,17 @@ impl ScaleOfAmax {
     #[inline(always)]
     pub const fn to<T: Element>() -> Self {
         Self { largest: T::DTYPE.largest(), power_of_two: false }
+    }
+
+    /// The scale for `e5m2` or `i8`, or else for `e4m3`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn to_narrow(dtype: DType) -> Self {
+        match dtype {
+            DType::E5m2 => Self::to::<e5m2>(),
+            DType::I8 => Self::to::<i8>(),
+            _ => Self::to::<e4m3>(),
+        }
     }
 
     /// Whether to round the scale up to a power of two. `None` means no.

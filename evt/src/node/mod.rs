@@ -42,6 +42,7 @@ macro_rules! for_tuples {
 pub(crate) use for_tuples;
 
 pub(crate) mod backend;
+mod block_sum;
 mod compute;
 mod edges;
 mod fragment;
@@ -61,6 +62,7 @@ mod site;
 mod top_k;
 mod top_k_of_table;
 
+pub use block_sum::BlockSum;
 pub use compute::{Compute, Inputs};
 pub use fragment::Fragment;
 pub use gated::{Gated, GatedBackward};

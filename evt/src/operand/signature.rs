@@ -6,6 +6,7 @@ use crate::element::{Number, Stored};
 use crate::fold::{Fold, Sum};
 use crate::node::backend::{Needs, WidthKind};
 use crate::node::{AccFetch, Full, Site, Width};
+use crate::routine::Routine;
 use crate::view::raw::Argument;
 
 /// The most operands that an epilogue may have, the accumulator aside.
@@ -247,6 +248,8 @@ pub unsafe trait Signature: 'static {
     const NEEDS: Needs;
     /// Whether the function has an [`AccFetch`] parameter.
     const TAKES_PRODUCT: bool;
+    /// What runs in place of a product and a tree.
+    const ROUTINE: Option<Routine> = None;
 
     /// Builds the tree and visits it once.
     fn evaluate<const N: usize>(site: &mut impl Site<N>);

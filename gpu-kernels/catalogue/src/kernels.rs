@@ -2,6 +2,7 @@
 //! one that has its fusion's name.
 #![allow(unused_imports, dead_code, reason = "which names are used depends on the features")]
 
+use evt::__private::{ChooseExperts, CombineExperts, GroupByExpert, ScaleRows};
 use evt::functor::*;
 use evt::fusions::*;
 use evt::prelude::*;
@@ -106,5 +107,27 @@ evt::kernels! {
             LinCombStochasticRound<bf16>, inputs = (bf16, bf16), tiles = ONE;
             TopKOfLogits, inputs = (bf16, bf16), tiles = [(64, 64)];
         }
+    }
+
+    /// The launches that have no product.
+    #[cfg(feature = "routines")]
+    pub Routines {
+        ScaleRows<bf16, e4m3>, inputs = (bf16, e4m3);
+        ScaleRows<bf16, e5m2>, inputs = (bf16, e5m2);
+        ScaleRows<bf16, i8>, inputs = (bf16, i8);
+        ScaleRows<bf16, bf16>, inputs = (bf16, bf16);
+        ScaleRows<f16, e4m3>, inputs = (f16, e4m3);
+        ScaleRows<f16, e5m2>, inputs = (f16, e5m2);
+        ScaleRows<f16, i8>, inputs = (f16, i8);
+        ScaleRows<f16, f16>, inputs = (f16, f16);
+        ScaleRows<f32, e4m3>, inputs = (f32, e4m3);
+        ScaleRows<f32, e5m2>, inputs = (f32, e5m2);
+        ScaleRows<f32, i8>, inputs = (f32, i8);
+        ScaleRows<f32, f32>, inputs = (f32, f32);
+        ChooseExperts, inputs = (f32, f32);
+        GroupByExpert, inputs = (i32, i32);
+        CombineExperts<bf16>, inputs = (bf16, bf16);
+        CombineExperts<f16>, inputs = (f16, f16);
+        CombineExperts<f32>, inputs = (f32, f32);
     }
 }

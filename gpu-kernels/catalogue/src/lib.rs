@@ -3,3 +3,5 @@
 mod kernels;
 
 pub use kernels::Prebuilt;
+#[cfg(feature = "routines")]
+pub use kernels::Routines;

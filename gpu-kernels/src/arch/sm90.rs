@@ -5,7 +5,7 @@
 //! | 0 | fills the stages by TMA |
 //! | 1 | picks tiles, and starts a *record* for each |
 //! | 2 | asks L2 for the first k-blocks, and adds each tile's scalars, vectors and covers to its record |
-//! | 3 | loads block scales, and what TMA cannot reach |
+//! | 3 | loads scales, gathered rows, and what TMA cannot reach |
 //! | 4 to 11 | one or two warpgroups multiply the stages, and then visit the tree |
 
 use crate::block::{
@@ -15,7 +15,7 @@ use crate::block::{
 use crate::epilogue::{Cover, Epilogue, totals};
 use crate::isa::sm90;
 use crate::load::{Loader, PlainLoader, TmaLoader, head_start, operands};
-use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, clear_missing_rows};
+use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, Widened, clear_missing_rows};
 use crate::schedule::split_k::SplitK;
 use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
@@ -28,9 +28,11 @@ use crate::spec::sm90::{PRODUCER_WARPS, Variant};
 enum Registers {
     /// 40 and 168.
     Solo,
+    /// 40 and 120, where three solo blocks have 2 * 80 each. Such a kernel has no other schedule.
+    Third,
     /// 56 and 224. The producers only just fit in 40, and spill once the tree divides.
     Spare,
-    /// 40 and 232, for tall or promoted tiles, and for trees that pair or fold columns.
+    /// 40 and 232, for tall, promoted or packed tiles, and for trees that pair or fold columns.
     Tight,
 }
 
@@ -38,8 +40,9 @@ impl Registers {
     const fn of(shape: &Shape) -> Self {
         let is_hungry = shape.paired | shape.per_col_outputs != 0;
         match shape.variant {
+            variant if variant.solo_blocks() == 3 => Self::Third,
             variant if variant.can_swap() => Self::Solo,
-            Variant { rows: 64, promoted: false, .. } if !is_hungry => Self::Spare,
+            Variant { rows: 64, promoted: false, packed_rows: 0, .. } if !is_hungry => Self::Spare,
             _ => Self::Tight,
         }
     }
@@ -56,7 +59,9 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
     if warp < PRODUCER_WARPS {
         match const { Registers::of(&C::SHAPE) } {
             Registers::Spare => sm90::release_registers::<56>(),
-            Registers::Solo | Registers::Tight => sm90::release_registers::<40>(),
+            Registers::Solo | Registers::Third | Registers::Tight => {
+                sm90::release_registers::<40>()
+            }
         }
         match warp {
             0 => TmaLoader::run::<S>(cx),
@@ -74,6 +79,7 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
         await_barriers(cx);
         match const { Registers::of(&C::SHAPE) } {
             Registers::Solo => sm90::acquire_registers::<168>(),
+            Registers::Third => sm90::acquire_registers::<120>(),
             Registers::Spare => sm90::acquire_registers::<224>(),
             Registers::Tight => sm90::acquire_registers::<232>(),
         }
@@ -189,8 +195,10 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
             epilogue.prefetch(position, cursor, &tile);
         }
         let mut results: Accumulators = [0.0; _];
-        StreamK::resume::<C>(cx, &tile, position, &mut results);
-        SpreadK::resume::<C>(cx, &tile, position, &mut results);
+        if const { !C::SHAPE.variant.is_packed() } {
+            StreamK::resume::<C>(cx, &tile, position, &mut results);
+            SpreadK::resume::<C>(cx, &tile, position, &mut results);
+        }
         await_turn();
 
         let mut stages = Stages::new(cx, &tile, position);
@@ -198,7 +206,9 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         if is_outside {
             stages.pass_over();
         }
-        if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
+        if const { C::SHAPE.variant.is_packed() } {
+            Widened::run::<C>(stages, &mut results, pass_turn);
+        } else if const { C::SHAPE.variant.can_swap() } && cx.is_swapped() {
             Swapped::run::<C>(stages, &mut results, pass_turn);
         } else if const { C::SHAPE.variant.promoted } {
             Promoted::run::<C>(stages, &mut results, pass_turn);

@@ -3,7 +3,7 @@
 use crate::instance::{Description, Instance};
 use crate::isa::sm90::MmaType;
 use crate::spec::sm90::{
-    K_BLOCK_BYTES, MAX_CUTS, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
+    KBlock, MAX_CUTS, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
 };
 use core::marker::PhantomData;
 use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
@@ -35,6 +35,7 @@ pub struct Shape {
     pub variant: Variant,
     pub inputs: (DType, DType),
     pub block_scaled: bool,
+    pub k_block: KBlock,
     pub pairing: Pairing,
     /// The narrow columns of the whole tile, by which things are laid out.
     pub tile_cols: u32,
@@ -68,11 +69,15 @@ pub struct Shape {
 impl Shape {
     const fn of(description: &Description, index: usize) -> Self {
         let Description { operands, needs, .. } = description;
-        let Some(variant) = description.variants[index] else { panic!("no such variant") };
+        let variant = match description.variants[index] {
+            Some(variant) => variant,
+            None => Variant::uncut(64, 64, false),
+        };
         let mut shape = Self {
             variant,
             inputs: description.inputs,
             block_scaled: description.block_scaled,
+            k_block: KBlock::of(&variant, description.inputs),
             pairing: needs.pairing,
             tile_cols: variant.narrow_cols(needs) as u32,
             shortens: false,
@@ -190,7 +195,7 @@ impl Shape {
     /// Whether A and B may lie in shared memory with their rows contiguous.
     #[inline(always)]
     pub const fn transposes(&self) -> bool {
-        self.input_bytes() == 2
+        self.input_bytes() == 2 && !self.variant.is_packed()
     }
 
     #[inline(always)]
@@ -211,7 +216,7 @@ impl Shape {
     /// The elements of K in one stage.
     #[inline(always)]
     pub const fn k_block_depth(&self) -> u32 {
-        K_BLOCK_BYTES / self.input_bytes()
+        self.k_block.depth
     }
 
     #[inline(always)]

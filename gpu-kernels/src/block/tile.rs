@@ -110,7 +110,7 @@ impl Tile {
     #[inline(always)]
     pub fn loads_plainly(&self, cx: &Context, k: u32) -> bool {
         match cx.schedule.plain_loads {
-            PlainLoads::Never => false,
+            PlainLoads::Never | PlainLoads::Gathered => false,
             PlainLoads::Always => true,
             PlainLoads::Ragged => {
                 let along_k = !(cx.schedule.a.transposed && cx.schedule.b.transposed);

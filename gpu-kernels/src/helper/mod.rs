@@ -1,20 +1,41 @@
-//! The small kernel that runs before, amid or after the product, when a plan needs it. Its threads
-//! stride over the work, so any number of blocks will do.
+//! The small kernel that runs before, amid or after the product, when a plan needs it, or runs a
+//! routine. Its threads stride over the work, so any number of blocks will do.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod choosing;
+mod combine;
 mod fold;
+mod grouping;
 mod repack;
+mod scale_rows;
 mod strands;
 mod sum;
+mod units;
 
-use crate::block::{Config, Context, for_each_operand};
+use crate::block::{CONSUMERS_BARRIER, Config, Context, for_each_operand};
 use crate::isa::sm90;
 use crate::spec::sm90::{SERVICE_THREADS, Task};
+use evt_core::__private::{Routine, Signature};
 
 /// The body of one thread.
 #[inline]
-pub unsafe fn run<C: Config>(cx: &Context, task: Task) {
+pub unsafe fn run<C: Config>(cx: &Context) {
     sm90::let_next_kernel_start();
+    if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ScaleRows)) } {
+        scale_rows::run::<C>(cx);
+    } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::GroupByExpert)) } {
+        grouping::run(cx);
+    } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ChooseExperts)) } {
+        choosing::run(cx);
+    } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::CombineExperts)) } {
+        combine::run::<C>(cx);
+    } else {
+        serve::<C>(cx, cx.schedule.task);
+    }
+}
+
+#[inline(always)]
+unsafe fn serve<C: Config>(cx: &Context, task: Task) {
     sm90::wait_for_previous_kernel();
     match task {
         Task::Repack => repack::repack::<C>(cx),
@@ -24,6 +45,13 @@ pub unsafe fn run<C: Config>(cx: &Context, task: Task) {
                 ScalarOut | PerRowOut | PerColOut, |O, AT| fold::serve::<O>(cx, task, AT));
         }
     }
+}
+
+/// By all the block's threads.
+#[inline(always)]
+unsafe fn meet() {
+    sm90::sync_warp();
+    sm90::named_barrier_sync(CONSUMERS_BARRIER, SERVICE_THREADS);
 }
 
 /// Calls `each` with this thread's share of `0..count`.

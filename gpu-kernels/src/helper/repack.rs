@@ -2,8 +2,9 @@
 
 use super::{for_my_share, split};
 use crate::block::{Config, Context};
-use crate::isa::elements::load_global;
+use crate::isa::elements::{load_global, round_to_tf32};
 use crate::isa::sm90;
+use evt_core::element::DType;
 
 /// Each thread collects 16 bytes of a row, with zeros past its end.
 #[inline]
@@ -22,8 +23,14 @@ pub unsafe fn repack<C: Config>(cx: &Context) {
         let from = cx.matrix(&problem.a, group as u32);
         let mut elements = [0; 16];
         for at in 0..const { 16 / C::SHAPE.input_bytes() } {
-            if first + at < problem.depth {
-                elements[at as usize] = load_global(from.at(row, first + at), bytes) as u32;
+            let mut col = first + at;
+            if C::SHAPE.variant.is_packed() && problem.a_cols != 0 && col < problem.depth {
+                col = sm90::load_global(problem.a_cols + 4 * u64::from(col));
+            }
+            if col < problem.depth {
+                let bits = load_global(from.at(row, col), bytes);
+                let is_tf32 = C::SHAPE.inputs.0 == DType::Tf32;
+                elements[at as usize] = if is_tf32 { round_to_tf32(bits) } else { bits } as u32;
             }
         }
         let mut words = [0; 4];

@@ -1,6 +1,7 @@
 //! Folds in which several threads of a block, its *strands*, share each output.
 
-use crate::block::{CONSUMERS_BARRIER, Context};
+use super::meet;
+use crate::block::Context;
 use crate::epilogue::partials::{read_state, write_state};
 use crate::isa::sm90;
 use crate::spec::sm90::{SERVICE_SHARED_BYTES, SERVICE_THREADS};
@@ -27,10 +28,6 @@ pub unsafe fn fold<T: Pod>(
     let (thread, width) = (sm90::thread_index(), SERVICE_THREADS >> strands.trailing_zeros());
     let strand = thread >> width.trailing_zeros();
     let cell = |thread: u32| cx.shared(thread * (SERVICE_SHARED_BYTES / SERVICE_THREADS));
-    let meet = || {
-        sm90::sync_warp();
-        sm90::named_barrier_sync(CONSUMERS_BARRIER, SERVICE_THREADS);
-    };
     let mut first = u64::from(sm90::block_index() * width);
     while first < outputs {
         let output = first + u64::from(thread & (width - 1));

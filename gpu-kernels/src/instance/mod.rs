@@ -11,7 +11,7 @@ use crate::spec::sm90::{MAX_CUTS, MAX_VARIANTS, Params, Variant, check_resources
 #[cfg(not(target_arch = "nvptx64"))]
 use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{
-    Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Rule, Signature, TypeSet, WidthKind,
+    Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Routine, Rule, Signature, TypeSet, WidthKind,
 };
 use evt_core::element::{DType, Element};
 
@@ -74,6 +74,8 @@ pub struct Description {
     pub needs: Needs,
     pub inputs: (DType, DType),
     pub block_scaled: bool,
+    /// A routine has no variants, and is all in its service kernel.
+    pub routine: Option<Routine>,
     pub variants: [Option<Variant>; MAX_VARIANTS],
     /// Of all that the host and the kernel must agree on. Each module states its own.
     pub fingerprint: u64,
@@ -86,8 +88,6 @@ impl Description {
     pub const fn of<I: Instance>() -> Self {
         let (operands, needs) = (I::Epilogue::OPERANDS, I::Epilogue::NEEDS);
         let inputs = (I::A::DTYPE, I::B::DTYPE);
-        check_inputs(inputs, I::BLOCK_SCALED, &needs);
-        check_operands(operands, &needs);
         let mut description = Self {
             name: I::NAME,
             epilogue: I::Epilogue::NAME,
@@ -95,12 +95,19 @@ impl Description {
             needs,
             inputs,
             block_scaled: I::BLOCK_SCALED,
-            variants: Variant::list(I::TILES, inputs.0, I::BLOCK_SCALED, operands, &needs),
+            routine: I::Epilogue::ROUTINE,
+            variants: [None; _],
             fingerprint: 0,
             #[cfg(not(target_arch = "nvptx64"))]
             audit: Audit::of::<I::Epilogue>,
         };
-        check_resources(&description.variants, I::BLOCK_SCALED, operands, &needs);
+        if description.routine.is_none() {
+            check_inputs(inputs, I::BLOCK_SCALED, &needs);
+            check_operands(operands, &needs);
+            description.variants =
+                Variant::list(I::TILES, inputs, I::BLOCK_SCALED, operands, &needs);
+            check_resources(&description.variants, inputs, I::BLOCK_SCALED, operands, &needs);
+        }
         description.fingerprint = description.hash();
         description
     }
@@ -108,7 +115,7 @@ impl Description {
     /// The same line without its `tiles`.
     pub const fn with_default_tiles(mut self) -> Self {
         self.variants =
-            Variant::list(&[], self.inputs.0, self.block_scaled, self.operands, &self.needs);
+            Variant::list(&[], self.inputs, self.block_scaled, self.operands, &self.needs);
         self.fingerprint = self.hash();
         self
     }
@@ -131,6 +138,7 @@ impl Description {
             if let Some(variant) = &self.variants[at / MAX_CUTS] {
                 let (rows, cols) = variant.cut(at % MAX_CUTS);
                 hash = mix(hash, (rows << 16 | cols << 1 | variant.promoted as usize) as u64);
+                hash = mix(hash, variant.packed_rows as u64);
             }
             at += 1;
         }
@@ -139,7 +147,7 @@ impl Description {
 }
 
 const fn check_inputs(inputs: (DType, DType), block_scaled: bool, needs: &Needs) {
-    use DType::{Bf16, E4m3, E5m2, F16, I8, Tf32, U8};
+    use DType::{Bf16, E4m3, E5m2, F16, I8, Tf32, U8, W4, W8};
     assert!(
         matches!(
             inputs,
@@ -148,8 +156,10 @@ const fn check_inputs(inputs: (DType, DType), block_scaled: bool, needs: &Needs)
                 | (Tf32, Tf32)
                 | (E4m3 | E5m2, E4m3 | E5m2)
                 | (I8 | U8, I8 | U8)
+                | (Bf16 | F16, W4 | W8)
         ),
-        "the inputs must be both bf16, both f16, both tf32, two fp8 types or two of i8 and u8"
+        "the inputs must be both bf16, both f16, both tf32, two fp8 types, two of i8 and u8, \
+         or bf16 or f16 with W4 or W8"
     );
     assert!(!block_scaled || inputs.0.is_fp8(), "only fp8 inputs take block scales");
     assert!(
@@ -211,6 +221,10 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
         let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
         let is_bits = matches!(ty.types, TypeSet::One(DType::Bits));
         assert!(is_matrix || !is_bits, "only matrices hold `Bits`");
+        assert!(
+            !matches!(ty.types, TypeSet::One(DType::W4 | DType::W8)),
+            "only B holds `W4` or `W8`"
+        );
         assert!(!(is_bits && matches!(ty.kind, Kind::InOut)), "an `InOut` cannot hold `Bits`");
         assert!(
             needs.pairing.parts(ty.width) == 1

@@ -41,3 +41,11 @@ pub fn swizzled(line: u32, byte: u32, line_bytes: u32) -> u32 {
     let offset = line * line_bytes + byte;
     offset ^ (offset >> 3 & (line_bytes - 16))
 }
+
+/// What TMA does on the way in. wgmma would truncate.
+#[inline(always)]
+pub fn round_to_tf32(bits: u64) -> u64 {
+    let is_nan = f32::from_bits(bits as u32).is_nan();
+    // With the low bits cleared, TMA leaves a repacked value as it is.
+    (if is_nan { 0x7fff_ffff } else { bits + 0xfff + (bits >> 13 & 1) }) & !0x1fff
+}

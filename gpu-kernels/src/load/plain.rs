@@ -1,14 +1,16 @@
-//! The warp that fills stages with ordinary loads: block scales, and what TMA cannot reach.
+//! The warp that fills stages with ordinary loads: scales, gathered rows, and what TMA cannot reach.
 //!
 //! A tensor map is made on the host, so it cannot stop at the end of a group of K or follow a
 //! pointer array. This warp can, at any alignment, and writes the layout that TMA would.
 
 use super::Loader;
 use crate::block::{Barrier, Context, Cursor, Tile, await_barriers, lane};
-use crate::isa::elements::{load_global, store_shared, swizzled};
+use crate::isa::elements::{load_global, round_to_tf32, store_shared, swizzled};
 use crate::isa::sm90;
 use crate::source::Source;
-use crate::source::scales::{PackedScales, Scales};
+use crate::source::gathered::GatheredRows;
+use crate::source::group_scales::GroupScales;
+use crate::source::scales::{self, PackedScales, Scales};
 use crate::spec::Matrix;
 use crate::spec::sm90::{Feed, K_BLOCK_BYTES, PlainLoads};
 use evt_core::element::DType;
@@ -18,7 +20,8 @@ pub struct PlainLoader;
 impl PlainLoader {
     #[inline(always)]
     pub fn is_active(cx: &Context) -> bool {
-        cx.shape.block_scaled || cx.schedule.plain_loads != PlainLoads::Never
+        let has_scales = cx.shape.block_scaled || cx.shape.variant.is_packed();
+        has_scales || cx.schedule.plain_loads != PlainLoads::Never
     }
 }
 
@@ -26,7 +29,7 @@ impl Loader for PlainLoader {
     /// Each lane arrives for its asynchronous copies, and again if it may also store.
     #[inline(always)]
     fn arrivals(cx: &Context) -> u32 {
-        let stores = cx.schedule.plain_loads != PlainLoads::Never;
+        let stores = !cx.schedule.plain_loads.leave_b();
         32 * (u32::from(Self::is_active(cx)) + u32::from(stores))
     }
 
@@ -36,8 +39,14 @@ impl Loader for PlainLoader {
         if !Self::is_active(cx) {
             return;
         }
-        sm90::wait_for_previous_kernel();
         let mut cursor = Cursor::default();
+        if cx.shape.variant.is_packed() {
+            let (_, first) = Tile::await_next(cx, cursor);
+            if !first.is_end() {
+                GroupScales::new(cx, &first).prefetch(cx, &first);
+            }
+        }
+        sm90::wait_for_previous_kernel();
         loop {
             let (record, tile) = Tile::await_next(cx, cursor);
             if tile.is_end() {
@@ -45,7 +54,13 @@ impl Loader for PlainLoader {
             }
             // Apart, the loops each fit a producer's registers.
             let only_scales = cx.shape.block_scaled && cx.schedule.plain_loads == PlainLoads::Never;
-            if only_scales && PackedScales::serve(cx, &tile) {
+            if cx.schedule.plain_loads == PlainLoads::Gathered {
+                gather(cx, record, &tile);
+            } else if cx.shape.variant.is_packed() {
+                let scales = GroupScales::new(cx, &tile);
+                let copy = |k, stage: Cursor| scales.copy(cx, k, stage.index);
+                for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
+            } else if only_scales && PackedScales::serve(cx, &tile) {
                 let scales = PackedScales::new(cx, &tile);
                 let copy = |k, stage: Cursor| scales.copy(cx, k, stage.index);
                 for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
@@ -68,6 +83,25 @@ impl Loader for PlainLoader {
             cursor.advance(cx.schedule.record_count);
         }
     }
+}
+
+/// Fills A's part of the tile's stages, and any scales.
+#[inline(always)]
+unsafe fn gather(cx: &Context, record: u32, tile: &Tile) {
+    let rows = GatheredRows::list(cx, tile);
+    let group_scales = cx.shape.variant.is_packed().then(|| GroupScales::new(cx, tile));
+    let block_scales = cx.shape.block_scaled.then(|| Scales::new(cx, tile));
+    let copy = |k, Cursor { index: stage, .. }| {
+        rows.copy(cx, k, stage);
+        if let Some(scales) = &group_scales {
+            scales.copy(cx, k, stage);
+        }
+        if let Some(of_b) = &block_scales {
+            rows.copy_scales(cx, k, scales::stage_address(cx, stage));
+            of_b.copy_of_b(cx, record, k, stage);
+        }
+    };
+    for_each_stage(cx, tile, || tile.end_of_k_blocks(cx), copy);
 }
 
 /// Calls `fill` with each k-block's K and stage up to `end`. A stage waits for its copies.
@@ -171,10 +205,4 @@ unsafe fn copy_lines(
         }
         address = address.wrapping_add(from.row_stride.wrapping_mul(4));
     }
-}
-
-/// What TMA does on the way in. wgmma would truncate.
-#[inline(always)]
-fn round_to_tf32(bits: u64) -> u64 {
-    if f32::from_bits(bits as u32).is_nan() { 0x7fff_ffff } else { bits + 0xfff + (bits >> 13 & 1) }
 }

@@ -11,7 +11,10 @@ use crate::spec::sm90::{EDGE_MAP, Early, Feed, K_BLOCK_BYTES, PlainLoads};
 unsafe fn prefetch_maps(cx: &Context) {
     let maps = if cx.shape.is_gated() { 3 } else { 2 };
     if cx.schedule.plain_loads != PlainLoads::Always && sm90::elect_one() {
-        for map in 0..maps {
+        if cx.schedule.plain_loads != PlainLoads::Gathered {
+            sm90::prefetch_tensor_map(cx.map(0));
+        }
+        for map in 1..maps {
             sm90::prefetch_tensor_map(cx.map(map));
         }
         if cx.schedule.trims_a {
@@ -43,6 +46,8 @@ struct Share {
     /// A gated B has a map for each of its two parts.
     first_map: usize,
     has_parts: bool,
+    /// Of each row in a box.
+    line_bytes: u32,
     ranks: u16,
     is_shared: bool,
 }
@@ -60,6 +65,7 @@ impl Share {
                 most_rows,
                 first_map,
                 has_parts: cx.shape.is_gated() && first_map != 0,
+                line_bytes: if first_map == 0 { K_BLOCK_BYTES } else { cx.shape.k_block.b_bytes },
                 ranks: ranks as u16,
                 is_shared: sharers > 1,
             };
@@ -95,7 +101,7 @@ impl Share {
             let row = row + at - if is_up { cx.shape.tile_cols } else { 0 };
             let is_transposed = BOXES == TRANSPOSED || BOXES == ANY && self.is_transposed(cx);
             let coordinates = if is_transposed { [row, k, group] } else { [k, row, group] };
-            copy(at * K_BLOCK_BYTES, cx.map(self.first_map + usize::from(is_up)), coordinates);
+            copy(at * self.line_bytes, cx.map(self.first_map + usize::from(is_up)), coordinates);
         };
         if BOXES == ALONG_K {
             copy_from(self.first);
@@ -121,13 +127,20 @@ impl Share {
         }
     }
 
-    /// `taker` counts the clusters that need these rows.
+    /// `taker` counts the clusters that need these rows, and `start` gives a box's start from its K.
     #[inline(always)]
-    unsafe fn prefetch(&self, cx: &Context, tile: &Tile, [row, group]: [u32; 2], taker: u32) {
+    unsafe fn prefetch(
+        &self,
+        cx: &Context,
+        tile: &Tile,
+        [row, group]: [u32; 2],
+        taker: u32,
+        start: impl Fn(u32) -> u32,
+    ) {
         let Early { k_blocks, takers } = self.feed.early;
         let mut k_block = taker & (takers - 1);
         while k_block < k_blocks.min(tile.k_blocks) {
-            let k = tile.first_k + k_block * cx.shape.k_block_depth();
+            let k = start(tile.first_k + k_block * cx.shape.k_block_depth());
             self.for_each_box::<ANY>(cx, [row, k, group], |_, map, at| {
                 if sm90::elect_one() {
                     sm90::tma_prefetch(map, at, self.feed.eviction.0);
@@ -156,6 +169,12 @@ impl Share {
     }
 }
 
+/// The element of B's rows that holds column `k`.
+#[inline(always)]
+fn in_b(cx: &Context, k: u32) -> u32 {
+    if cx.shape.variant.is_packed() { k / (32 / cx.shape.inputs.1.code_bits()) } else { k }
+}
+
 /// Loads a tile's k-blocks. One warp runs about one instruction in five cycles, which can be too
 /// slow for small tiles, so the layouts of a layer's three passes have no loop over boxes.
 #[inline(always)]
@@ -170,7 +189,12 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
     let rows = if is_trimmed { cx.problem.rows.saturating_sub(row).min(a.rows) } else { a.rows };
     let is_short = is_trimmed && rows < a.first + a.feed.box_rows;
     let a = Share { first_map: if is_short { EDGE_MAP } else { 0 }, ..a };
-    let (has_a, left_bytes) = (!is_trimmed || a.first < rows, (a.rows - rows) * K_BLOCK_BYTES);
+    let is_gathered = A == ALONG_K && cx.schedule.plain_loads == PlainLoads::Gathered;
+    let has_a = !is_gathered && (!is_trimmed || a.first < rows);
+    let (a_boxes, box_bytes) = (cx.shape.k_block.a_boxes, a.rows * K_BLOCK_BYTES);
+    let left_bytes = box_bytes - rows * K_BLOCK_BYTES;
+    let expected =
+        cx.schedule.stage_bytes - a_boxes * if is_gathered { box_bytes } else { left_bytes };
 
     let (mut k, mut left) = (tile.first_k, tile.k_blocks);
     // As late as can be, so that the first load follows it at once.
@@ -189,12 +213,17 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
                 }
             } else {
                 if sm90::elect_one() {
-                    sm90::leave_unspecified(to + rows * K_BLOCK_BYTES, left_bytes);
-                    sm90::mbarrier_arrive_expecting(full, cx.schedule.stage_bytes - left_bytes);
+                    for at in 1..a_boxes + 1 {
+                        sm90::leave_unspecified(to + at * box_bytes - left_bytes, left_bytes);
+                    }
+                    sm90::mbarrier_arrive_expecting(full, expected);
                 }
-                b.load::<B>(cx, to + a.rows * K_BLOCK_BYTES, [col, k, group_b], full);
+                b.load::<B>(cx, to + a_boxes * box_bytes, [col, in_b(cx, k), group_b], full);
                 if has_a {
-                    a.load::<A>(cx, to, [row, k, group_a], full);
+                    for at in 0..a_boxes {
+                        let k = k + at * cx.shape.k_block_depth() / a_boxes;
+                        a.load::<A>(cx, to + at * box_bytes, [row, k, group_a], full);
+                    }
                 }
             }
             (to, full) = (sm90::opaque(to + cx.schedule.stage_bytes), sm90::opaque(full + 8));
@@ -219,8 +248,8 @@ impl TmaLoader {
         let ([a, b], [of_a, of_b]) = (Share::of_a_and_b(cx), S::origins(cx, tile));
         let [along_m, along_n] = cx.schedule.cluster;
         let down = tile.row >> (cx.schedule.tile_rows * along_m - 1).count_ones();
-        b.prefetch(cx, tile, of_b, down);
-        a.prefetch(cx, tile, of_a, cx.tiles_in(tile.col) >> (along_n / 2));
+        b.prefetch(cx, tile, of_b, down, |k| in_b(cx, k));
+        a.prefetch(cx, tile, of_a, cx.tiles_in(tile.col) >> (along_n / 2), |k| k);
     }
 }
 
@@ -251,7 +280,7 @@ impl Loader for TmaLoader {
             cursor.signal(cx, Barrier::Free);
             cursor.advance(cx.schedule.record_count);
             let origin = S::origins(cx, &tile);
-            let by_tma = cx.schedule.plain_loads == PlainLoads::Never;
+            let by_tma = cx.schedule.plain_loads.leave_b();
             // Each arm gets a loop of its own, in which what it has matched is a constant.
             let shared =
                 |by_a, by_b| [Share { is_shared: by_a, ..a }, Share { is_shared: by_b, ..b }];

@@ -5,8 +5,10 @@ mod plain;
 mod promoted;
 mod stages;
 mod swapped;
+mod transpose;
+mod widened;
 
-pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped};
+pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped, widened::Widened};
 
 use crate::block::{Accumulators, Config, Tile, lane};
 use crate::schedule::WarpPosition;

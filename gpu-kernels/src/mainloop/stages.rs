@@ -79,6 +79,7 @@ impl<'a> Stages<'a> {
         // The address's upper bits name the block within its cluster, which a descriptor omits.
         let after = |rows: u32| (cx.shared((rows + tile.zero()) * K_BLOCK_BYTES) & 0x3ffff) / 16;
         let rank = cx.first_sharer() + (lane() & (cx.multicast_size() - 1)) + tile.zero();
+        let lines_of_a = cx.schedule.tile_rows * cx.shape.k_block.a_boxes;
         let mut stages = Self {
             cx,
             k_blocks: tile.k_blocks,
@@ -86,7 +87,7 @@ impl<'a> Stages<'a> {
             stage: tile.stage,
             position,
             coarse_scales: cx.shape.block_scaled && cx.scales_are_coarse(tile.cols),
-            first_tiles: [after(position.first_row), after(cx.schedule.tile_rows)],
+            first_tiles: [after(position.first_row), after(lines_of_a)],
             first_full: Barrier::Full.at(cx, tile.zero()),
             first_empty: sm90::shared_address_in(Barrier::Empty.at(cx, 0), rank),
             signals: lane() < cx.multicast_size(),
@@ -195,6 +196,12 @@ impl<'a> Stages<'a> {
         let a = descriptor(self.tiles[0], row, slice, S::TRANSPOSED.0);
         let b = descriptor(self.tiles[1], col, slice, S::TRANSPOSED.1);
         sm90::wgmma::<S>(results, a, b, add);
+    }
+
+    /// Describes the current stage's A from its line `line`, as a second operand.
+    #[inline(always)]
+    pub fn descriptor_of_a(&self, line: u32, slice: u32) -> u64 {
+        descriptor(self.tiles[0], line, slice, false)
     }
 
     #[inline(always)]

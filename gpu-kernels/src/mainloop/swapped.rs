@@ -1,16 +1,15 @@
 //! The loop over K for a tile of one slab.
 //!
 //! wgmma's first operand has 64 rows, but its second may have 16. So B goes first, and a stage
-//! holds and a k-block reads little but the weights. The results come out transposed. They pass
-//! through shared memory to the first warp, in the usual layout, so that every tree runs unchanged.
+//! holds and a k-block reads little but the weights.
 
 use super::stages::Product;
+use super::transpose::{self, corner, place};
 use super::{Mainloop, Stages};
-use crate::block::{Accumulators, Config, Context, WARPGROUP_BARRIER, lane, per_col_offset};
+use crate::block::{Accumulators, Config, per_col_offset};
 use crate::isa::sm90;
 use crate::isa::sm90::{MmaShape, MmaType};
-use crate::schedule::WarpPosition;
-use crate::spec::sm90::{SLAB_ROWS, swap_bytes};
+use crate::spec::sm90::SLAB_ROWS;
 use core::marker::PhantomData;
 use evt_core::math::fma;
 
@@ -28,18 +27,6 @@ impl<C: Config> MmaShape for Instruction<C> {
 impl<C: Config> Product for Instruction<C> {
     const RUNS: usize = C::SHAPE.variant.cols / 64;
     const STRIDE: usize = Self::N / 2;
-}
-
-/// The row and the column of a thread's sum `at`, counted from its [`corner`].
-#[inline(always)]
-const fn place(at: usize) -> (u32, u32) {
-    ((at / 4 % 2 * 8 + at % 2) as u32, (at / 8 * 64 + at / 2 % 2 * 8) as u32)
-}
-
-/// The tile's row and column of this thread's first sum.
-#[inline(always)]
-fn corner(position: WarpPosition) -> (u32, u32) {
-    (lane() % 4 * 2, position.warp % 4 * 16 + lane() / 4)
 }
 
 /// It leaves the tile's product in the first warp's results.
@@ -60,7 +47,7 @@ impl Mainloop for Swapped {
         } else {
             stages.swapped().accumulate::<Instruction<C>>(sums, issued);
         }
-        transpose::<C>(cx, position, &all, results);
+        transpose::slab::<C>(cx, position, &all, results);
     }
 }
 
@@ -109,43 +96,4 @@ unsafe fn read_scales<C: Config>(stages: &Stages) -> Sums {
         }
     }
     scales
-}
-
-/// Where a result lies in the buffer: each lane's four of every eight columns are together. The
-/// offsets of a [`corner`] and a [`place`] add up, since they have no bit in common.
-#[inline(always)]
-const fn offset((row, col): (u32, u32)) -> u32 {
-    let lane = row % 8 * 4 + col % 8 / 2;
-    16 * (col / 8 * 32 + lane) + 4 * (row / 8 * 2 + col % 2)
-}
-
-#[inline(always)]
-unsafe fn transpose<C: Config>(
-    cx: &Context,
-    position: WarpPosition,
-    sums: &Sums,
-    results: &mut Accumulators,
-) {
-    let warpgroup = position.warp / 4;
-    let buffer = cx.shared(cx.schedule.swaps) + warpgroup * swap_bytes(&C::SHAPE.variant);
-    // The first warp may not have read the last tile's yet.
-    sm90::named_barrier_sync(WARPGROUP_BARRIER + warpgroup, 128);
-    for at in 0..const { C::SHAPE.variant.cols / 8 } {
-        sm90::store_shared(
-            buffer + offset(corner(position)) + offset(place(at)),
-            sums[at].to_bits(),
-        );
-    }
-    sm90::named_barrier_sync(WARPGROUP_BARRIER + warpgroup, 128);
-    // The other warps have no rows. Overwriting theirs too frees the registers during the loop.
-    *results = [0.0; _];
-    if position.warp.is_multiple_of(4) {
-        for eight in 0..const { C::SHAPE.variant.cols / 8 } {
-            let words: [u32; 4] =
-                sm90::load_shared(buffer + offset((0, 8 * eight as u32)) + 16 * lane());
-            for at in 0..4 {
-                results[4 * eight + at] = f32::from_bits(words[at]);
-            }
-        }
-    }
 }

@@ -1,6 +1,8 @@
 //! What A and B are.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+pub mod gathered;
+pub mod group_scales;
 mod matrices;
 pub mod scales;
 

@@ -14,8 +14,9 @@ pub struct Scales {
     a: Matrix,
     b: Matrix,
     rows: u32,
-    /// The bytes of this lane's coarse scale, or `None` if the scales are not coarse.
-    coarse_bytes: Option<u32>,
+    is_coarse: bool,
+    /// The bytes of this lane's coarse scale. In an `Option`, ptxas would keep the last tile's alive.
+    coarse_bytes: u32,
 }
 
 /// Where a stage's scales lie.
@@ -51,7 +52,8 @@ impl Scales {
             a: Matrix { address: a.at(tile.row + lane(), 0), ..a },
             b: Matrix { address: b.at(if is_coarse { row } else { 0 }, 0), ..b },
             rows: tile.end_row.saturating_sub(tile.row),
-            coarse_bytes: is_coarse.then_some(bytes),
+            is_coarse,
+            coarse_bytes: bytes,
         }
     }
 
@@ -68,9 +70,15 @@ impl Scales {
                 from = from.wrapping_add(self.a.row_stride.wrapping_mul(32));
             }
         }
-        let to = to + 4 * rows;
-        if let Some(bytes) = self.coarse_bytes {
-            return sm90::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), bytes);
+        self.copy_of_b(cx, record, k, stage);
+    }
+
+    /// The same without A's.
+    #[inline(always)]
+    pub unsafe fn copy_of_b(&self, cx: &Context, record: u32, k: u32, stage: u32) {
+        let (block, to) = (k / SCALE_DEPTH, stage_address(cx, stage) + 4 * cx.padded_rows());
+        if self.is_coarse {
+            return sm90::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), self.coarse_bytes);
         }
         let tile = Tile::read(record);
         for turn in 0..sm90::opaque(cx.shape.variant.cols as u32 / 32) {
@@ -117,7 +125,7 @@ impl PackedScales {
                 sm90::copy_async::<16>(to + 4 * row, from + u64::from(512 * turn), bytes);
             }
         }
-        let bytes = scales.coarse_bytes.unwrap_or(0);
-        sm90::copy_async::<4>(to + 4 * (rows + lane()), scales.b.at(0, block), bytes);
+        let from = scales.b.at(0, block);
+        sm90::copy_async::<4>(to + 4 * (rows + lane()), from, scales.coarse_bytes);
     }
 }

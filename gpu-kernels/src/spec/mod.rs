@@ -4,6 +4,7 @@
 //! in is not generic. [`Problem`] and [`Slot`] say what to compute, on any back end. A folder for
 //! each GPU family says how. Columns are *narrow* ones: in a gated tree, pairs of a gate and an up.
 
+pub mod packed;
 mod problem;
 mod slot;
 pub mod sm90;

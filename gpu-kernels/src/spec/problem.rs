@@ -17,7 +17,8 @@ pub struct View {
     pub strides: [u64; 3],
     /// If `indirect`, the address of each group's leading dimension in elements, or 0 for none.
     pub leading: u64,
-    /// A table's rows, the columns of a list or of per-block values, or the rows of raw partials.
+    /// The rows of a table, of a gathered matrix or of raw partials, or the columns of a list or of
+    /// per-block values.
     pub extent: u32,
     pub dtype: DType,
     pub indirect: bool,
@@ -111,6 +112,8 @@ pub struct Problem {
     pub gated: bool,
     /// B's row `j` takes its block scales from row `j >> scale_b_shift`: 0 or 7.
     pub scale_b_shift: u8,
+    /// A packed B's column `k` takes its scale from column `k >> group_shift`.
+    pub group_shift: u8,
     pub sizes: u64,
     /// The address of an `i32` count, past which each group's rows are left alone, or 0 for none.
     pub valid_rows: u64,
@@ -118,9 +121,15 @@ pub struct Problem {
     pub valid_rows_stride: u64,
     pub a: View,
     pub b: View,
-    /// `f32`, with a column for each [`SCALE_DEPTH`] of K. Only block-scaled kernels read them.
+    /// `f32`, with a column for each [`SCALE_DEPTH`] of K, in a block-scaled kernel. A packed B has
+    /// [scale words](super::packed).
     pub scale_a: View,
     pub scale_b: View,
+    /// The address of an `i32` for each row of the product, or 0 for none. It names a row of A and of its
+    /// scales, which have `a.extent`. Any other number names a row of zeros.
+    pub a_rows: u64,
+    /// The same for each column, of which A has `depth`.
+    pub a_cols: u64,
 }
 
 /// The part of the matrices that one group covers.
@@ -138,6 +147,12 @@ impl Problem {
     #[inline(always)]
     pub fn is_known(&self) -> bool {
         self.grouping == Grouping::Batches && self.valid_rows == 0
+    }
+
+    /// The rows of each matrix of A, as it lies in memory.
+    #[inline(always)]
+    pub fn rows_of_a(&self) -> u32 {
+        if self.a_rows == 0 { self.rows } else { self.a.extent }
     }
 
     /// A group that covers all of M, N and K.

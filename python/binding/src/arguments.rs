@@ -14,7 +14,8 @@ use pyo3::types::{PyString, PyTuple};
 
 type Value<'py> = Bound<'py, PyAny>;
 
-/// A or B, from `(matrix, block scales, valid rows, row groups, depth groups, group shapes)`.
+/// A or B, from `(matrix, block scales, valid rows, row groups, depth groups, group shapes, rows to
+/// gather, order of columns)`, which may end early.
 pub(crate) fn input(
     value: &Value<'_>,
     dtype: DType,
@@ -22,13 +23,14 @@ pub(crate) fn input(
 ) -> PyResult<RawInput<'static>> {
     let parts = value.cast::<PyTuple>()?;
     let part = |index, dtype, is_vector| {
-        let part = parts.get_item(index)?;
+        let Some(part) = parts.iter().nth(index) else { return Ok(None) };
         let read = || view(&part, TypeSet::One(dtype), is_vector, location);
         (!part.is_none()).then(read).transpose()
     };
     let mut input = RawInput::new(view(&parts.get_item(0)?, TypeSet::One(dtype), false, location)?);
     input.scales = part(1, DType::F32, false)?;
     input.valid_rows = part(2, DType::I32, true)?;
+    (input.gathered, input.order) = (part(6, DType::I32, true)?, part(7, DType::I32, true)?);
     for (index, grouping) in (3..).zip([Grouping::Rows, Grouping::Depth, Grouping::Shapes]) {
         if let Some(sizes) = part(index, DType::I32, grouping != Grouping::Shapes)? {
             input.groups = Some((grouping, sizes));
@@ -132,15 +134,16 @@ fn view(
     Ok(view)
 }
 
-/// Frameworks lack three of evt's types, and hold them in others of the same size. evt lacks their bool.
+/// Frameworks lack five of evt's types, and hold them in others of the same size. evt lacks their bool.
 fn element_type(name: &str, wanted: TypeSet) -> PyResult<DType> {
-    use DType::{Bf16, Bits, E4m3, E5m2, F16, F32, I8, I32, I64, Tf32, U8, U64};
+    use DType::{Bf16, Bits, E4m3, E5m2, F16, F32, I8, I32, I64, Tf32, U8, U64, W4, W8};
     let name = if (name, wanted) == ("bool", TypeSet::One(U8)) { "u8" } else { name };
     let known = [E4m3, Bf16, F32, F16, E5m2, I8, U8, I32, I64, U64, Tf32, Bits];
     match (known.into_iter().find(|dtype| dtype.name() == name), wanted) {
         (Some(F32), TypeSet::One(Tf32)) => Ok(Tf32),
         (Some(U8), TypeSet::One(Bits)) => Ok(Bits),
         (Some(I64), TypeSet::One(U64)) => Ok(U64),
+        (Some(I32), TypeSet::One(codes @ (W4 | W8))) => Ok(codes),
         (Some(dtype), _) => Ok(dtype),
         (None, _) => Err(PyValueError::new_err(format!("evt has no element type {name}"))),
     }

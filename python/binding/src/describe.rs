@@ -14,6 +14,7 @@ pub(crate) fn kernel<'py>(py: Python<'py>, kernel: &Kernel) -> PyResult<Bound<'p
     dict.set_item("doc", kernel.declaration.doc)?;
     dict.set_item("generics", kernel.declaration.generics)?;
     dict.set_item("takes_product", kernel.declaration.takes_product)?;
+    dict.set_item("is_routine", description.routine.is_some())?;
     dict.set_item("inputs", (a.name(), b.name()))?;
     dict.set_item("block_scaled", description.block_scaled)?;
     dict.set_item("needs_integers", description.needs.integer_accumulator)?;

@@ -62,7 +62,9 @@ impl Launch {
     pub fn views(&mut self) -> impl Iterator<Item = (&mut RawView<'static>, bool)> {
         let inputs = self.inputs.iter_mut().flat_map(|input| {
             let groups = input.groups.as_mut().map(|(_, sizes)| sizes);
-            [Some(&mut input.matrix), input.scales.as_mut(), input.valid_rows.as_mut(), groups]
+            let (matrix, scales) = (Some(&mut input.matrix), input.scales.as_mut());
+            let (gathered, order) = (input.gathered.as_mut(), input.order.as_mut());
+            [matrix, scales, input.valid_rows.as_mut(), groups, gathered, order]
         });
         let operands = self.arguments.iter_mut().filter_map(|argument| match argument {
             Argument::Read(view) => Some((view, false)),

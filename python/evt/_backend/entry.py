@@ -16,10 +16,10 @@ from .. import __version__
 from . import products
 from .nodes import Unfit, family, writes
 from .rewrite import rewrite
-from .worth import best_tail
+from .worth import best_tail, check_size
 
 _LOG = logging.getLogger("evt.compile")
-_ON_CPU = "evt.cpu"
+_TESTING = "evt.testing"
 #: It runs once autograd has made its graphs and attention has been recognised, and before
 #: Inductor's own patterns put nodes that only it can read in place of products.
 _HOOK = "post_grad_custom_pre_pass"
@@ -35,28 +35,28 @@ def compile_graph(
     """Compiles with Inductor, which gets `mode` and all `options` but evt's own."""
     settings = dict(torch._inductor.list_mode_options(mode) if mode else {})
     settings |= {name.replace("-", "_"): value for name, value in (options or {}).items()}
-    takes_cpu = settings.pop(_ON_CPU, False)
-    if not isinstance(takes_cpu, bool):
-        raise TypeError(f"`{_ON_CPU}`: expected True or False, found {takes_cpu!r}")
+    is_testing = settings.pop(_TESTING, False)
+    if not isinstance(is_testing, bool):
+        raise TypeError(f"`{_TESTING}`: expected True or False, found {is_testing!r}")
     if unknown := sorted(set(settings) - set(torch._inductor.list_options())):
         raise ValueError(
-            f"`options`: expected {_ON_CPU!r} or one of torch._inductor.list_options(), "
+            f"`options`: expected {_TESTING!r} or one of torch._inductor.list_options(), "
             f"found {unknown[0]!r}"
         )
-    settings[_HOOK] = _Pass(takes_cpu, settings.get(_HOOK, getattr(config, _HOOK)))
+    settings[_HOOK] = _Pass(is_testing, settings.get(_HOOK, getattr(config, _HOOK)))
     return torch._inductor.compile(module, inputs, settings)
 
 
 class _Pass(CustomGraphPass):
     """`earlier` is the user's own pass, whose place this one takes."""
 
-    def __init__(self, takes_cpu: bool, earlier: Callable[[Graph], None] | None) -> None:
-        self._takes_cpu, self._earlier = takes_cpu, earlier
+    def __init__(self, is_testing: bool, earlier: Callable[[Graph], None] | None) -> None:
+        self._is_testing, self._earlier = is_testing, earlier
 
     def __call__(self, graph: Graph) -> None:
         if self._earlier is not None:
             self._earlier(graph)
-        fuse(graph, self._takes_cpu)
+        fuse(graph, self._is_testing)
 
     def uuid(self) -> Any:
         """Inductor's key has the graph, its own settings and the GPU. This is the rest."""
@@ -65,10 +65,10 @@ class _Pass(CustomGraphPass):
             return None
         sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
         ours = get_hash_for_files(sources, __version__)
-        return ours, self._takes_cpu, products.allows_tf32(), theirs
+        return ours, self._is_testing, products.allows_tf32(), theirs
 
 
-def fuse(graph: Graph, takes_cpu: bool) -> None:
+def fuse(graph: Graph, is_testing: bool) -> None:
     """Fuses each product that is worth it, and logs what became of each."""
     obstacle = ""
     if config.emulate_precision_casts:
@@ -84,7 +84,9 @@ def fuse(graph: Graph, takes_cpu: bool) -> None:
             if obstacle:
                 raise Unfit(obstacle)
             product = products.READERS[family(node)](node)
-            products.check(product, takes_cpu)
+            products.check(product, is_testing)
+            if not is_testing:
+                check_size(product)
             _LOG.info("fused %s: %s", name, rewrite(best_tail(product)))
         except Unfit as reason:
             _LOG.info("left %s: %s", name, reason)

@@ -95,11 +95,11 @@ READERS: dict[Any, Callable[[Node], Product]] = {
 }
 
 
-def check(product: Product, takes_cpu: bool) -> None:
+def check(product: Product, is_testing: bool) -> None:
     """Raises `Unfit` unless evt computes the product as PyTorch would."""
     a, b, result = value_of(product.a), value_of(product.b), value_of(product.node)
     if a.device.type == "cpu":
-        if not takes_cpu:
+        if not is_testing:
             raise Unfit("it is on the CPU, where evt is a reference and no faster")
     elif not a.is_cuda or torch.version.hip or torch.cuda.get_device_capability(a.device) != (9, 0):
         raise Unfit(f"{a.device} is not a Hopper GPU")

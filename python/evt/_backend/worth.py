@@ -2,7 +2,8 @@
 
 A fusion pays by the memory traffic that it saves: the product is no longer written and read back.
 It can lose that by storing what Inductor would have kept in registers, by a slow route, or by
-arithmetic that the mainloop does not hide. These rules are reasoned from that, and not measured.
+arithmetic that the mainloop does not hide. These rules are reasoned from that; only the least size
+is measured.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from .terms import Term, cost, walk
 
 #: TMA's unit of addresses and strides.
 _ALIGNMENT = 16
+#: Up to this, a result never leaves L2, and its fusion loses as often as it gains.
+_SMALL_BYTES = 4 * 2**20
 #: With less of K than one stage holds, a product is all epilogue.
 _LEAST_DEPTH_BYTES = 128
 #: Writing and reading back an element takes about as long as this many instructions, and
@@ -32,6 +35,11 @@ _MOST_STEPS, _MOST_OPERANDS = 48, 16
 _MOST_MATRICES = 6
 #: Each group's rows are rounded up to whole tiles, which may add this much work at the most.
 _TILE_ROWS, _MOST_PADDING = 128, 1 / 8
+
+
+def check_size(product: Product) -> None:
+    if _bytes(product.node) <= _SMALL_BYTES:
+        raise Unfit("its result has 4 MiB or less, so a fusion would save too little")
 
 
 def best_tail(product: Product) -> Tail:

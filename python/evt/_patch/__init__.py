@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from .. import _compiler
 from .report import PatchReport
 
-__all__ = ["PatchReport", "patch"]
+__all__ = ["PatchReport", "from_pretrained", "patch"]
 
 
-def patch(model: nn.Module, *, quantize: Literal["fp8", "fp8-block"] | None = None) -> PatchReport:
+def patch(
+    model: nn.Module, *, quantize: Literal["fp8", "fp8-block", "int8", "int4"] | None = None
+) -> PatchReport:
     """Fuses the layers of a transformers model in place, and says what was fused.
 
     The model keeps its modules, parameters and keys. Each call of a layer looks for hooks, adapters
@@ -23,8 +28,9 @@ def patch(model: nn.Module, *, quantize: Literal["fp8", "fp8-block"] | None = No
     Args:
         model: Any module with layers of Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Mixtral, Gemma or
             GPT-2 in it.
-        quantize: Replaces the layers' weights with e4m3, with a scale for each row or for each
-            128x128 block. A model that was loaded from a quantised checkpoint does not need it.
+        quantize: Replaces the layers' weights. The first two make weights and inputs e4m3, with a
+            scale for each row or each 128x128 block. The others pack the weights alone. A model
+            that was loaded from a quantised checkpoint does not need it.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"`model`: expected a torch.nn.Module, found {type(model).__name__}")
@@ -36,3 +42,45 @@ def patch(model: nn.Module, *, quantize: Literal["fp8", "fp8-block"] | None = No
     if not report.fused:
         warnings.warn(f"evt.patch fused nothing:\n{report}", stacklevel=2)
     return report
+
+
+def from_pretrained(
+    name: str | os.PathLike[str],
+    *,
+    device: torch.device | str | None = None,
+    dtype: torch.dtype | None = None,
+    revision: str | None = None,
+) -> Any:
+    """Loads a causal language model of transformers, and patches it.
+
+    It reads GPTQ, AWQ and `pack-quantized` checkpoints itself, so their libraries are not needed.
+    transformers loads any other. `patch(model)` gives the report.
+
+    Args:
+        name: A folder, or a model on the Hugging Face Hub.
+        device: By default the current GPU, if there is one.
+        dtype: Of the activations. By default the checkpoint's.
+        revision: The Hub's branch, tag or commit.
+    """
+    import transformers
+    from huggingface_hub import snapshot_download
+
+    from . import loading
+
+    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    config = transformers.AutoConfig.from_pretrained(name, revision=revision)
+    auto, dtype = transformers.AutoModelForCausalLM, dtype or config.dtype or torch.bfloat16
+    stored = loading.stored_as(getattr(config, "quantization_config", None) or {})
+    if stored is None:
+        model = auto.from_pretrained(name, dtype=dtype, revision=revision).to(device)
+    else:
+        folder, files = Path(name), ["*.json", "*.safetensors"]
+        if not folder.is_dir():
+            folder = Path(snapshot_download(str(name), revision=revision, allow_patterns=files))
+        with torch.device("meta"):
+            model = auto.from_config(config, dtype=dtype).eval()
+        loading.load(model, folder, stored, device)
+        if (folder / "generation_config.json").exists():
+            model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    patch(model)
+    return model

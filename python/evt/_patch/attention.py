@@ -15,11 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from .._instances import HEADS
-from . import epilogues, stock, stream
+from ..nn import _epilogues
+from ..nn._projection import Projection
+from . import stock, stream
 from .half import Call, Half, find_dropout
 from .linears import Linears
-from .projection import Input, Projection
-from .stream import Following, Stream
+from .merging import concatenate
+from .stream import Following, Norm, Stream
 
 _ROPE = "apply_rotary_pos_emb"
 #: Any other function might want the module itself.
@@ -50,7 +52,7 @@ def _without_rope(forward: Any) -> Any:
 
 
 def _add(out: Projection, heads: Tensor, hidden: Tensor, following: Following) -> Stream:
-    return stream.add(out, out.quantize(Input(heads.flatten(0, -2))), hidden, following)
+    return stream.add(out, out.prepare(heads.flatten(0, -2)), hidden, following)
 
 
 class _Attention(Half):
@@ -84,16 +86,19 @@ class RotaryAttention(_Attention):
         module, forward = layer.self_attn, inspect.unwrap(self.expected.forward)
         self._qkv = Linears(module, "q_proj", "k_proj", "v_proj")
         self._out = Linears(module, "o_proj")
-        self._project = epilogues.activated(self.norm.rms, "identity", False, "none")
+        self._project = _epilogues.activated(self.norm.rms, "identity", False, "none")
+        self.norm.precede(self._qkv.scales)
+        self._heads = [Norm(module, name) for name in ("q_norm", "k_norm") if hasattr(module, name)]
         self._unrotated = self._why_unrotated(module, forward)
         if self._unrotated is None and self._qkv.widths:
-            self._rotate = epilogues.rotated(self.norm.rms, sum(self._qkv.widths[:2]))
+            head = [each.rms for each in self._heads[:1]]
+            self._rotate = _epilogues.rotated(self.norm.rms, sum(self._qkv.widths[:2]), *head)
             self._attend = _without_rope(forward)
 
-    @staticmethod
-    def _why_unrotated(module: Any, forward: Any) -> str | None:
-        if hasattr(module, "q_norm"):
-            return "a norm of each head comes before it"
+    def _why_unrotated(self, module: Any, forward: Any) -> str | None:
+        forms = [each.rms for each in self._heads]
+        if forms and forms != [(module.head_dim, forms[0][1])] * 2:
+            return "the norms of its heads differ, or are not the family's own"
         if module.head_dim not in HEADS:
             return f"heads have {module.head_dim} columns, and not one of {HEADS}"
         if _ROPE not in forward.__code__.co_names or not stock.is_stock(forward.__globals__[_ROPE]):
@@ -108,27 +113,46 @@ class RotaryAttention(_Attention):
     def fused(
         self, layer: nn.Module, found: _Found, given: Stream, following: Following, call: Call
     ) -> Stream:
-        hidden, x = given.hidden, found.qkv.quantize(self.norm.apply(layer, given), self.norm.rms)
-        table = None if self._unrotated else _table(call, hidden, found.module.head_dim)
+        hidden, x = given.hidden, self.norm.apply(layer, given, found.qkv)
+        norms = [each.find(found.module, hidden) for each in self._heads]
+        is_rotated = not (self._unrotated or stock.first_reason(*norms))
+        table = _table(call, hidden, found.module.head_dim) if is_rotated else None
+        module: Any = _StandIn(found.module)
         if table is None:
             attend: Any = self.expected.forward
             qkv = found.qkv.multiply(self._project, x, out_dtype=hidden.dtype)
         else:
             attend, angles = self._attend, {"table": table, "period": table.shape[0]}
+            if norms:
+                angles["gamma"], module.q_norm, module.k_norm = self._gamma(*norms), _same, _same
             qkv = found.qkv.multiply(self._rotate, x, out_dtype=hidden.dtype, **angles)
         q, k, v = qkv.unflatten(0, hidden.shape[:-1]).split(self._qkv.widths, -1)
-        module: Any = _StandIn(found.module)
         module.q_proj, module.k_proj, module.v_proj = lambda _: q, lambda _: k, lambda _: v
         module.o_proj = _same
         heads = attend(module, hidden_states=hidden, **call.keywords)[0]
         return _add(found.out, heads, hidden, following)
 
+    def _gamma(self, q_norm: Any, k_norm: Any) -> Tensor:
+        """The norms' weight for each column. Those of v are not read."""
+        (q, k, v), head = self._qkv.widths, self._heads[0].rms[0]
+        pairs = ((q_norm, q), (k_norm, k + v))
+        return concatenate([x.weight.expand(width // head, head) for x, width in pairs]).flatten()
+
+    def _why_not_now(self, found: _Found) -> str | None:
+        if self._unrotated or not self._heads:
+            return self._unrotated
+        like = next(found.module.q_norm.parameters(), found.qkv.weight)
+        return stock.first_reason(*(each.find(found.module, like) for each in self._heads))
+
     def summary(self, found: _Found) -> str:
-        return f"q, k and v as one{'' if self._unrotated else ', RoPE'}; o with the residual"
+        rope = (
+            "" if self._why_not_now(found) else ", each head's norm" * bool(self._heads) + ", RoPE"
+        )
+        return f"q, k and v as one{rope}; o with the residual"
 
     def left_out(self, found: _Found) -> Iterator[tuple[str, str]]:
-        if self._unrotated:
-            yield "RoPE", self._unrotated
+        if reason := self._why_not_now(found):
+            yield "RoPE", reason
 
 
 def _table(call: Call, hidden: Tensor, head: int) -> Tensor | None:

@@ -45,10 +45,6 @@ class Half(ABC):
         result: Tensor = hidden + getattr(layer, self.name)(normed)
         return result
 
-    def takes_begun_norm(self, found: Any) -> bool:
-        """Whether all that reads the norm's result is a product, which can finish it."""
-        return True
-
     @abstractmethod
     def summary(self, found: Any) -> str:
         """What `fused` does."""

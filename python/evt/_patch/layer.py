@@ -5,13 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules.module import _has_any_global_hook
 
 from .._tensors import autocast_dtype
+from .._trace.decorator import Epilogue
 from ..nn._children import are_ordinary
 from ..nn._mlp import _is_transformed
 from . import mixture, stock
@@ -24,6 +26,8 @@ KINDS = (*stock.names("DecoderLayer"), "GPT2Block")
 #: The keyword by which a model passes a `Relay` to its layers.
 RELAY = "evt_relay"
 _HALVES = "_evt_halves"
+#: Up to this many tokens, a norm's own launch costs no more than that which folds its squares.
+FEW_TOKENS = 256
 
 
 class Relay:
@@ -111,10 +115,13 @@ def _run(
 
 def following(half: Half, layer: nn.Module, found: Any, like: Tensor) -> Following:
     """The half's norm, if the product before it should begin it."""
-    if isinstance(found, str) or not half.takes_begun_norm(found):
+    if isinstance(found, str) or not half.norm.can_begin(like):
+        return None
+    # A dynamic shape gets no guard, and counts as many.
+    if statically_known_true(like.shape[0] * like.shape[1] <= FEW_TOKENS):
         return None
     module = half.norm.find(layer, like)
-    return None if isinstance(module, str) else (half.norm, module)
+    return None if isinstance(module, str) else (cast(Epilogue, half.norm.begin), module)
 
 
 def _in_next_layer(relay: Relay | None, like: Tensor) -> Following:

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..nn import _formats
 from ..nn._children import are_ordinary
-from . import formats, merging, stock
-from .projection import Projection
+from ..nn._projection import Projection
+from . import merging, stock
 
 #: GPT-2's keeps its weight as K x N.
 TRANSPOSED = "Conv1D"
@@ -17,14 +18,15 @@ _QUANTIZED = "QuantizedLinear"
 _FUSED_TYPES = (torch.bfloat16, torch.float16)
 
 
-def unfit(name: str, weight: Tensor, like: Tensor, has_scales: bool = False) -> str | None:
+def unfit(name: str, weight: Tensor, like: Tensor, scales: Any = None) -> str | None:
     """Why `weight` cannot multiply activations like these."""
     if not are_ordinary(weight):
         return f"`{name}` holds a {type(weight).__name__}"
     if weight.device != like.device:
         return f"`{name}` is on another device than the layer's input"
-    if has_scales:
-        is_served = like.dtype in (*_FUSED_TYPES, torch.float32)
+    if scales is not None:
+        takes_float32 = isinstance(scales, _formats.Scales)
+        is_served = like.dtype in _FUSED_TYPES or (like.dtype == torch.float32 and takes_float32)
         return None if is_served else f"the layer's input is {like.dtype}"
     if weight.dtype == torch.float32:
         return f"`{name}` is float32, which evt would round to tf32: cast the model to bfloat16"
@@ -50,10 +52,10 @@ class Linears:
             for tensor in ("weight", "bias"):
                 merging.merge([getattr(child, tensor) for child in children])
         self._is_transposed = kinds == {TRANSPOSED}
-        self.scales: formats.Scales | None = None
+        self.scales: _formats.Scales | _formats.Packing | None = None
         if kinds == {_QUANTIZED}:
             parts = [child.scales["weight"] for child in children]
-            self.scales = formats.joined(parts, self.widths) if self.widths else parts[0]
+            self.scales = _formats.joined(parts, self.widths) if self.widths else parts[0]
             self._sources = [part.weight for part in parts]
 
     def find(self, parent: nn.Module, like: Tensor) -> Projection | str:
@@ -65,11 +67,12 @@ class Linears:
             weight, bias = child._parameters.get("weight"), child._parameters.get("bias")
             if weight is None or "bias" in child._modules.get("parametrizations", ()):
                 return f"`{expected.name}` computes its weight or its bias"
-            if reason := unfit(expected.name, weight, like, has_scales):
+            scales = child.scales["weight"] if has_scales else None
+            if reason := unfit(expected.name, weight, like, scales):
                 return reason
             if has_scales and self.scales is None:
                 return f"`{expected.name}` and its siblings are not quantised alike"
-            if has_scales and child.scales["weight"].weight is not self._sources[at]:
+            if scales is not None and scales.weight is not self._sources[at]:
                 return f"`{expected.name}` has had its scales replaced"
             weights.append(weight)
             biases += [] if bias is None else [bias]

@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .._trace.structured import MOST_KEPT
-from . import epilogues, stock
-from .experts import mix
+from .._routines import MOST_CHOSEN, MOST_EXPERTS
+from ..nn import _epilogues
+from ..nn._experts import mix, route
+from ..nn._projection import Activation, Projection, scaling_of
+from . import stock
 from .half import Call, Half
 from .linears import unfit
-from .projection import Activation, Projection, scaling_of
 from .quantized import Quantized
 from .stream import Following, Stream
 
 KINDS = stock.names("SparseMoeBlock")
-#: The most that one tile can rank.
-_MOST_EXPERTS = 256
 
 
 class Found(NamedTuple):
@@ -39,9 +38,7 @@ class Mixture(Half):
         )
         self._activation = stock.ExpectedActivation(block.experts)
         scales = _scales(block.experts, "down_proj")
-        self._activate = Activation(self.norm.rms, self._activation.function, True, scales)
-        self._top = getattr(block.gate, "top_k", 1)
-        self._route = epilogues.routed(self.norm.rms, min(self._top, MOST_KEPT))
+        self._activate = Activation(_epilogues.NO_NORM, self._activation.function, True, scales)
 
     def find_in(self, module: Any, hidden: Tensor, call: Call) -> Found | str:
         if module.training and getattr(module, "jitter_noise", 0) > 0:
@@ -64,29 +61,29 @@ class Mixture(Half):
             return router
         if stock.is_recorded("output_router_logits", module.experts, call.keywords):
             return "the call asks for `output_router_logits`"
-        if not getattr(router, "norm_topk_prob", True):
-            return "its softmax is over all the experts"
-        if router.top_k != self._top or self._top > MOST_KEPT or router.num_experts > _MOST_EXPERTS:
-            return f"evt ranks up to {_MOST_EXPERTS} experts, for a fixed k of up to {MOST_KEPT}"
+        if router.top_k > MOST_CHOSEN or router.num_experts > MOST_EXPERTS:
+            return f"evt chooses up to {MOST_CHOSEN} of {MOST_EXPERTS} experts"
         return _weight(router, "weight", hidden)
-
-    def takes_begun_norm(self, found: Found) -> bool:
-        return not isinstance(found.routing, str)
 
     def fused(
         self, layer: nn.Module, found: Found, given: Stream, following: Following, call: Call
     ) -> Stream:
-        x = self.norm.apply(layer, given)
+        # The router reads floats, whatever the experts do.
+        x = self.norm.apply(layer, given, Projection(given.hidden)).values
         if isinstance(found.routing, str):
-            _, weights, chosen = found.router(x.values)
+            _, weights, chosen = found.router(x)
         else:
-            chosen, weights = self._route(x.values, found.routing.weight, squares=x.squares)
-        mixed = mix((found.gate_up, found.down), self._activate, x, chosen, weights)
-        return Stream(given.hidden + mixed.view(given.hidden.shape))
+            over_all = not getattr(found.router, "norm_topk_prob", True)
+            chosen, weights = route(x, found.routing.weight, found.router.top_k, over_all)
+        products, residual = (found.gate_up, found.down), given.hidden.flatten(0, -2)
+        mixed = mix(products, self._activate, x, chosen, weights, residual)
+        return Stream(mixed.view(given.hidden.shape))
 
     def summary(self, found: Found) -> str:
         router = "" if isinstance(found.routing, str) else "the router with its top k; "
-        return f"{router}all experts in two products, with the activation and the router's weights"
+        return (
+            f"{router}all experts in two products, with the activation; their sum with the residual"
+        )
 
     def left_out(self, found: Found) -> Iterator[tuple[str, str]]:
         if isinstance(found.routing, str):
@@ -98,7 +95,7 @@ def _weight(module: nn.Module, name: str, like: Tensor) -> Any:
     if weight is None:
         return f"`{name}` is computed"
     scales = _scales(module, name)
-    return unfit(name, weight, like, scales is not None) or Projection(weight, None, scales)
+    return unfit(name, weight, like, scales) or Projection(weight, None, scales)
 
 
 def _scales(module: nn.Module, name: str) -> Any:

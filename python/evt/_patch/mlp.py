@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..nn._projection import Activation
 from . import stock, stream
 from .half import Call, Half, find_dropout
 from .linears import Linears
-from .projection import Activation
 from .stream import Following, Stream
 
 
@@ -26,6 +26,7 @@ class Mlp(Half):
         self._second = Linears(module, "down_proj" if self._is_gated else "c_proj")
         self._activation = stock.ExpectedActivation(module, "act_fn" if self._is_gated else "act")
         self._dropout = None if self._is_gated else stock.Expected(module, "dropout", ("Dropout",))
+        self.norm.precede(self._first.scales)
         activation = self._activation.function
         self._activate = Activation(self.norm.rms, activation, self._is_gated, self._second.scales)
 
@@ -38,7 +39,7 @@ class Mlp(Half):
         self, layer: nn.Module, found: Any, given: Stream, following: Following, call: Call
     ) -> Stream:
         first, second = found
-        x = first.quantize(self.norm.apply(layer, given), self.norm.rms)
+        x = self.norm.apply(layer, given, first)
         activated = self._activate.between(first, second, x, given.hidden.dtype)
         return stream.add(second, activated, given.hidden, following)
 

@@ -32,14 +32,15 @@ def patch_layers(model: nn.Module, quantize: str | None) -> PatchReport:
         if isinstance(module, Quantized):
             module.refresh()
     left = published.adopt(model)
+    group_size = -1 if quantize is None else quantizing.group_size(found.values(), quantize)
     for name, layer in found.items():
         if quantize is not None:
             for child, module in quantizing.projections(layer):
-                if reason := quantizing.quantize(module, quantize):
+                if reason := quantizing.quantize(module, quantize, group_size):
                     left[_within(name, child)] = f"not quantised, as {reason}"
         _patch(layer)
     if quantize is not None:
-        quantizing.record(model, quantize)
+        quantizing.record(model, quantize, group_size)
     stacks: dict[str, Any] = {name: each for name, each in modules.items() if _is_stack(each)}
     before: dict[nn.Module, nn.Module] = {}
     for stack in stacks.values():
@@ -116,10 +117,10 @@ def _describe(report: PatchReport, name: str, layer: Any, before: nn.Module | No
             report.unfused |= {f"{module}.{part}": why for part, why in half.left_out(found)}
             if reason := stock.first_reason(half.norm.find(layer, _input_of(layer))):
                 report.unfused[norm] = reason
-            elif not half.takes_begun_norm(found):
-                report.unfused[norm] = "the router is called, and needs its result"
-            elif isinstance(earlier, str | mixture.Found):
-                report.unfused[norm] = "no fused product gives its input"
+            elif half.norm.can_begin(_input_of(layer)) and not isinstance(
+                earlier, str | mixture.Found
+            ):
+                report.fused[norm] = "in the products around it; for few tokens, in one launch"
             else:
-                report.fused[norm] = "in the products before and after it"
+                report.fused[norm] = "in one launch, with any quantiser"
         earlier = found

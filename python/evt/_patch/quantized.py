@@ -1,4 +1,4 @@
-"""What a linear layer or a set of experts becomes when its weights have 8 bits.
+"""What a linear layer or a set of experts becomes when its weights are quantised.
 
 A module changes its class and stays the same object. It keeps a checkpoint's tensors under their
 names and as they are, and holds beside them the scales in the kernels' form.
@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..nn import _epilogues, _experts, _formats
 from ..nn._activations import matrix, result_dtype, unflatten
 from ..nn._children import is_wrapped
-from . import epilogues, experts, formats, stock
+from ..nn._projection import Activation, Projection, scaling_of
+from . import stock
 from .merging import concatenate
-from .projection import Activation, Input, Projection, scaling_of
 
 _SCALE_SUFFIXES = ("_scale", "_scale_inv")
 _STATIC = ("input_scale", "activation_scale")
@@ -34,7 +35,7 @@ class Quantized(nn.Module):
     WEIGHTS: ClassVar[dict[str, bool]]
     #: What `quantize=` was, unless a checkpoint came quantised.
     format: str
-    scales: dict[str, formats.Scales]
+    scales: dict[str, Any]
 
     @classmethod
     def obstacle(cls, module: Any) -> str | None:
@@ -59,15 +60,16 @@ class Quantized(nn.Module):
     def scale_name(self, weight: str) -> str:
         return next(weight + end for end in _SCALE_SUFFIXES if hasattr(self, weight + end))
 
-    def refresh(self) -> None:
+    def read_scales(self, weight: str) -> Any:
         statics = [getattr(self, name, None) for name in _STATIC]
         static = next((each for each in statics if each is not None), None)
-        self.scales = {}
+        name = self.scale_name(weight)
+        tensors = getattr(self, name), getattr(self, weight)
+        return _formats.read(name, *tensors, static, self.WEIGHTS[weight])
+
+    def refresh(self) -> None:
         with torch.inference_mode(False), torch.no_grad():
-            for weight, is_gated in self.WEIGHTS.items():
-                name = self.scale_name(weight)
-                tensors = getattr(self, name), getattr(self, weight)
-                self.scales[weight] = formats.read(name, *tensors, static, is_gated)
+            self.scales = {weight: self.read_scales(weight) for weight in self.WEIGHTS}
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # type: ignore[no-untyped-call]
@@ -93,7 +95,7 @@ class Quantized(nn.Module):
             each = [cls.quantized(weight, expert, by_block, dtype) for expert in floats]
             return [concatenate([x[None] for x in tensors]) for tensors in zip(*each, strict=True)]
         halves = floats.chunk(2 if cls.WEIGHTS[weight] else 1)
-        each = [formats.quantize(half, by_block, dtype) for half in halves]
+        each = [_formats.quantize(half, by_block, dtype) for half in halves]
         return [concatenate(tensors) for tensors in zip(*each, strict=True)]
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
@@ -127,8 +129,9 @@ class Quantized(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
         self.refresh()
 
-    def _wants_gradient(self, *tensors: Tensor | None) -> bool:
-        return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    def _needs_floats(self, x: Tensor, other: Tensor | None) -> bool:
+        is_tracked = x.requires_grad or (other is not None and other.requires_grad)
+        return is_tracked and torch.is_grad_enabled()
 
 
 class QuantizedLinear(Quantized, nn.Linear):
@@ -138,12 +141,10 @@ class QuantizedLinear(Quantized, nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         projection, dtype = self.projection("weight"), result_dtype(x)
-        if self._wants_gradient(x, self.bias):
-            scales = self.scales["weight"]
-            weight = formats.dequantize(self.weight, scales.weight, scales.by_block).to(x.dtype)
-            return functional.linear(x, weight, self.bias)
-        a = projection.quantize(Input(matrix(x, self.in_features)))
-        return unflatten(projection.multiply(epilogues.weigh, a, out_dtype=dtype), x)
+        if self._needs_floats(x, self.bias):
+            return functional.linear(x, projection.floats(x.dtype), self.bias)
+        a = projection.prepare(matrix(x, self.in_features))
+        return unflatten(projection.multiply(_epilogues.linear, a, out_dtype=dtype), x)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, dtype={self.weight.dtype}"
@@ -164,22 +165,17 @@ class QuantizedExperts(Quantized):
         super().refresh()
         self._activation = stock.ExpectedActivation(self)
         name = self._activation.function
-        self._first = Activation(epilogues.NO_NORM, name, True, self.scales["down_proj"])
+        self._first = Activation(_epilogues.NO_NORM, name, True, self.scales["down_proj"])
 
     def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
         products = self.projection("gate_up_proj"), self.projection("down_proj")
-        if not self._wants_gradient(x, weights) and self._activation.find(self) is self.act_fn:
-            return experts.mix(products, self._first, Input(x), chosen, weights)
+        if not self._needs_floats(x, weights) and self._activation.find(self) is self.act_fn:
+            return _experts.mix(products, self._first, x, chosen, weights)
         total = torch.zeros_like(x)
         for expert in chosen.unique().tolist():
             tokens, ranks = torch.where(chosen == expert)
-            gate_up, down = (_floats(each, expert).to(x.dtype) for each in products)
+            gate_up, down = (each.floats(x.dtype, expert) for each in products)
             gates, ups = functional.linear(x[tokens], gate_up).chunk(2, -1)
             y = functional.linear(self.act_fn(gates) * ups, down) * weights[tokens, ranks, None]
             total = total.index_add(0, tokens, y.to(x.dtype))
         return total
-
-
-def _floats(projection: Any, expert: int) -> Tensor:
-    scales = projection.scales
-    return formats.dequantize(projection.weight[expert], scales.weight[expert], scales.by_block)

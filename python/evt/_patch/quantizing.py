@@ -1,20 +1,22 @@
-"""`quantize=`: gives a model's layers weights of 8 bits, in a format that other programs load."""
+"""`quantize=`: gives layers weights of 8 or 4 bits, in a format that other programs load."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
+from .._packing import PackedWeight
 from ..nn._children import are_ordinary
-from . import stock
+from . import packed, stock
 from .linears import TRANSPOSED
 from .quantized import Quantized, QuantizedLinear
 from .saved import QuantizedConv1D, SeparateExperts, SeparateMixtralExperts
 
-FORMATS = ("fp8", "fp8-block")
+FORMATS = ("fp8", "fp8-block", "int8", "int4")
+_BITS = {"int8": 8, "int4": 4}
 _PROJECTIONS = {
     "self_attn": ("q_proj", "k_proj", "v_proj", "o_proj"),
     "attn": ("c_attn", "c_proj"),
@@ -56,7 +58,19 @@ def projections(layer: nn.Module) -> Iterator[tuple[str, Any]]:
                 yield f"{half}.{name}", child
 
 
-def quantize(module: Any, format: str) -> str | None:
+def group_size(layers: Iterable[nn.Module], format: str) -> int:
+    """One for the whole model, which divides every K, as compressed-tensors asks. -1 is a row."""
+    depths = set()
+    for _, module in (each for layer in layers for each in projections(layer)):
+        if isinstance(module, packed.Packed):
+            return module.stored.group_size
+        axis = 0 if stock.name_of(type(module)) == TRANSPOSED else -1
+        depths |= {each.shape[axis] for each in module.parameters(False) if each.ndim > 1}
+    sizes = (128, 64, 32) if format == "int4" else ()
+    return next((size for size in sizes if all(depth % size == 0 for depth in depths)), -1)
+
+
+def quantize(module: Any, format: str, group_size: int) -> str | None:
     """Returns why it could not."""
     if isinstance(module, Quantized):
         return None
@@ -69,6 +83,17 @@ def quantize(module: Any, format: str) -> str | None:
     for weight in weights.values():
         if not are_ordinary(weight) or weight.is_meta or weight.element_size() == 1:
             return "its weight is sharded, offloaded or quantised by another library"
+    if format in _BITS:
+        bits, dtype = _BITS[format], next(iter(weights.values())).dtype
+        made = {
+            name: PackedWeight.from_float(
+                weight.T if kind is QuantizedConv1D else weight, bits=bits, group_size=group_size
+            )
+            for name, weight in weights.items()
+        }
+        stored = packed.Stored("compressed-tensors", bits, group_size, dtype)
+        packed.CLASSES[stock.name_of(type(module))].install(module, made, stored, format)
+        return None
     by_block = format == "fp8-block"
     for name, weight in weights.items():
         floats = weight.T if kind is QuantizedConv1D else weight
@@ -82,14 +107,15 @@ def quantize(module: Any, format: str) -> str | None:
     return None
 
 
-def _is_saved_in_8_bits(module: nn.Module) -> bool:
-    return isinstance(module, Quantized) and not isinstance(module, QuantizedConv1D)
+def _is_saved_quantized(module: nn.Module) -> bool:
+    is_of_gpt2 = isinstance(module, QuantizedConv1D | packed.PackedConv1D)
+    return isinstance(module, Quantized) and not is_of_gpt2
 
 
-def record(model: nn.Module, format: str) -> None:
+def record(model: nn.Module, format: str, group_size: int) -> None:
     """Says in the configuration what `save_pretrained` will write."""
     whole = owner(model)
-    if not any(map(_is_saved_in_8_bits, whole.modules())):
+    if not any(map(_is_saved_quantized, whole.modules())):
         return
     # The head shares this configuration even if only the model beneath it was patched.
     kept = {"lm_head"}
@@ -105,15 +131,16 @@ def record(model: nn.Module, format: str) -> None:
             "modules_to_not_convert": sorted(kept),
         }
         return
-    e4m3 = {"num_bits": 8, "type": "float", "symmetric": True}
-    scheme = {
-        "targets": ["Linear"],
-        "weights": {**e4m3, "strategy": "channel", "dynamic": False},
-        "input_activations": {**e4m3, "strategy": "token", "dynamic": True},
-    }
+    weights: dict[str, Any] = {"num_bits": 8, "type": "float", "symmetric": True}
+    inputs: Any = {**weights, "strategy": "token", "dynamic": True}
+    weights |= {"strategy": "channel", "dynamic": False}
+    if format in _BITS:
+        groups = {} if group_size == -1 else {"strategy": "group", "group_size": group_size}
+        weights, inputs = weights | {"num_bits": _BITS[format], "type": "int"} | groups, None
+    scheme = {"targets": ["Linear"], "weights": weights, "input_activations": inputs}
     whole.config.quantization_config = {
         "quant_method": "compressed-tensors",
-        "format": "float-quantized",
+        "format": "pack-quantized" if format in _BITS else "float-quantized",
         "quantization_status": "compressed",
         "config_groups": {"group_0": scheme},
         "ignore": sorted(kept),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from . import formats
 from .merging import concatenate
 from .quantized import QuantizedExperts, QuantizedLinear
 
@@ -18,9 +17,7 @@ class QuantizedConv1D(QuantizedLinear):
         super().refresh()
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        scales = self.scales["weight"]
-        floats = formats.dequantize(self.weight, scales.weight, scales.by_block)
-        state[f"{prefix}weight"] = floats.T.to(self.bias.dtype).contiguous()
+        state[f"{prefix}weight"] = self.projection("weight").floats(self.bias.dtype).T.contiguous()
         state[f"{prefix}bias"] = self.bias if keep_vars else self.bias.detach()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:

@@ -41,6 +41,7 @@ class Epilogue(Protocol):
         row_groups: Array | None = None,
         depth_groups: Array | None = None,
         group_shapes: Array | None = None,
+        gather_rows: Array | None = None,
         fast_accumulation: bool = False,
         batch_invariant: bool = False,
         max_sms: int | None = None,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 from .._arrays import element_of
+from .._instances import HEADS
 from .elementwise import Number, constant, scale_functor, where
 from .graph import Node, Output, Width, current, literal
 from .operands import Seed, Table, handle
@@ -120,6 +121,13 @@ def block_quantize(
     node = _along_rows("block_quantize", form, (node_of(x, "float"),))
     node.slots = (Output("PerBlockOut", node, "f32", columns=block),)
     return Value(current().add(node)).to(element_of(dtype)), Result(node.slots[0])
+
+
+def block_sum(x: Value, block: int) -> Value:
+    """For each element, the sum of `x` over its row's aligned `block` columns, such as a head's."""
+    block = _count("block", block, (8, *HEADS))
+    form = f"BlockSum::<_, {block}>::new({{0}})"
+    return Value(current().add(_along_rows("block_sum", form, (node_of(x, "float"),))))
 
 
 def top_k_softmax(x: Value, k: int) -> tuple[Value, Result, Result]:

@@ -4,12 +4,13 @@ import inspect as _inspect
 
 from ._gated_mlp import GatedMLP
 from ._linear import Fp8Linear, _Projection
+from ._mixture import Mixture
 from ._mlp import MLP
 
-__all__ = ["MLP", "Fp8Linear", "GatedMLP"]
+__all__ = ["MLP", "Fp8Linear", "GatedMLP", "Mixture"]
 
 # A pickle names a class by its module, so that must not depend on which file defines it.
-for _layer in (MLP, Fp8Linear, GatedMLP, _Projection):
+for _layer in (MLP, Fp8Linear, GatedMLP, Mixture, _Projection):
     _layer.__module__ = __name__
     for _member in vars(_layer).values():
         if _inspect.isfunction(_method := getattr(_member, "__func__", _member)):

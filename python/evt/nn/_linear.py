@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._routines import _quantize_by_amax, quantize
 from . import _checkpoint
 from ._activations import (
     Activation,
@@ -23,6 +24,11 @@ from ._activations import (
 from ._checkpoint import FP8, UNQUANTISED
 
 _BUFFERS = ("weight", "weight_scale", "weight_scale_inv", "bias", "pre_quant_scale")
+
+
+def _by_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    """bfloat16 holds any fp8 exactly."""
+    return quantize(x.bfloat16() if x.is_floating_point() and x.itemsize == 1 else x)
 
 
 class _Projection(torch.nn.Module):
@@ -93,8 +99,7 @@ class _Projection(torch.nn.Module):
         if self.weight_scale is None:
             keeps_type = weight.dtype == torch.float32 or autocast_dtype(x) is not None
             return (x if keeps_type or not x.is_floating_point() else x.to(weight.dtype)), None
-        row_amax = _native.row_amax(x) if row_amax is None else row_amax
-        return _native.quantize_rows(x, row_amax=row_amax)  # type: ignore[no-any-return]
+        return _by_rows(x) if row_amax is None else _quantize_by_amax(x, row_amax)
 
     def _operands(self, a: Tensor, scales: Tensor | None) -> dict[str, Any]:
         """A fusion's keywords for the product of the weight with what `_quantize` gave."""
@@ -179,8 +184,7 @@ class Fp8Linear(_Projection):
         """Quantises a weight of N x K, with a scale for each row."""
         if not isinstance(weight, Tensor):
             raise TypeError(f"`weight`: expected a tensor, found {type(weight).__name__}")
-        weight = weight.detach()
-        quantized, scales = _native.quantize_rows(weight, row_amax=_native.row_amax(weight))
+        quantized, scales = _by_rows(weight.detach())
         return cls(quantized, scales[:, None], bias=bias, activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:

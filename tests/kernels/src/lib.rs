@@ -26,6 +26,7 @@ pub fn handles() -> Vec<Handle> {
     CUT::for_each_instance(&mut handles);
     LAYER::for_each_instance(&mut handles);
     NODES::for_each_instance(&mut handles);
+    PACKED::for_each_instance(&mut handles);
     SPAN_96::for_each_instance(&mut handles);
     handles.0
 }

@@ -43,10 +43,15 @@ pub const TOTALS_WORDS: u32 = 3;
 pub const STREAMING_WORDS: u32 = CONSUMER_WARPS + 1;
 pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - TOTALS_WORDS) / STREAMING_WORDS;
 
-/// The threads among which ptxas divides a multiprocessor's registers: a block's, or those of two
-/// solo blocks.
+/// The threads among which ptxas divides a multiprocessor's registers: a block's, or those of all
+/// the solo blocks that share it.
 pub const fn thread_bound(variant: &Variant) -> u32 {
-    if variant.can_swap() { 2 * Team::Solo.threads() } else { THREADS }
+    if variant.can_swap() { variant.solo_blocks() * Team::Solo.threads() } else { THREADS }
+}
+
+/// All the shared memory that each of those solo blocks may have.
+pub const fn solo_shared_bytes(variant: &Variant) -> u32 {
+    (SHARED_BYTES + 1024) / variant.solo_blocks() - 1024
 }
 
 /// The rows for which a tile has per-row values and scales. Their loaders work in runs of 64.
@@ -55,10 +60,65 @@ pub const fn padded_rows(tile_rows: u32) -> u32 {
     if tile_rows < 64 { 64 } else { tile_rows }
 }
 
-/// What a warpgroup passes its swapped results through.
+/// What a warpgroup passes its swapped results through: a slab of them, or else 64 x 64 at a time.
 #[inline(always)]
 pub const fn swap_bytes(variant: &Variant) -> u32 {
-    4 * SLAB_ROWS * variant.cols as u32
+    if variant.packed_rows >= 64 { 4 * 64 * 64 } else { 4 * SLAB_ROWS * variant.cols as u32 }
+}
+
+/// What a stage holds of each row.
+#[derive(Clone, Copy, Debug)]
+pub struct KBlock {
+    /// In elements of K.
+    pub depth: u32,
+    /// A's part is this many boxes of [`K_BLOCK_BYTES`], one after the other.
+    pub a_boxes: u32,
+    pub b_bytes: u32,
+}
+
+impl KBlock {
+    pub const fn of(variant: &Variant, (a, b): (DType, DType)) -> Self {
+        let (line, bits) = (K_BLOCK_BYTES / a.bytes() as u32, b.code_bits());
+        if bits == 0 {
+            return Self { depth: line, a_boxes: 1, b_bytes: K_BLOCK_BYTES };
+        }
+        // A whole line of 4-bit codes comes with so much of a taller A that too few stages would fit.
+        let is_short = variant.packed_rows == SLAB_ROWS as usize;
+        let depth = if is_short { 8 * K_BLOCK_BYTES / bits } else { 2 * line };
+        Self { depth, a_boxes: depth / line, b_bytes: depth * bits / 8 }
+    }
+
+    pub const fn stage_bytes(&self, rows: u32, cols: u32) -> u32 {
+        rows * self.a_boxes * K_BLOCK_BYTES + cols * self.b_bytes
+    }
+
+    /// The groups of a packed B that it reaches.
+    #[inline(always)]
+    pub const fn groups(&self, group_shift: u8) -> u32 {
+        let whole = self.depth >> group_shift;
+        if whole == 0 { 1 } else { whole }
+    }
+}
+
+/// The elements of a row that a routine's thread moves at once.
+pub const UNIT: u32 = 8;
+/// How many of them it holds while it measures a row.
+pub const HELD_UNITS: u32 = 4;
+
+/// That a router chooses among, and that it chooses.
+pub const MOST_EXPERTS: u32 = 512;
+pub const MOST_CHOSEN: u32 = 32;
+
+/// How many threads of a routine's block share a row. It depends on nothing else, so that a row's sum
+/// has the same bits in any call.
+#[inline(always)]
+pub const fn row_threads(cols: u32) -> u32 {
+    match cols.div_ceil(HELD_UNITS * UNIT) {
+        ..=32 => 32,
+        33..=64 => 64,
+        65..=128 => 128,
+        _ => SERVICE_THREADS,
+    }
 }
 
 /// Whether the operand passes through shared memory in boxes, and so may have tensor maps.
@@ -157,6 +217,7 @@ pub const fn split_bytes(accumulators: u32, warps: u32, ways: u32, by_warpgroup:
 /// Fails to compile unless some variant fits, at its leanest, with every operand at its largest.
 pub(crate) const fn check_resources(
     variants: &[Option<Variant>; MAX_VARIANTS],
+    inputs: (DType, DType),
     block_scaled: bool,
     operands: &[OperandInfo],
     needs: &Needs,
@@ -166,7 +227,7 @@ pub(crate) const fn check_resources(
     let (mut fits, mut at) = (false, 0);
     while at < MAX_VARIANTS {
         if let Some(variant) = &variants[at] {
-            fits |= leanest_bytes(variant, block_scaled, operands, needs) <= SHARED_BYTES;
+            fits |= leanest_bytes(variant, inputs, block_scaled, operands, needs) <= SHARED_BYTES;
         }
         at += 1;
     }
@@ -180,12 +241,16 @@ pub(crate) const fn check_resources(
 /// Ping-pong with two stages and one of each buffer.
 const fn leanest_bytes(
     variant: &Variant,
+    inputs: (DType, DType),
     block_scaled: bool,
     operands: &[OperandInfo],
     needs: &Needs,
 ) -> u32 {
     let rows = variant.rows as u32;
-    let mut bytes = 2 * (rows + variant.cols as u32) * K_BLOCK_BYTES + BARRIER_BYTES;
+    let loaded = if variant.is_packed() { variant.packed_rows as u32 } else { rows };
+    let stage = KBlock::of(variant, inputs).stage_bytes(loaded, variant.cols as u32);
+    let mut bytes = 2 * stage + BARRIER_BYTES;
+    bytes += if variant.is_packed() { 2 * swap_bytes(variant) } else { 0 };
     bytes += if block_scaled { 2 * scale_bytes(variant, rows) } else { 0 };
     bytes += (CONSUMER_WARPS * output_box_bytes(operands, variant.chunk_cols(needs)))
         .next_multiple_of(1024);

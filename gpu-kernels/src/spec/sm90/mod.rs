@@ -93,6 +93,16 @@ pub enum PlainLoads {
     /// Those that reach past the end of their group, or do not start on 16 bytes.
     Ragged,
     Always,
+    /// A's part of each, whose rows are gathered. B's comes by TMA.
+    Gathered,
+}
+
+impl PlainLoads {
+    /// Whether TMA fills B's part of every k-block.
+    #[inline(always)]
+    pub const fn leave_b(self) -> bool {
+        matches!(self, Self::Never | Self::Gathered)
+    }
 }
 
 /// How a block's consumer warpgroups share its tiles.
@@ -190,6 +200,7 @@ pub struct Schedule {
     /// Whether loads stop at A's last row, and leave the rest of a tile as it was. TMA is slow
     /// to fill rows with zeros.
     pub trims_a: bool,
+    pub task: Task,
     /// The blocks of a cluster along M and along N. They share B and A by multicast.
     pub cluster: [u32; 2],
     /// The blocks of a cluster that split K. If above 1, `cluster` is `[1, 1]` and no cluster has
@@ -233,6 +244,8 @@ pub struct Schedule {
     pub input_bytes: u32,
     /// Each warpgroup's buffer for swapped results.
     pub swaps: u32,
+    /// The plain loader's list of a tile's rows of A, if they are gathered.
+    pub gathered: u32,
     /// The address of the words that are zero between launches.
     pub counter: u64,
     /// The address of a tile of accumulators for each block, if K is streamed or spread.
@@ -244,7 +257,7 @@ pub struct Schedule {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Task {
     /// Copies `problem.a`, of `rows` x `depth` for each group, to `problem.b`, whose rows are
-    /// contiguous and aligned to 16 bytes.
+    /// contiguous and aligned to 16 bytes. It takes the columns that `problem.a_cols` names.
     #[default]
     Repack,
     /// Gives atomic outputs and raw partials the fold's identity.
@@ -261,13 +274,11 @@ pub enum Task {
 #[derive(Clone, Copy, Debug)]
 pub struct Params<const OPERANDS: usize = MAX_OPERANDS> {
     pub problem: Problem,
-    pub task: Task,
-    /// So that the schedule starts one of the constant cache's lines.
-    pub padding: u64,
     pub schedule: Schedule,
     pub operands: [Placed; OPERANDS],
 }
 
+// So that the schedule starts one of the constant cache's lines.
 const _: () = assert!(core::mem::offset_of!(Params, schedule).is_multiple_of(64));
 
 /// An operand's argument and its resources.

@@ -18,6 +18,8 @@ pub struct Variant {
     pub cols: usize,
     /// Whether each 128 of K is summed apart and then added in f32, scaled if there are scales.
     pub promoted: bool,
+    /// If B is packed, the rows of A that its one mainloop multiplies: 16, or all `rows`. Otherwise 0.
+    pub packed_rows: usize,
     /// The tiles that it has a mainloop for: the whole one, and then smaller ones that take a corner of
     /// its accumulators. They share one epilogue, and so add little to a build.
     pub cuts: [Option<(usize, usize)>; MAX_CUTS],
@@ -60,6 +62,10 @@ const DEFAULT_TILES: &[(usize, usize)] =
 
 /// For a span of 96 or 192. A fragment that wide does not fit beside the accumulators of 128 x 192.
 const DEFAULT_TILES_OF_96: &[(usize, usize)] = &[(128, 96), (64, 192), (64, 96)];
+
+/// For a packed B. The last two serve only trees whose span no other does.
+const PACKED_TILES: &[(usize, usize)] =
+    &[(64, 128), (16, 128), (128, 128), (16, 64), (64, 64), (128, 64), (64, 192), (64, 256)];
 
 /// Whether the tree spans 96 or 192 columns, so that no power of two is a tile's width.
 const fn spans_96(needs: &Needs) -> bool {
@@ -104,18 +110,47 @@ const fn lists(mut tiles: &[(usize, usize)], tile: (usize, usize)) -> bool {
 }
 
 impl Variant {
-    const fn uncut(rows: usize, cols: usize, promoted: bool) -> Self {
-        Self { rows, cols, promoted, cuts: [Some((rows, cols)), None, None, None] }
+    pub(crate) const fn uncut(rows: usize, cols: usize, promoted: bool) -> Self {
+        Self { rows, cols, promoted, packed_rows: 0, cuts: [Some((rows, cols)), None, None, None] }
+    }
+
+    /// As [`list`](Self::list), for a packed B.
+    const fn list_packed(tiles: &[(usize, usize)], needs: &Needs) -> [Option<Self>; MAX_VARIANTS] {
+        let by_default = tiles.is_empty();
+        let (mut list, mut count) = ([None; MAX_VARIANTS], 0);
+        let mut tiles = if by_default { PACKED_TILES } else { tiles };
+        while let &[(packed_rows, cols), ref rest @ ..] = tiles {
+            assert!(
+                lists(PACKED_TILES, (packed_rows, cols)) && count < MAX_VARIANTS,
+                "a packed B takes tiles of 16, 64 or 128 by 64 or 128, 64 x 192 or 64 x 256"
+            );
+            let rows = if packed_rows < 64 { 64 } else { packed_rows };
+            let variant = Self { packed_rows, ..Self::uncut(rows, cols, false) };
+            assert!(
+                by_default || variant.serves(needs),
+                "a tile is too narrow for the tree's span"
+            );
+            if variant.serves(needs) && !(by_default && cols > 128 && count > 0) {
+                list[count] = Some(variant);
+                count += 1;
+            }
+            tiles = rest;
+        }
+        assert!(count > 0, "no tile is wide enough for the tree's span");
+        list
     }
 
     /// The variants of an instance that asked for `tiles`, or for none in particular.
     pub(crate) const fn list(
         tiles: &[(usize, usize)],
-        input: DType,
+        (input, b): (DType, DType),
         block_scaled: bool,
         operands: &[OperandInfo],
         needs: &Needs,
     ) -> [Option<Self>; MAX_VARIANTS] {
+        if b.code_bits() != 0 {
+            return Self::list_packed(tiles, needs);
+        }
         let by_default = tiles.is_empty();
         let default = if spans_96(needs) { DEFAULT_TILES_OF_96 } else { DEFAULT_TILES };
         let tiles = if by_default { default } else { tiles };
@@ -211,6 +246,12 @@ impl Variant {
         self.narrow_cols(needs).is_multiple_of(self.chunk_cols(needs))
     }
 
+    /// Whether B is codes, which its mainloop widens.
+    #[inline(always)]
+    pub const fn is_packed(&self) -> bool {
+        self.packed_rows != 0
+    }
+
     /// Whether the accumulators leave so few registers that the kernel does without split K and
     /// optional matrix inputs.
     #[inline(always)]
@@ -223,6 +264,12 @@ impl Variant {
     #[inline(always)]
     pub const fn can_swap(&self) -> bool {
         self.rows == 64 && matches!(self.cols, 64 | 128)
+    }
+
+    /// How many solo blocks fit a multiprocessor.
+    #[inline(always)]
+    pub const fn solo_blocks(&self) -> u32 {
+        if self.packed_rows == 16 && self.cols == 64 { 3 } else { 2 }
     }
 
     /// The narrow columns of a tile.

@@ -60,8 +60,10 @@ impl<'a, 'py> Key<'a, 'py> {
     }
 
     fn add(&mut self, value: &Value<'py>, is_outermost: bool) -> Option<()> {
-        let Ok(items) = value.cast_exact::<PyTuple>() else { return self.add_item(value) };
-        self.words.extend([Tag::Tuple as u64, items.len() as u64]);
+        let Ok(items) = value.cast::<PyTuple>() else { return self.add_item(value) };
+        // A packed weight is a class of tuple.
+        let class = value.get_type_ptr().addr() as u64;
+        self.words.extend([Tag::Tuple as u64, class, items.len() as u64]);
         let mut add =
             |item| if is_outermost { self.add(&item, false) } else { self.add_item(&item) };
         items.iter().try_for_each(&mut add)

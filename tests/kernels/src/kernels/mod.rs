@@ -14,7 +14,7 @@ pub use nodes::*;
 pub use spans::*;
 pub use updates::*;
 
-use evt::fusions::RotaryEmbedding;
+use evt::fusions::{GatedAct, RotaryEmbedding};
 use evt::prelude::*;
 
 /// `D = alpha * row_scale[m] * acc + bias[n] + beta * C`, with a reduction of each kind.
@@ -88,6 +88,15 @@ evt::kernels! {
         Extremes, inputs = (bf16, bf16), tiles = [(64, 64)];
         Quotients, inputs = (i8, i8), tiles = [(64, 64)];
         Methods, inputs = (bf16, bf16), tiles = [(64, 64)];
+    }
+
+    /// Every tile of a packed B, and every pair of types in a short tile and in a tall one.
+    pub PACKED {
+        Layer<f32>, inputs = (bf16, W4);
+        Layer<f32>, inputs = (bf16, W8), tiles = [(16, 64), (128, 128)];
+        Layer<f32>, inputs = (f16, W4), tiles = [(16, 128), (64, 192)];
+        Layer<f32>, inputs = (f16, W8), tiles = [(16, 128), (64, 256)];
+        GatedAct<f32, functor::Relu>, inputs = (bf16, W4), tiles = [(16, 64), (64, 128)];
     }
 
     /// Spans of 96 and 192 columns, which have tiles of their own.

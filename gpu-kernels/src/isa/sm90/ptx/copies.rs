@@ -72,6 +72,13 @@ pub unsafe fn copy_async<const BYTES: u32>(to: u32, from: u64, valid_bytes: u32)
          reg32 to, reg64 from, reg32 valid_bytes; const BYTES);
 }
 
+/// [`copy_async`] of 16 bytes that go round L1, and are all valid or none.
+#[inline(always)]
+pub unsafe fn copy_unit_async(to: u32, from: u64, is_valid: bool) {
+    ptx!("{{ .reg .pred p; setp.eq.u32 p, {2}, 0; cp.async.cg.shared.global [{0}], [{1}], 16, p; }}",
+         reg32 to, reg64 from, reg32 u32::from(is_valid));
+}
+
 /// `cp.async.mbarrier.arrive.noinc`: arrives once the thread's earlier [`copy_async`]s have landed.
 #[inline(always)]
 pub unsafe fn copy_async_arrive(barrier: u32) {

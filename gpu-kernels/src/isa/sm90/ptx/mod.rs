@@ -34,11 +34,13 @@ fn converge() {
 mod barriers;
 mod copies;
 mod memory;
+mod pairs;
 mod threads;
 mod wgmma;
 
 pub use barriers::*;
 pub use copies::*;
 pub use memory::*;
+pub use pairs::*;
 pub use threads::*;
 pub use wgmma::*;

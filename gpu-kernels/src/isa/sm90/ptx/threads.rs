@@ -66,6 +66,13 @@ pub unsafe fn warp_sum(value: u32) -> u32 {
     ptx_u32!("redux.sync.add.u32 {}, {}, -1;", reg32 value)
 }
 
+/// `redux.sync.max`, of unsigned numbers.
+#[inline(always)]
+pub unsafe fn warp_max(value: u32) -> u32 {
+    converge();
+    ptx_u32!("redux.sync.max.u32 {}, {}, -1;", reg32 value)
+}
+
 /// `value`, which must be the same in every lane, in a form that shows ptxas as much.
 #[inline(always)]
 pub unsafe fn uniform(value: u32) -> u32 {
@@ -99,6 +106,18 @@ pub unsafe fn wait_for_previous_kernel() {
 #[inline(always)]
 pub unsafe fn let_next_kernel_start() {
     ptx!("griddepcontrol.launch_dependents;");
+}
+
+/// `mad.wide.u32`: `a * b + c`, wrapping. LLVM would also multiply the upper halves, which are zeros.
+#[inline(always)]
+pub fn wide_multiply_add(a: u32, b: u32, c: u64) -> u64 {
+    let result;
+    // SAFETY: arithmetic between registers.
+    unsafe {
+        asm!("mad.wide.u32 {}, {}, {}, {};", out(reg64) result, in(reg32) a, in(reg32) b, in(reg64) c,
+             options(pure, nomem, nostack));
+    }
+    result
 }
 
 /// Returns `value` and hides where it came from, so that the optimiser neither unrolls a loop

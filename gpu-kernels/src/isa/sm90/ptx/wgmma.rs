@@ -53,6 +53,40 @@ pub unsafe fn wgmma<S: MmaShape>(d: &mut [f32], a: u64, b: u64, accumulate: bool
     }
 }
 
+/// [`wgmma`] that adds, with 16-bit inputs and an `N` of 16, 64 or 128, whose A is in registers. Lane
+/// `4 r + q` has row `16 w + r + 8 h` and the pair of columns from `8 j + 2 q` at `a[2 j + h]`.
+/// ptxas keeps those registers as they are until the wait.
+#[inline(always)]
+pub unsafe fn wgmma_from_registers<S: MmaShape>(d: &mut [f32], a: [u32; 4], b: u64) {
+    converge();
+    macro_rules! of_width {
+        ($registers:tt) => {
+            match const { S::TYPES.0 } {
+                Bf16 => of_width!("bf16.bf16" $registers),
+                _ => of_width!("f16.f16" $registers),
+            }
+        };
+        ($types:literal [$($i:literal)*]) => {
+            asm!(
+                concat!("wgmma.mma_async.sync.aligned.m64n{n}k16.f32.", $types,
+                        " {{{0}", $(", {", $i, "}",)* "}}, {{{a0}, {a1}, {a2}, {a3}}}, {b}, 1, 1, 1, 0;"),
+                inout(reg32) d[0], $(inout(reg32) d[$i],)*
+                a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
+                b = in(reg64) b, n = const S::N, options(nostack))
+        };
+    }
+    match const { S::N } {
+        16 => of_width!([1 2 3 4 5 6 7]),
+        64 => of_width!([1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28
+                         29 30 31]),
+        _ => {
+            of_width!([1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29
+                        30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55
+                        56 57 58 59 60 61 62 63])
+        }
+    }
+}
+
 /// Defines each width's function. A width lists the registers that it adds to the one before.
 macro_rules! widths {
     ([$($before:literal)*]) => {};

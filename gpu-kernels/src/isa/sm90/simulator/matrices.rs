@@ -61,6 +61,15 @@ impl Operand {
         Ok(self.decode(&chunks))
     }
 
+    /// As [`fetch`](Self::fetch), for an A of which `read` gives each lane's four registers.
+    pub fn of_registers(&self, read: impl Fn(usize, usize) -> u32) -> Vec<f32> {
+        let chunk = |at: usize| {
+            let word = |q| read(at % 8 * 4 + q, at / 8);
+            bytemuck::cast::<[u32; 4], _>(std::array::from_fn(word))
+        };
+        self.decode(&Vec::from_iter((0..2 * WARP_ROWS).map(chunk)))
+    }
+
     fn decode(&self, chunks: &[[u8; 16]]) -> Vec<f32> {
         static F16: LazyLock<Vec<f32>> = LazyLock::new(|| small_floats(5, 10));
         static E4M3: LazyLock<Vec<f32>> = LazyLock::new(|| small_floats(4, 3));

@@ -215,6 +215,11 @@ pub unsafe fn copy_async<const BYTES: u32>(to: u32, from: u64, valid_bytes: u32)
     execute(|machine| machine.copy_async(to, from, BYTES, valid_bytes));
 }
 
+#[track_caller]
+pub unsafe fn copy_unit_async(to: u32, from: u64, is_valid: bool) {
+    execute(|machine| machine.copy_async(to, from, 16, 16 * u32::from(is_valid)));
+}
+
 impl Machine {
     fn copy_async(&mut self, to: u32, from: u64, bytes: u32, valid_bytes: u32) -> Checked {
         require!(

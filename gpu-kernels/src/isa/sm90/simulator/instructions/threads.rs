@@ -102,6 +102,10 @@ pub unsafe fn wait_for_previous_kernel() {
 /// Launches never overlap here.
 pub unsafe fn let_next_kernel_start() {}
 
+pub fn wide_multiply_add(a: u32, b: u32, c: u64) -> u64 {
+    c.wrapping_add(u64::from(a) * u64::from(b))
+}
+
 pub fn opaque(value: u32) -> u32 {
     value
 }
@@ -117,4 +121,10 @@ pub unsafe fn warp_sum(mut value: u32) -> u32 {
         value = value.wrapping_add(unsafe { shuffle_xor(value, 1 << level) });
     }
     value
+}
+
+#[track_caller]
+pub unsafe fn warp_max(value: u32) -> u32 {
+    // SAFETY: the contract is the same.
+    (0..5).fold(value, |most, level| most.max(unsafe { shuffle_xor(most, 1 << level) }))
 }

@@ -3,9 +3,9 @@
 //! Warps drift apart on the hardware, so each computes its own 16 rows when it issues a wgmma, and
 //! owns the operands until its own wait. Results stay out of the kernel's sight until collected.
 
-use super::{require_same_offers, together};
+use super::{require_same_offers, require_whole_warp, together};
 use crate::isa::sm90::simulator::{
-    machine::{LANES, Machine},
+    machine::{LANES, Machine, Offer},
     matrices::{Operand, WARP_ROWS, multiply},
     report::{Checked, require},
     scheduler::execute,
@@ -177,14 +177,21 @@ pub unsafe fn wgmma<S: MmaShape>(d: &mut [f32], a: u64, b: u64, accumulate: bool
     };
     let b =
         Operand { descriptor: b, element: S::TYPES.1, mn_major: S::TRANSPOSED.1, lines: 0..S::N };
-    issue(d, a, b, accumulate);
+    let [a_low, a_high, b_low, b_high] = bytemuck::cast([a.descriptor, b.descriptor]);
+    issue(d, [a_low, a_high, b_low, b_high, accumulate.into()], Some(a), b, accumulate);
 }
 
 #[track_caller]
-fn issue(d: &mut [f32], a: Operand, b: Operand, accumulate: bool) {
+pub unsafe fn wgmma_from_registers<S: MmaShape>(d: &mut [f32], a: [u32; 4], b: u64) {
+    let offer = [a[0], a[1], a[2], a[3], b as u32];
+    let b = Operand { descriptor: b, element: S::TYPES.1, mn_major: false, lines: 0..S::N };
+    issue(d, offer, None, b, true);
+}
+
+/// Without `a`, each lane's offer starts with its share of A.
+#[track_caller]
+fn issue(d: &mut [f32], offer: Offer, a: Option<Operand>, b: Operand, accumulate: bool) {
     let (columns, integers) = (b.lines.len(), matches!(b.element, MmaType::S8 | MmaType::U8));
-    let [a_low, a_high, b_low, b_high] = bytemuck::cast([a.descriptor, b.descriptor]);
-    let offer = [a_low, a_high, b_low, b_high, accumulate.into()];
     together(
         "wgmma.mma_async",
         offer,
@@ -214,8 +221,11 @@ fn issue(d: &mut [f32], a: Operand, b: Operand, accumulate: bool) {
     );
 }
 
-fn multiply_for_warp(machine: &mut Machine, mut a: Operand, b: Operand) -> Checked {
-    require_same_offers(machine)?;
+fn multiply_for_warp(machine: &mut Machine, a: Option<Operand>, b: Operand) -> Checked {
+    require_whole_warp(machine)?;
+    let (offers, own) = (machine.warp().settled, if a.is_some() { 0 } else { 4 });
+    let agree = offers.iter().all(|offer| offer[own..] == offers[0][own..]);
+    require!(agree, Misuse, "the lanes' operands differ");
     let columns = b.lines.len();
     require!(
         matches!(columns, 16 | 64 | 96 | 128 | 160 | 192 | 224 | 256),
@@ -223,7 +233,7 @@ fn multiply_for_warp(machine: &mut Machine, mut a: Operand, b: Operand) -> Check
         "a wgmma with N = {columns}"
     );
     let first_row = machine.current % machine.block_threads / LANES % 4 * WARP_ROWS;
-    a.lines = first_row..first_row + WARP_ROWS;
+    let lines = first_row..first_row + WARP_ROWS;
 
     let mut spans = Vec::with_capacity(2 * (WARP_ROWS + columns));
     let (shared, is_fenced) = machine.async_view();
@@ -232,7 +242,11 @@ fn multiply_for_warp(machine: &mut Machine, mut a: Operand, b: Operand) -> Check
         spans.push(span);
         Ok(bytemuck::pod_read_unaligned(shared.begin_read(span, Reader::Wgmma, is_fenced)?))
     };
-    let (a, b) = (a.fetch(&mut read)?, b.fetch(&mut read)?);
+    let a = match a {
+        Some(a) => Operand { lines, ..a }.fetch(&mut read)?,
+        None => Operand { lines, ..b }.of_registers(|lane, register| offers[lane][register]),
+    };
+    let b = b.fetch(&mut read)?;
     let mma = &mut machine.warp().mma;
     mma.reads.push_back(spans);
     multiply(&a, &b, columns, &mut mma.product);

@@ -1,16 +1,17 @@
-"""Weights of 8 bits: their scales as the kernels read them, and the ways to and from floats."""
+"""Quantised weights: their scales as the kernels read them, and the ways to and from floats."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..nn import _scales
-from ..nn._checkpoint import FP8
-from ..nn._scales import BLOCK
+from .._packing import PackedWeight, are_alike, by_groups
+from . import _scales
+from ._checkpoint import FP8
+from ._scales import BLOCK
 
 
 class Scales(NamedTuple):
@@ -25,9 +26,21 @@ class Scales(NamedTuple):
     static: Tensor | None = None
 
 
-def _constant(tensor: Tensor) -> Tensor:
+class Packing(NamedTuple):
+    """All of a `PackedWeight` but its codes, whose input is not quantised."""
+
+    weight: Tensor
+    order: Tensor | None
+    bits: int
+    columns: int
+
+    def of(self, codes: Tensor) -> PackedWeight:
+        return PackedWeight(codes, self.weight, self.order, self.bits, self.columns)
+
+
+def constant(tensor: Tensor) -> nn.Parameter:
     """CUDA graphs would copy an ordinary tensor on each replay, but not a parameter."""
-    return nn.Parameter(tensor.contiguous(), requires_grad=False)
+    return nn.Parameter(tensor, requires_grad=False)
 
 
 def read(name: str, scale: Tensor, weight: Tensor, static: Tensor | None, is_gated: bool) -> Scales:
@@ -43,13 +56,19 @@ def read(name: str, scale: Tensor, weight: Tensor, static: Tensor | None, is_gat
         factors = _scales.cut_at(found, factors, n, n // 2 if is_gated else 0)
         each.append(factors if by_block else factors.flatten())
     stacked = torch.stack(each) if weight.ndim == 3 else each[0]
-    static = None if static is None else _constant(static.detach().float().reshape(1))
-    return Scales(_constant(stacked), by_block, weight.dtype, static)
+    static = None if static is None else constant(static.detach().float().reshape(1))
+    return Scales(constant(stacked.contiguous()), by_block, weight.dtype, static)
 
 
-def joined(parts: Sequence[Scales], widths: Sequence[int]) -> Scales | None:
+def joined(parts: Sequence[Any], widths: Sequence[int]) -> Scales | Packing | None:
     """The scales of several weights as the rows of one, if one input can serve them all."""
-    first = parts[0]
+    first: Scales | Packing = parts[0]
+    if len({type(part) for part in parts}) > 1:
+        return None
+    if isinstance(first, Packing):
+        words = [part.weight for part in parts]
+        is_even = are_alike([part.of(part.weight) for part in parts])
+        return first._replace(weight=constant(by_groups(torch.cat(words)))) if is_even else None
     if len({(x.by_block, x.dtype, x.static is None, x.weight.device) for x in parts}) > 1:
         return None
     statics = [x.static for x in parts if x.static is not None and not x.static.is_meta]
@@ -58,7 +77,7 @@ def joined(parts: Sequence[Scales], widths: Sequence[int]) -> Scales | None:
     pairs = list(zip((x.weight for x in parts), widths, strict=True))
     if first.by_block and any(len(scales) * BLOCK != rows for scales, rows in pairs):
         pairs = [(_scales.each_row(scales, rows), rows) for scales, rows in pairs]
-    return first._replace(weight=_constant(torch.cat([scales for scales, _ in pairs])))
+    return first._replace(weight=constant(torch.cat([scales for scales, _ in pairs])))
 
 
 def _spread(scales: Tensor, by_block: bool, n: int, k: int) -> Tensor:

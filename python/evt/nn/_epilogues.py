@@ -12,16 +12,16 @@ from typing import Any, Literal
 import torch
 
 from .._trace.decorator import Epilogue, epilogue
-from .._trace.elementwise import activate, rsqrt
+from .._trace.elementwise import activate, rsqrt, where
 from .._trace.operands import Acc, In, PerCol, PerRow, Scalar, Table
 from .._trace.structured import (
-    amax,
     block_quantize,
+    block_sum,
+    col_index,
     rope,
     row_index,
     split_pairs,
     sum_of_squares,
-    top_k_softmax,
 )
 from .._trace.values import Value
 
@@ -45,7 +45,7 @@ def _linear(
 def activated(
     rms: Rms, activation: str, is_gated: bool, scaling: Scaling, narrow: torch.dtype | None = None
 ) -> Epilogue:
-    """It does as much of the next product's quantisation, to `narrow`, as needs no whole row."""
+    """It quantises to `narrow` for the next product, by blocks or with a static scale."""
 
     @epilogue
     def project(
@@ -65,16 +65,17 @@ def activated(
         y = y if static is None else y / static
         if scaling == "static":
             return y.to(narrow)
-        if scaling == "blocks":
-            return block_quantize(y, narrow)
-        return (y, amax(y, axis=-1)) if scaling == "rows" else y
+        return block_quantize(y, narrow) if scaling == "blocks" else y
 
     return project
 
 
 @cache
-def rotated(rms: Rms, columns: int) -> Epilogue:
-    """RoPE on the first `columns`. The table has a row for each token of a sequence, or of all."""
+def rotated(rms: Rms, columns: int, head: Rms = NO_NORM) -> Epilogue:
+    """RoPE on the first `columns`. The table has a row for each token of a sequence, or of all.
+
+    With `gamma`, each of their heads first has an RMSNorm of its own.
+    """
 
     @epilogue
     def rotate(
@@ -85,32 +86,20 @@ def rotated(rms: Rms, columns: int) -> Epilogue:
         squares: PerRow | None,
         table: Table,
         period: Scalar[int],
+        gamma: PerCol | None,
     ) -> Any:
         z = _linear(acc, bias, scale_a, scale_b, squares=squares, rms=rms)
+        if gamma is not None:
+            inverse_rms = rsqrt(block_sum(z * z, max(head[0], 8)) / head[0] + head[1])
+            z = where(col_index() < columns, z * inverse_rms * gamma, z)
         return rope(z, row_index() % period, table, end=columns)
 
     return rotate
 
 
-@cache
-def routed(rms: Rms, top: int) -> Epilogue:
-    @epilogue
-    def route(acc: Acc, squares: PerRow | None) -> Any:
-        return top_k_softmax(_linear(acc, None, squares=squares, rms=rms), top)[1:]
-
-    return route
-
-
 @epilogue
-def weigh(
-    acc: Acc,
-    bias: PerCol | None,
-    scale_a: PerRow | None,
-    scale_b: PerCol | None,
-    weights: PerRow | None = None,
-) -> Any:
-    y = _linear(acc, bias, scale_a, scale_b, rms=NO_NORM)
-    return y if weights is None else y * weights
+def linear(acc: Acc, bias: PerCol | None, scale_a: PerRow | None, scale_b: PerCol | None) -> Any:
+    return _linear(acc, bias, scale_a, scale_b, rms=NO_NORM)
 
 
 @epilogue
@@ -121,8 +110,8 @@ def add(
 
 
 @cache
-def added_for_norm(offset: float) -> Epilogue:
-    """The sum, and the half of the next RMSNorm that needs no whole row."""
+def added_for_norm(offset: float, narrow: torch.dtype | None) -> Epilogue:
+    """The sum, and the half of the next RMSNorm that needs no whole row: in blocks, if `narrow`."""
 
     @epilogue
     def add_for_norm(
@@ -134,31 +123,8 @@ def added_for_norm(offset: float) -> Epilogue:
         gamma: PerCol,
     ) -> Any:
         y = _linear(acc, bias, scale_a, scale_b, rms=NO_NORM) + residual
-        return y, y * (gamma + offset if offset else gamma), sum_of_squares(y, axis=-1)
+        weighted = y * (gamma + offset if offset else gamma)
+        handed = (weighted,) if narrow is None else block_quantize(weighted, narrow)
+        return y, sum_of_squares(y, axis=-1), *handed
 
     return add_for_norm
-
-
-def _static_quantizer(dtype: torch.dtype) -> Epilogue:
-    @epilogue
-    def quantize(x: In, static: Scalar) -> Any:
-        return (x / static).to(dtype)
-
-    return quantize
-
-
-def _static_norm(dtype: torch.dtype) -> Epilogue:
-    """A measured scale is as good for values that lack their RMS, but a static one is not."""
-
-    @epilogue
-    def normalize(x: In, static: Scalar, squares: PerRow, width: Scalar, epsilon: Scalar) -> Any:
-        return (x * rsqrt(squares / width + epsilon) / static).to(dtype)
-
-    return normalize
-
-
-#: For each type of 8 bits, a quantiser with a static scale, and one that first finishes a norm.
-STATIC = {
-    dtype: (_static_quantizer(dtype), _static_norm(dtype))
-    for dtype in (torch.float8_e4m3fn, torch.int8)
-}
