@@ -15,7 +15,7 @@ from .. import _layouts
 from .._packing import PackedWeight, by_groups, unpacked
 from ..nn._formats import Packing, constant
 from .quantized import Quantized, QuantizedExperts, QuantizedLinear
-from .saved import SeparateExperts, SeparateMixtralExperts
+from .saved import SavedAsConv1D, SeparateExperts, SeparateMixtralExperts
 
 
 class Stored(NamedTuple):
@@ -141,23 +141,15 @@ class PackedLinear(Packed, QuantizedLinear):
         return f"{nn.Linear.extra_repr(self)}, bits={self.stored.bits}"
 
 
-class PackedConv1D(PackedLinear):
-    """GPT-2's layer, whose state is floats of K x N: transformers loads no others into it."""
-
+class PackedConv1D(SavedAsConv1D, PackedLinear):
     def refresh(self) -> None:
         self.out_features, self.in_features = len(self.weight), self.columns["weight"]
         super().refresh()
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         if self.format == "published":
-            return super()._save_to_state_dict(state, prefix, keep_vars)
-        state[f"{prefix}weight"] = self.projection("weight").floats(self.bias.dtype).T.contiguous()
-        state[f"{prefix}bias"] = self.bias if keep_vars else self.bias.detach()
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if f"{prefix}weight" in state:
-            state[f"{prefix}weight"] = state[f"{prefix}weight"].T
-        super()._load_from_state_dict(state, prefix, *rest)
+            return Packed._save_to_state_dict(self, state, prefix, keep_vars)
+        super()._save_to_state_dict(state, prefix, keep_vars)
 
 
 class PackedExperts(Packed, QuantizedExperts):

@@ -100,13 +100,7 @@ class Quantized(nn.Module):
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """A cast of the model changes only the bias."""
-
-        def move(tensor: Tensor) -> Tensor:
-            like = fn(tensor.new_empty(0))
-            if like.dtype == tensor.dtype or tensor is self._parameters.get("bias"):
-                return fn(tensor)  # type: ignore[no-any-return]
-            return tensor.to(like.device)
-
+        move = _formats.sparing(fn, lambda tensor: tensor is not self._parameters.get("bias"))
         super()._apply(move, recurse)  # type: ignore[no-untyped-call]
         self.refresh()
         return self

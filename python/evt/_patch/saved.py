@@ -9,12 +9,8 @@ from .merging import concatenate
 from .quantized import QuantizedExperts, QuantizedLinear
 
 
-class QuantizedConv1D(QuantizedLinear):
-    """GPT-2's layer. No format holds it in 8 bits, so its state is floats, of K x N as before."""
-
-    def refresh(self) -> None:
-        self.out_features, self.in_features = self.weight.shape
-        super().refresh()
+class SavedAsConv1D(QuantizedLinear):
+    """No format holds GPT-2's layer quantised, so its state is floats, of K x N as before."""
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         state[f"{prefix}weight"] = self.projection("weight").floats(self.bias.dtype).T.contiguous()
@@ -24,6 +20,12 @@ class QuantizedConv1D(QuantizedLinear):
         if f"{prefix}weight" in state:
             state[f"{prefix}weight"] = state[f"{prefix}weight"].T
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+class QuantizedConv1D(SavedAsConv1D):
+    def refresh(self) -> None:
+        self.out_features, self.in_features = self.weight.shape
+        super().refresh()
 
 
 class SeparateExperts(QuantizedExperts):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +41,17 @@ class Packing(NamedTuple):
 def constant(tensor: Tensor) -> nn.Parameter:
     """CUDA graphs would copy an ordinary tensor on each replay, but not a parameter."""
     return nn.Parameter(tensor, requires_grad=False)
+
+
+def sparing(fn: Any, keeps_type: Callable[[Tensor], bool]) -> Callable[[Tensor], Any]:
+    """The `fn` of a module's `_apply`, which now moves some tensors without casting them."""
+
+    def move(tensor: Tensor) -> Any:
+        like = fn(tensor.new_empty(0))
+        is_spared = like.dtype != tensor.dtype and keeps_type(tensor)
+        return tensor.to(like.device) if is_spared else fn(tensor)
+
+    return move
 
 
 def read(name: str, scale: Tensor, weight: Tensor, static: Tensor | None, is_gated: bool) -> Scales:

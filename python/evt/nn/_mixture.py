@@ -105,12 +105,7 @@ class Mixture(torch.nn.Module):
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """A cast of the model leaves quantised weights and their scales as they are."""
         kept = [x for name, x in self.named_buffers() if x.dtype == FP8 or name.endswith("_scale")]
-
-        def move(tensor: Tensor) -> Any:
-            like = fn(tensor.new_empty(0))
-            is_kept = like.dtype != tensor.dtype and any(tensor is each for each in kept)
-            return tensor.to(like.device) if is_kept else fn(tensor)
-
+        move = _formats.sparing(fn, lambda tensor: any(tensor is each for each in kept))
         return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
