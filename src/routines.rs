@@ -1,6 +1,7 @@
 //! What a model does between its products. Each is one launch, with no workspace.
 //!
-//! They read `bf16`, `f16` or `f32`. Views may have any strides, but are not batched. The fast route
+//! They read `bf16`, `f16` or `f32`. Views may have any strides, and only [`quantize_both`] and [`raise_amax`]
+//! take batches. The fast route
 //! needs rows that are contiguous, start on 16 bytes and have a multiple of 8 elements. Each function
 //! gives [`Error::Argument`] if a view does not fit the others or its buffer, or if an output overlaps
 //! another view.
@@ -18,7 +19,8 @@
 
 use evt_catalogue::Routines;
 use evt_core::__private::{
-    Argument, ChooseExperts, CombineExperts, GroupByExpert, IntoArgument, OfScaleRows, ScaleRows,
+    Argument, ChooseExperts, CombineExperts, GroupByExpert, IntoArgument, MeasureTiles,
+    OfScaleRows, ScaleRows, ScaleTiles, Span,
 };
 use evt_core::element::{AnyFloat, AnyInt, DType, Element, bf16, e4m3, e5m2, f16};
 use evt_core::view::{Host, MatMut, MatRef, VecMut, VecRef};
@@ -152,6 +154,98 @@ pub fn rms_norm<'a, On: Backend>(
     d: impl Into<MatMut<'a, AnyFloat, On::Space>>,
 ) -> Result<(), Error> {
     scale_rows(backend, x.into(), Some(norm), d.into(), None)
+}
+
+/// What shares a scale in each result of [`quantize_both`], and the shape of a result's scales.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Scaling<'a, S> {
+    /// Everything: 1 x 1.
+    Tensor {
+        /// The magnitude that becomes the type's largest value. Greater ones saturate.
+        amax: VecRef<'a, f32, S>,
+        /// Raised to the true one, for a later step's `amax`.
+        seen: Option<VecMut<'a, f32, S>>,
+    },
+    /// Each of its R rows: 1 x R. [`raise_amax`] or a product's reductions measure them.
+    Rows {
+        /// Of each row of `x`. `d` needs them.
+        row_amax: Option<VecRef<'a, f32, S>>,
+        /// Of each column. `transposed` needs them.
+        col_amax: Option<VecRef<'a, f32, S>>,
+    },
+    /// Each 128 of a row's C columns: R x ⌈C/128⌉. In `transposed` those are 128x1 blocks of `x`.
+    Blocks,
+    /// Each 128x128 block: ⌈R/128⌉ x ⌈C/128⌉.
+    Squares,
+}
+
+/// A matrix in fp8, and its scales.
+pub type Quantized<'a, D, S> = (MatMut<'a, D, S>, MatMut<'a, f32, S>);
+
+/// Writes `x` to `d` and its transpose to `transposed`, in `e4m3` or `e5m2`, in one pass.
+///
+/// fp8 is multiplied only along rows, so training needs both. One may be left out. If `x` has no
+/// elements, no scale is written.
+///
+/// # Errors
+///
+/// As the [module](self) says, and if `D` is another type.
+pub fn quantize_both<'a, On: Backend, D: Element>(
+    backend: &On,
+    x: impl Into<MatRef<'a, AnyFloat, On::Space>>,
+    scaling: Scaling<'a, On::Space>,
+    d: Option<Quantized<'a, D, On::Space>>,
+    transposed: Option<Quantized<'a, D, On::Space>>,
+) -> Result<(), Error> {
+    let (span, [of_d, of_t], seen) = match scaling {
+        Scaling::Tensor { amax, seen } => {
+            (Span::Tensor, [&d, &transposed].map(|side| side.as_ref().map(|_| amax)), seen)
+        }
+        Scaling::Rows { row_amax, col_amax } => (Span::Row, [row_amax, col_amax], None),
+        Scaling::Blocks => (Span::Block, [None; 2], None),
+        Scaling::Squares => (Span::Square, [None; 2], None),
+    };
+    let (x, (d, scales), (t, t_scales)) = (x.into().into_raw(), d.unzip(), transposed.unzip());
+    let write =
+        |d: Option<MatMut<'a, D, _>>| d.map_or(Argument::Absent, |d| Argument::Write(d.into_raw()));
+    let arguments = [
+        Argument::Read(x),
+        write(d),
+        scales.into_argument(),
+        of_d.into_argument(),
+        write(t),
+        t_scales.into_argument(),
+        of_t.into_argument(),
+        seen.into_argument(),
+        (span as u32).into_argument(),
+        false.into_argument(),
+    ];
+    with_float!("x", x.dtype, |F| match D::DTYPE {
+        DType::E4m3 => run::<On, ScaleTiles<Host, F, e4m3>, F, e4m3>(backend, &arguments),
+        DType::E5m2 => run::<On, ScaleTiles<Host, F, e5m2>, F, e5m2>(backend, &arguments),
+        other => {
+            let (expected, found) = ("e4m3 or e5m2".into(), other.to_string());
+            Err(Error::Argument { operand: "d", expected, found })
+        }
+    })
+}
+
+/// Raises `rows` and `cols`, which hold magnitudes or zeros, to the greatest in each row and column of `x`.
+/// NaN is the greatest.
+///
+/// # Errors
+///
+/// As the [module](self) says.
+pub fn raise_amax<'a, On: Backend>(
+    backend: &On,
+    x: impl Into<MatRef<'a, AnyFloat, On::Space>>,
+    rows: VecMut<'a, f32, On::Space>,
+    cols: VecMut<'a, f32, On::Space>,
+) -> Result<(), Error> {
+    let (x, [rows, cols]) = (x.into().into_raw(), [rows, cols].map(IntoArgument::into_argument));
+    let arguments = [Argument::Read(x), rows, cols, Argument::Absent, Argument::Absent];
+    with_float!("x", x.dtype, |F| run::<On, MeasureTiles<Host, F>, F, F>(backend, &arguments))
 }
 
 /// What a router's softmax is over.

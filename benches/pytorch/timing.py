@@ -1,9 +1,12 @@
 """The clocks: CUDA graphs replayed between events in shuffled rounds, and the host's own time."""
 
+import multiprocessing
 import random
+import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 
@@ -67,23 +70,64 @@ def capture_each(calls: dict[Name, Callable[[], Any]], repeats: int) -> dict[Nam
     return {name: capture(lambda call: call(), [call] * repeats) for name, call in calls.items()}
 
 
-def race(turns: dict[Name, Turn], rounds: int) -> dict[Name, dict[str, float]]:
+def _race(
+    turns: dict[Name, tuple[Callable[[], Any], int]], rounds: int
+) -> dict[Name, dict[str, float]]:
     """Clocks drift, so each round has a new order, and none is awaited until all are enqueued."""
     laps: dict[Name, list[Any]] = {name: [] for name in turns}
     for _ in range(_WARM_UP_ROUNDS + rounds):
         for name in random.sample(list(turns), len(turns)):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()
-            turns[name].graph.replay()
+            turns[name][0]()
             end.record()
             laps[name].append((start, end))
     torch.cuda.synchronize()
     return {
-        name: summary(
-            [a.elapsed_time(b) * 1e3 / turn.calls for a, b in laps[name][_WARM_UP_ROUNDS:]]
-        )
-        for name, turn in turns.items()
+        name: summary([a.elapsed_time(b) * 1e3 / calls for a, b in laps[name][_WARM_UP_ROUNDS:]])
+        for name, (_, calls) in turns.items()
     }
+
+
+def race(turns: dict[Name, Turn], rounds: int) -> dict[Name, dict[str, float]]:
+    return _race({name: (turn.graph.replay, turn.calls) for name, turn in turns.items()}, rounds)
+
+
+def race_eagerly(
+    calls: dict[Name, Callable[[], Any]], repeats: int, rounds: int
+) -> dict[Name, dict[str, float]]:
+    """For calls that keep the GPU busy for longer than the host."""
+
+    def repeat(call: Callable[[], Any]) -> None:
+        for _ in range(repeats):
+            call()
+
+    return _race({name: (partial(repeat, call), repeats) for name, call in calls.items()}, rounds)
+
+
+def _take_turn(prepare: Callable[[], Callable[[], None]], ready: Any, turn: Any) -> None:
+    try:
+        report = prepare()
+        torch.cuda.synchronize()
+    finally:
+        ready.wait()
+    with turn:
+        report()
+        sys.stdout.flush()
+
+
+def in_turn(jobs: Sequence[Callable[[], Callable[[], None]]]) -> NoReturn:
+    """Runs each job in a process of its own, and then what they return, one at a time."""
+    sys.stdout.flush()
+    # A forked process cannot use CUDA.
+    spawn = multiprocessing.get_context("spawn")
+    ready, turn = spawn.Barrier(len(jobs)), spawn.Lock()
+    workers = [spawn.Process(target=_take_turn, args=(job, ready, turn)) for job in jobs]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    raise SystemExit(any(worker.exitcode for worker in workers))
 
 
 def host_cost(calls: dict[str, Callable[[], Any]]) -> dict[str, dict[str, float]]:

@@ -7,7 +7,6 @@ Each case compiles in a process of its own, and they are timed one at a time.
 
 import argparse
 import copy
-import multiprocessing
 import time
 from collections.abc import Callable
 from functools import partial
@@ -133,38 +132,29 @@ def _eager(calls: Contenders) -> dict[str, dict[str, float]]:
 
 
 @torch.no_grad()
-def _run(case: str, step: str, ready: Any, turn: Any) -> None:
+def _prepare(case: str, step: str) -> Callable[[], None]:
     torch.cuda.set_stream(torch.cuda.Stream())
-    try:
-        calls = contenders(case, Sizes(), STEPS[step], "cuda", torch.compile)
-        check(case, calls)
-        repeats = 8 if step == "decode" else 1
-        turns = {} if case == "eager" else timing.capture_each(calls, repeats)
-        torch.cuda.synchronize()
-    finally:
-        ready.wait()
-    with turn:
+    calls = contenders(case, Sizes(), STEPS[step], "cuda", torch.compile)
+    check(case, calls)
+    turns = {} if case == "eager" else timing.capture_each(calls, 8 if step == "decode" else 1)
+
+    @torch.no_grad()
+    def report() -> None:
         times = timing.race(turns, _ROUNDS) if turns else _eager(calls)
         peer = times.pop("PyTorch")["median_us"]
         for name, ours in times.items():
             cells = f"{peer:.0f} | {ours['median_us']:.0f} | {peer / ours['median_us']:.2f}"
-            print(f"| {case} | {step} | {name} | {cells} | {ours['spread']:.0%} |", flush=True)
+            print(f"| {case} | {step} | {name} | {cells} | {ours['spread']:.0%} |")
+
+    return report
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=CASES, metavar="CASE", help=", ".join(CASES))
-    jobs = [(case, step) for case in parser.parse_args().cases or CASES for step in STEPS]
-    # A forked process cannot use CUDA.
-    spawn = multiprocessing.get_context("spawn")
-    ready, turn = spawn.Barrier(len(jobs)), spawn.Lock()
-    workers = [spawn.Process(target=_run, args=(*job, ready, turn)) for job in jobs]
+    cases = parser.parse_args().cases or CASES
     print("| case | step | ours | PyTorch, us | ours, us | ratio | spread |\n" + "|---" * 7 + "|")
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    raise SystemExit(any(worker.exitcode for worker in workers))
+    timing.in_turn([partial(_prepare, case, step) for case in cases for step in STEPS])
 
 
 if __name__ == "__main__":

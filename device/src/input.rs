@@ -79,7 +79,8 @@ pub trait InputExt<'a, T, S, const BLOCK_SCALED: bool>:
     }
 
     /// Divides K into groups in the same way, as a weight gradient does. A and B are not batched,
-    /// and the matrix outputs are.
+    /// and the matrix outputs are. Block scales ignore the groups: one that ends within a block shares
+    /// its scales with the next.
     fn depth_groups(self, ends: VecRef<'a, i32, S>) -> Input<'a, T, S, BLOCK_SCALED> {
         self.into().grouped(Grouping::Depth, ends.into_raw())
     }

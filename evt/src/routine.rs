@@ -90,6 +90,31 @@ routines! {
         PowerOfTwo power_of_two: host::<bool>(),
     }
 
+    /// `d` is `x` over its scales, and `t` is the transpose of `x` over scales of its own. A [`Span`] says
+    /// what shares one. Where that is more than a tile, the amaxes are given. `seen` is raised to that of `x`.
+    ScaleTiles<X, D>(OfScaleTiles) {
+        X x: array::<X>(Kind::In),
+        D d: optional(array::<D>(Kind::Out)),
+        Scales scales: optional(array::<f32>(Kind::Out)),
+        Amax amax: optional(array::<f32>(Kind::In)),
+        T transposed: optional(array::<D>(Kind::Out)),
+        TScales transposed_scales: optional(array::<f32>(Kind::Out)),
+        TAmax transposed_amax: optional(array::<f32>(Kind::In)),
+        Seen seen: optional(array::<f32>(Kind::Out)),
+        SpanOf span: host::<u32>(),
+        PowerOfTwo power_of_two: host::<bool>(),
+    }
+
+    /// Raises each of its outputs to the greatest magnitude of a row, of a column or of all `x`.
+    /// It does nothing if `unless` is above 0.
+    MeasureTiles<X>(OfMeasureTiles) {
+        X x: array::<X>(Kind::In),
+        Rows rows: optional(array::<f32>(Kind::Out)),
+        Cols cols: optional(array::<f32>(Kind::Out)),
+        All all: optional(array::<f32>(Kind::Out)),
+        Unless unless: optional(array::<f32>(Kind::In)),
+    }
+
     /// Each token's greatest logits, the lowest expert first among equals, and their softmax.
     ChooseExperts<>(OfChooseExperts) {
         Logits logits: array::<f32>(Kind::In),
@@ -113,6 +138,52 @@ routines! {
         Weights weights: array::<AnyFloat>(Kind::In),
         Residual residual: optional(array::<T>(Kind::In)),
         D d: array::<T>(Kind::Out),
+    }
+}
+
+/// What shares a scale in each result of [`ScaleTiles`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    Tensor,
+    Row,
+    /// 128 columns of a row.
+    Block,
+    /// 128 columns of 128 rows.
+    Square,
+}
+
+impl Span {
+    /// The inverse of `as u32`.
+    #[inline(always)]
+    pub const fn of(word: u32) -> Self {
+        match word {
+            0 => Self::Tensor,
+            1 => Self::Row,
+            2 => Self::Block,
+            _ => Self::Square,
+        }
+    }
+
+    /// The matrix, the row and the column of an element's scale.
+    #[inline(always)]
+    pub const fn place(self, batch: u32, row: u32, col: u32) -> (u32, [u32; 2]) {
+        match self {
+            Self::Tensor => (0, [0, 0]),
+            Self::Row => (batch, [0, row]),
+            Self::Block => (batch, [row, col / 128]),
+            Self::Square => (batch, [row / 128, col / 128]),
+        }
+    }
+
+    /// Whether the first element of a row of a tile is the first that has its scale.
+    #[inline(always)]
+    pub const fn starts_at(self, batch: u32, row: u32, col: u32) -> bool {
+        match self {
+            Self::Tensor => batch | row | col == 0,
+            Self::Row => col == 0,
+            Self::Block => true,
+            Self::Square => row.is_multiple_of(128),
+        }
     }
 }
 

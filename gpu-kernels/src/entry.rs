@@ -85,9 +85,10 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
 /// each to keep memory busy, but one that reads `f32` would then spill.
 #[cfg(target_arch = "nvptx64")]
 const fn service_bound<I: Instance>() -> u32 {
+    use evt_core::__private::Routine::{MeasureTiles, ScaleRows, ScaleTiles};
     match (I::DESCRIPTION.routine, I::DESCRIPTION.inputs.0.bytes()) {
-        (Some(evt_core::__private::Routine::ScaleRows), 2) => 3 * SERVICE_THREADS,
-        (Some(evt_core::__private::Routine::ScaleRows), _) => 2 * SERVICE_THREADS,
+        (Some(ScaleRows), 2) => 3 * SERVICE_THREADS,
+        (Some(ScaleRows | ScaleTiles | MeasureTiles), _) => 2 * SERVICE_THREADS,
         _ => SERVICE_THREADS,
     }
 }

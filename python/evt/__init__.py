@@ -3,7 +3,8 @@
 `@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
 is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on
 the GPU and all others on the CPU back end. With PyTorch installed there are also `patch`,
-`scaled_mm`, `grouped_mm`, `quantize`, `PackedWeight` and the layers of `evt.nn`.
+`scaled_mm`, `grouped_mm`, `quantize`, `PackedWeight`, `linear_cross_entropy` and the layers of
+`evt.nn`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -144,9 +145,11 @@ _OF_TORCH = [
     "from_pretrained",
     "group_by_expert",
     "grouped_mm",
+    "linear_cross_entropy",
     "nn",
     "patch",
     "quantize",
+    "quantize_both",
     "rms_norm",
     "scaled_mm",
 ]
@@ -154,6 +157,7 @@ _OF_TORCH = [
 if _call.HAS_TORCH:
     from . import nn as nn
     from ._grouped_mm import grouped_mm as grouped_mm
+    from ._loss import linear_cross_entropy as linear_cross_entropy
     from ._packing import PackedWeight as PackedWeight
     from ._patch import PatchReport as PatchReport
     from ._patch import from_pretrained as from_pretrained
@@ -164,6 +168,7 @@ if _call.HAS_TORCH:
     from ._routines import quantize as quantize
     from ._routines import rms_norm as rms_norm
     from ._scaled_mm import scaled_mm as scaled_mm
+    from ._tiles import quantize_both as quantize_both
 
     __all__ += _OF_TORCH
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any
 
@@ -18,7 +18,7 @@ if HAS_TORCH:
 
     from ._operators import has_proxy, record
     from ._packing import PackedWeight
-    from ._tensors import is_traced_number, needs_operator
+    from ._tensors import is_traced_number, needs_operator, wants_gradient
     from ._torch import Torch, check_beside_foreign
 
 _GROUPINGS = ("row_groups", "depth_groups", "group_shapes")
@@ -27,7 +27,32 @@ _SIZES = ("valid_rows", "gather_rows", *_GROUPINGS)
 
 def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) -> Any:
     """`given` holds only keywords of the fusion's `function`, and none that is None."""
-    as_passed, given = given, _spread(fusion, given) if fusion.returns else given
+    if HAS_TORCH and has_proxy(given.values()):
+        return record(function, (), given)
+    if HAS_TORCH and wants_gradient(given.values()):
+        # It is made of epilogues, and imports PyTorch's compiler.
+        from ._autograd import differentiate
+
+        return differentiate(fusion.namespace, fusion.operator, tuple(given), *given.values())
+    line, product, values, options, framework = bind(fusion, given)
+    outputs = _outputs(line, product, values, framework)
+    framework.launch(line, product, values, options)
+    return as_returned(fusion, outputs)
+
+
+def as_returned(fusion: Fusion, outputs: Sequence[Any]) -> Any:
+    if fusion.returns is None:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    # What is updated in place comes first, and is not returned.
+    results = outputs[len(outputs) - len(results_of(fusion)) :]
+    return tuple(results) if fusion.returns == "tuple" else results[0] if results else None
+
+
+def bind(
+    fusion: Fusion, given: dict[str, Any]
+) -> tuple[Line, Product, list[Any], Options, Framework]:
+    """A call's line and what that is to be launched on, with True for each output to allocate."""
+    given = _spread(fusion, given) if fusion.returns else given
     packed = given["b"] if HAS_TORCH and isinstance(given.get("b"), PackedWeight) else None
     given = given if packed is None else _with_parts(given, packed)
     arrays = {name: value for name, value in given.items() if is_array(value)}
@@ -35,8 +60,6 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
         raise TypeError(f"{fusion.name} needs arrays: tensors, or any that support DLPack")
     is_direct = not (HAS_TORCH and needs_operator(arrays.values()))
     if not is_direct:
-        if has_proxy(arrays.values()):
-            return record(function, (), as_passed)
         arrays = {name: value for name, value in arrays.items() if not is_traced_number(value)}
     framework = _framework(fusion, arrays, is_direct, given.get("stream"))
     product = _product(given, arrays, framework) if fusion.takes_product else Product()
@@ -61,14 +84,7 @@ def call(function: Callable[..., Any], fusion: Fusion, given: dict[str, Any]) ->
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
             values[at] = _fields(operand, values[at])
-    options = _options(given)
-    outputs = _outputs(line, product, values, framework)
-    framework.launch(line, product, values, options)
-    if fusion.returns is None:
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-    # What is updated in place comes first, and is not returned.
-    results = outputs[len(outputs) - len(results_of(fusion)) :]
-    return tuple(results) if fusion.returns == "tuple" else results[0] if results else None
+    return line, product, values, _options(given), framework
 
 
 def results_of(fusion: Fusion) -> list[Operand]:

@@ -122,6 +122,8 @@ class Fusion:
     make: Callable[[Fusion, Inputs, bool, dict[int, str]], Line] | None = None
     #: For a traced function, the form of what it returns. Its one line only lists the operands.
     returns: str | None = None
+    #: And its `Program` for each set of absent operands.
+    programs: Any = None
 
     def find(self, inputs: Inputs, block_scaled: bool, traits: dict[int, str]) -> Line | None:
         """The first built-in line with these input types, and these traits by operand index."""

@@ -12,7 +12,7 @@ from ._launch import renamed
 if HAS_TORCH:
     import torch
 
-    from ._tensors import autocast_dtype
+    from ._tensors import autocast_dtype, wants_gradient
 
 _FUSED_EXPERTS, _FUSED_TOP = 256, 8
 _MOST_EXPERTS, _MOST_TOP = 512, 16
@@ -44,6 +44,14 @@ def _empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     return library.empty(shape, dtype=getattr(library, dtype), device=like.device)
 
 
+def _differentiable(logits: Any, top: int, given: dict[str, Any]) -> Any:
+    for name in ("indices", "weights"):
+        if is_array(given.get(name)):
+            raise ValueError(f"`{name}`: expected None, as an argument requires a gradient")
+    indices, _ = sys.modules["evt"].choose_experts(logits.detach(), top)
+    return indices, logits.gather(-1, indices.long()).softmax(-1)
+
+
 def route(given: dict[str, Any]) -> Any:
     evt, a, b, top = sys.modules["evt"], given["a"], given["b"], _top(given)
     beyond = f"with more than {_FUSED_EXPERTS} experts or a `top` above {_FUSED_TOP}"
@@ -63,6 +71,8 @@ def route(given: dict[str, Any]) -> Any:
     if low is not None and torch.float32 in (a.dtype, b.dtype):
         product |= {"a": a.to(low), "b": b.to(low)}
     multiply = evt.lin_comb_per_col_bias if "bias" in given else evt.scaled_acc
+    if HAS_TORCH and wants_gradient(given.values()):
+        return _differentiable(multiply(**product, out_dtype=torch.float32), top, given)
     multiply(**product, out=logits[..., : b.shape[0]])
     if 0 in rows:
         lists = (("indices", "int32"), ("weights", "float32"))

@@ -194,16 +194,18 @@ def _fake(
     return a.new_empty(_sizes(a.shape, b.shape)[:2], dtype=out_dtype)
 
 
-class _NoDerivative(torch.autograd.Function):
-    """As with PyTorch's call, only a backward pass that reaches it fails."""
-
+class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
+        ctx.save_for_backward(*(*arguments, None, None)[:6])
         return _operator(*arguments)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> None:
-        raise NotImplementedError("scaled_mm has no derivative")
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        from ._autograd.product import of_scaled_mm
+
+        found = of_scaled_mm(gradient, *ctx.saved_tensors)
+        return tuple(found[at] if needs else None for at, needs in enumerate(ctx.needs_input_grad))
 
 
 _operator = _operators.define(
@@ -213,5 +215,5 @@ _operator = _operators.define(
     "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
     _run,
     _fake,
-    _NoDerivative.apply,
+    _Differentiable.apply,
 )

@@ -103,8 +103,14 @@ def fit(line: Line, product: Product, values: list[Any]) -> tuple[Product, list[
 
 
 def _vector(operand: Operand, array: Array, extent: Extent) -> Array:
+    array, own_axes = squeezed(operand, array, extent), 1 if VECTOR_AXES[operand.kind] else 0
+    return _fold(operand.keyword, array, extent.groups, own_axes, operand.is_output)
+
+
+def squeezed(operand: Operand, array: Array, extent: Extent) -> Array:
+    """A scalar or a vector, without the axes of a matrix along which it is broadcast."""
     name, shape, axis = operand.keyword, tuple(array.shape), VECTOR_AXES[operand.kind]
-    groups, own_axes = extent.groups, 1 if axis else 0
+    groups = extent.groups
     rows = extent.rows[-1] if extent.rows else 1
     length = extent.cols * operand.parts if axis == -1 else rows
     is_column = len(shape) > 1 and length != 1 and shape[-2:] == (length, 1)
@@ -124,7 +130,7 @@ def _vector(operand: Operand, array: Array, extent: Extent) -> Array:
             array = _without(_without(array, -1), -1)
         elif axis and shape[-3 - axis] == 1:
             array = _without(array, -3 - axis)
-    return _fold(name, array, groups, own_axes, operand.is_output)
+    return array
 
 
 def _without(array: Array, axis: int) -> Array:

@@ -87,6 +87,12 @@ def needs_operator(values: Iterable[Any]) -> bool:
     return False
 
 
+def wants_gradient(values: Iterable[Any]) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad for x in values
+    )
+
+
 def _lacks_storage(tensor: Tensor) -> bool:
     """Whether it reaches past its storage, as after FSDP has resized that to 0."""
     if tensor.is_contiguous():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,16 @@ from . import _launch, _operators
 from ._activations import MOST_FIELDS
 from ._arrays import ELEMENTS, SIZE_RANGE, Product
 from ._catalogue import NUMBER_KINDS, Fusion, Line, Operand, Options
-from ._tensors import DTYPES, PLAIN, autocast_dtype, check, holds, needs_operator, place_of
+from ._tensors import (
+    DTYPES,
+    PLAIN,
+    autocast_dtype,
+    check,
+    holds,
+    needs_operator,
+    place_of,
+    wants_gradient,
+)
 from ._workspace import submit
 
 _HOST_SCHEMAS = {"Gate": "str?", "DiagonalBlocks": "SymInt?"}
@@ -33,7 +42,6 @@ class Torch:
         self._model: Tensor = next(iter(arrays.values()))
         if not is_direct:
             check(arrays.items())
-            _refuse_gradients(fusion, arrays.items())
             tensors = [each for each in arrays.values() if isinstance(each, Tensor)]
             self._model = next((each for each in tensors if type(each) not in PLAIN), self._model)
 
@@ -118,15 +126,6 @@ def check_beside_foreign(arrays: dict[str, Any]) -> None:
             )
 
 
-def _refuse_gradients(fusion: Fusion, named: Iterable[tuple[str, Any]]) -> None:
-    for name, value in named:
-        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                f"`{name}` requires a gradient, but {fusion.name} has no derivative: "
-                "detach it or use torch.no_grad()"
-            )
-
-
 def _run(line: Line, first: Tensor, product: Product, values: list[Any], options: Options) -> None:
     _launch.run(line, first.device, place_of("a", first), product, values, options, submit)
     # Autograd must learn that what it may have saved has changed.
@@ -157,8 +156,12 @@ def register(fusion: Fusion) -> None:
         _run(named(kernel), first, Product(*arrays[:count]), values, (fast, invariant, max_sms))
 
     def differentiate(*arguments: Any) -> None:
-        names = [parameter.split()[-1] for parameter in parameters]
-        _refuse_gradients(fusion, zip(names, arguments, strict=True))
+        pairs = zip(parameters, arguments, strict=False)
+        name = next(parameter.split()[-1] for parameter, x in pairs if wants_gradient([x]))
+        raise ValueError(
+            f"`{name}` requires a gradient, but a recorded call of {fusion.name} has no "
+            "derivative: call the function itself, or use torch.no_grad()"
+        )
 
     parameters = [f"Tensor? {name}" for name in Product._fields]
     for at, operand in enumerate(operands):

@@ -18,10 +18,8 @@ fn check_groups(on: &impl Backend, case: &Case) -> Outcome {
     TF32.check(on, case)?;
     INT8.check(on, case)?;
     MIXED_FP8.check(on, case)?;
-    if !matches!(case.groups, Groups::Depth(_)) {
-        BLOCK_SCALED.check(on, case)?;
-        BLOCK_SCALED.check(on, &Case { scale_each_col: true, ..case.clone() })?;
-    }
+    BLOCK_SCALED.check(on, case)?;
+    BLOCK_SCALED.check(on, &Case { scale_each_col: true, ..case.clone() })?;
     Ok(())
 }
 
@@ -54,6 +52,25 @@ fn many_small_groups_of_rows(on: &impl Backend) -> Outcome {
 fn groups_along_k(on: &impl Backend) -> Outcome {
     let groups = Groups::Depth(vec![5, 0, 131, 128, 1]);
     check_groups(on, &Case { groups, ..Case::new(70, 75, 270) })
+}
+
+/// Groups start on a block, on a unit of 16 bytes and within one, and in the matrix's last unit.
+fn groups_that_cut_blocks_of_scales(on: &impl Backend) -> Outcome {
+    let groups = Groups::Depth(vec![128, 32, 3, 0, 2, 290, 60, 3]);
+    let case = Case { groups, scale_each_col: true, ..Case::new(70, 75, 520) };
+    for options in each_schedule(128) {
+        BLOCK_SCALED.check(on, &Case { options, ..case.clone() })?;
+    }
+    Ok(())
+}
+
+/// As a weight gradient has them: both inputs' run down the rows.
+fn scales_for_each_row_in_columns(on: &impl Backend) -> Outcome {
+    let case = Case { scales: Layout::TRANSPOSED, scale_each_col: true, ..Case::new(70, 139, 270) };
+    for options in each_schedule(128) {
+        BLOCK_SCALED.check(on, &Case { options, ..case.clone() })?;
+    }
+    Ok(())
 }
 
 fn shapes() -> Case {
@@ -113,6 +130,8 @@ on_every_backend!(
     groups_of_rows_with_valid_rows,
     many_small_groups_of_rows,
     groups_along_k,
+    scales_for_each_row_in_columns,
+    groups_that_cut_blocks_of_scales,
     batches_with_their_own_shapes,
     arrays_of_pointers,
     arrays_of_pointers_and_leading_dimensions,

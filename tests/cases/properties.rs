@@ -150,6 +150,5 @@ properties! {
     tf32_inputs: TF32, case(&[[64, 64]]);
     int8_inputs: INT8, case(&[[64, 128]]);
     mixed_fp8_inputs: MIXED_FP8, case(&[[64, 64]]);
-    block_scaled_inputs: BLOCK_SCALED, case(&[[64, 128]])
-        .prop_filter("groups would cut the blocks", |case| !matches!(case.groups, Groups::Depth(_)));
+    block_scaled_inputs: BLOCK_SCALED, case(&[[64, 128]]);
 }

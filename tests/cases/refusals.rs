@@ -74,7 +74,6 @@ fn wrong_inputs(on: &impl Backend) -> Outcome {
         a.group_shapes(sizes.matrix(1, 4)), b => "`a.group_shapes`: expected one matrix of 3 columns";
         a.block_scaled(scales.matrix(8, 1)), scaled(1, 2) => "`a.block_scaled`: expected 8 x 2 scales";
         a.block_scaled(scales.matrix(8, 2)), scaled(2, 2) => "expected 1 x 2 or 16 x 2 scales";
-        a.block_scaled(scales.matrix(8, 2)).depth_groups(ends), scaled(1, 2) => "`a.depth_groups`";
     }
     d.expect_all("d", f64::NAN);
     Ok(())

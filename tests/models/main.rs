@@ -7,6 +7,7 @@ mod packed;
 mod rows;
 #[path = "../support/mod.rs"]
 mod support;
+mod tiles;
 
 use evt::prelude::*;
 use evt::{Config, Error};

@@ -165,12 +165,12 @@ impl Values {
             let scaled_a = Matrix::from_fn(rows.len(), depth.len(), |row, col| {
                 let at = [in_a * m + rows.start + row, depth.start + col];
                 values.a[at] = a[at];
-                a[at] * factor(&values.scale_a, [at[0], col / 128])
+                a[at] * factor(&values.scale_a, [at[0], at[1] / 128])
             });
             let scaled_b = Matrix::from_fn(cols, depth.len(), |row, col| {
                 let at = [in_b * n + row, depth.start + col];
                 values.b[at] = b[at];
-                b[at] * factor(&values.scale_b, [in_b * b_blocks + row / b_block, col / 128])
+                b[at] * factor(&values.scale_b, [in_b * b_blocks + row / b_block, at[1] / 128])
             });
             let acc = scaled_a.product(&scaled_b);
             let (alpha, beta) = (values.alpha[[index, 0]], values.beta[[index, 0]]);

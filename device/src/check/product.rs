@@ -202,16 +202,21 @@ impl<'a> Checker<'a> {
         follows: Follows,
     ) -> Result<View, Error> {
         let mut view = self.place(name, raw, TypeSet::One(dtype), false)?;
-        let count = raw.shape[0];
+        self.require_one_if_along_k(name, raw)?;
+        self.check_batches(name, raw, follows)?;
+        self.split_into_blocks(&mut view, raw, 1);
+        Ok(view)
+    }
+
+    fn require_one_if_along_k(&self, name: &'static str, raw: &RawView<'a>) -> Result<(), Error> {
+        let (count, is_direct) = (raw.shape[0], raw.indirect().is_none());
         ensure!(
-            self.call.problem.grouping != Grouping::Depth || (count == 1 && !view.indirect),
+            self.call.problem.grouping != Grouping::Depth || (count == 1 && is_direct),
             name,
             "one matrix, which the groups divide along K",
             "a batch of {count}"
         );
-        self.check_batches(name, raw, follows)?;
-        self.split_into_blocks(&mut view, raw, 1);
-        Ok(view)
+        Ok(())
     }
 
     fn scales(&mut self, a: &RawInput<'a>, b: &RawInput<'a>) -> Result<(), Error> {
@@ -223,12 +228,9 @@ impl<'a> Checker<'a> {
             ensure!(fits, name, "an input {expected} block scales", "one {found} them");
         }
         let (Some(scale_a), Some(scale_b)) = (&a.scales, &b.scales) else { return Ok(()) };
-        ensure!(
-            self.call.problem.grouping != Grouping::Depth,
-            "a.depth_groups",
-            "inputs without block scales, whose blocks the groups would cut",
-            "block scales"
-        );
+        for (name, scales) in [("a.block_scaled", scale_a), ("b.block_scaled", scale_b)] {
+            self.require_one_if_along_k(name, scales)?;
+        }
         let block = SCALE_DEPTH as usize;
         let ([_, m, k], n) = (a.matrix.shape, b.matrix.shape[1]);
         let (steps, blocks) = (k.div_ceil(block), n.div_ceil(block));

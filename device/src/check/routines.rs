@@ -5,8 +5,8 @@ use super::{Checker, MAX_GROUPS, SIZE_LIMIT};
 use crate::Error;
 use crate::error::ensure;
 use evt_core::__private::{
-    Argument, Kind, OfChooseExperts, OfCombineExperts, OfGroupByExpert, OfScaleRows, OperandInfo,
-    RawView, Routine,
+    Argument, Kind, OfChooseExperts, OfCombineExperts, OfGroupByExpert, OfMeasureTiles,
+    OfScaleRows, OfScaleTiles, OperandInfo, RawView, Routine, Span,
 };
 use evt_kernels::spec::sm90::{MOST_CHOSEN, MOST_EXPERTS};
 use evt_kernels::spec::{Origin, SCALE_DEPTH, Slot};
@@ -37,6 +37,23 @@ impl<'a> Given<'_, 'a> {
         ensure!(fits, name, "{m} x {n}", "{rows} x {cols}");
         Ok(())
     }
+
+    /// The same of each matrix, and that there are so many.
+    fn require_batch(&self, operand: usize, count: usize, shape: [usize; 2]) -> Result<(), Error> {
+        let found = self.view(operand).map_or(count, |view| view.shape[0]);
+        ensure!(found == count, self.operands[operand].name, "a batch of {count}", "{found}");
+        self.require(operand, shape)
+    }
+
+    /// The problem of a routine that works on the tiles of its first operand. Its depth counts them.
+    fn tiles(&self) -> Result<[usize; 4], Error> {
+        let ([count, m, n], side) =
+            (self.view(0).map_or([0; 3], |x| x.shape), SCALE_DEPTH as usize);
+        ensure!(count <= MAX_GROUPS, "x", "at most {MAX_GROUPS} matrices", "{count}");
+        let tiles = count.saturating_mul(m.div_ceil(side) * n.div_ceil(side));
+        ensure!(tiles < SIZE_LIMIT, "x", "fewer than {SIZE_LIMIT} tiles of 128 x 128", "{tiles}");
+        Ok([m, n, tiles, count])
+    }
 }
 
 impl<'a> Checker<'a> {
@@ -54,7 +71,10 @@ impl<'a> Checker<'a> {
                 (Kind::In, Argument::Read(raw)) | (Kind::Out, Argument::Write(raw)) => {
                     let mut view = self.place(name, raw, ty.types, ty.kind == Kind::Out)?;
                     let [count, rows, cols] = raw.shape;
-                    ensure!(count == 1 && !view.indirect, name, "one matrix", "a batch of {count}");
+                    ensure!(!view.indirect, name, "a matrix", "an array of pointers");
+                    let takes_batches =
+                        matches!(routine, Routine::ScaleTiles | Routine::MeasureTiles);
+                    ensure!(count == 1 || takes_batches, name, "one matrix", "a batch of {count}");
                     let longest = rows.max(cols);
                     ensure!(longest < SIZE_LIMIT, name, "sides under {SIZE_LIMIT}", "{longest}");
                     view.extent = rows as u32;
@@ -66,6 +86,8 @@ impl<'a> Checker<'a> {
         let given = Given { operands, arguments };
         let [rows, cols, depth, groups] = match routine {
             Routine::ScaleRows => scale_rows(&given, &self.call.slots)?,
+            Routine::ScaleTiles => scale_tiles(&given, &self.call.slots)?,
+            Routine::MeasureTiles => measure_tiles(&given)?,
             Routine::ChooseExperts => choose_experts(&given)?,
             Routine::GroupByExpert => group_by_expert(&given)?,
             Routine::CombineExperts => combine_experts(&given)?,
@@ -95,6 +117,41 @@ fn scale_rows(given: &Given, slots: &[Slot]) -> Result<[usize; 4], Error> {
     let epsilon = f32::from_bits(slots[Epsilon as usize].words[0]);
     ensure!((0.0..).contains(&epsilon), "epsilon", "0 or more", "{epsilon}");
     Ok([m, n, 0, 1])
+}
+
+fn scale_tiles(given: &Given, slots: &[Slot]) -> Result<[usize; 4], Error> {
+    use OfScaleTiles::*;
+    let problem @ [m, n, _, count] = given.tiles()?;
+    let span = Span::of(slots[SpanOf as usize].words[0]);
+    let has = |operand: OfScaleTiles| given.view(operand as usize).is_some();
+    ensure!(has(D) || has(T), "d", "it or `transposed`", "neither");
+    for ([d, scales, amax], [m, n]) in [([D, Scales, Amax], [m, n]), ([T, TScales, TAmax], [n, m])]
+    {
+        let [down, across] = [m, n].map(|len| len.div_ceil(SCALE_DEPTH as usize));
+        let (batches, shape, needs_amax) = match span {
+            Span::Tensor => (1, [1, 1], true),
+            Span::Row => (count, [1, m], true),
+            Span::Block => (count, [m, across], false),
+            Span::Square => (count, [down, across], false),
+        };
+        given.require_batch(d as usize, count, [m, n])?;
+        for (operand, is_needed) in [(scales, has(d)), (amax, has(d) && needs_amax)] {
+            let [expected, found] = if is_needed { ["a view", "none"] } else { ["none", "a view"] };
+            let name = given.operands[operand as usize].name;
+            ensure!(has(operand) == is_needed, name, "{expected}", "{found}");
+            given.require_batch(operand as usize, batches, shape)?;
+        }
+    }
+    given.require_batch(Seen as usize, 1, [1, 1]).map(|()| problem)
+}
+
+fn measure_tiles(given: &Given) -> Result<[usize; 4], Error> {
+    use OfMeasureTiles::*;
+    let problem @ [m, n, _, count] = given.tiles()?;
+    for (operand, count, len) in [(Rows, count, m), (Cols, count, n), (All, 1, 1), (Unless, 1, 1)] {
+        given.require_batch(operand as usize, count, [1, len])?;
+    }
+    Ok(problem)
 }
 
 fn choose_experts(given: &Given) -> Result<[usize; 4], Error> {

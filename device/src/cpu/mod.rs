@@ -6,6 +6,7 @@ mod reductions;
 mod routines;
 mod threads;
 mod tile;
+mod tiles;
 
 pub(crate) use elements::read;
 

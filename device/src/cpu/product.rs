@@ -6,6 +6,7 @@ use evt_core::__private::{decode, encode};
 use evt_core::element::DType;
 use evt_kernels::spec::packed::{code_of, place_of, scale_of};
 use evt_kernels::spec::{Matrix, Problem, SCALE_DEPTH, View};
+use std::iter::successors;
 
 /// K goes in steps of one scale block. That many products of bytes sum to less than 2^24, so f32
 /// holds them exactly.
@@ -70,11 +71,14 @@ impl Multiplier {
         self.sums.resize(height * width, 0.0);
         self.step.resize(if apart { height * width } else { 0 }, 0.0);
 
-        for k in (group.first_k..group.end_k).step_by(STEP as usize) {
+        // A group may start within a block of scales.
+        let origin = if run.description.block_scaled { 0 } else { group.first_k };
+        let next = |&k: &u32| Some(k + STEP - (k - origin) % STEP);
+        for k in successors(Some(group.first_k), next).take_while(|&k| k < group.end_k) {
             if run.is_stopped() {
                 break;
             }
-            let depth = STEP.min(group.end_k - k) as usize;
+            let depth = (STEP - (k - origin) % STEP).min(group.end_k - k) as usize;
             let panel = |view, rows| Panel { view, group: place.index, rows, k, depth };
             // SAFETY: the rows and this part of K lie in the group, and so in the checked views.
             unsafe {

@@ -7,13 +7,16 @@ use evt_core::__private::{
 };
 use evt_core::fold::{AbsMax, Fold, SumOfSquares};
 use evt_core::functor::{Functor, ScaleOfAmax};
-use evt_kernels::spec::{Origin, SCALE_DEPTH};
+use evt_kernels::spec::{Origin, SCALE_DEPTH, Slot};
 use rayon::prelude::*;
 use std::cmp::Reverse;
 
 pub(super) fn run(run: Run<'_>, routine: Routine) {
-    let rows = (0..run.call.problem.rows).into_par_iter();
+    let indices = |count: u32| (0..count).into_par_iter().take_any_while(|_| !run.is_stopped());
+    let (rows, tiles) = (indices(run.call.problem.rows), indices(run.call.problem.depth));
     match routine {
+        Routine::ScaleTiles => tiles.for_each(|tile| super::tiles::scale(run, tile)),
+        Routine::MeasureTiles => tiles.for_each(|tile| super::tiles::measure(run, tile)),
         Routine::ScaleRows => rows.for_each(|row| scale_row(run, row)),
         Routine::ChooseExperts => rows.for_each(|token| choose(run, token)),
         Routine::GroupByExpert => group_by_expert(run),
@@ -24,10 +27,16 @@ pub(super) fn run(run: Run<'_>, routine: Routine) {
 impl Run<'_> {
     /// A row of an operand from column `col`, if the operand was given.
     fn line(self, operand: usize, row: u32, col: u32) -> Option<Line> {
-        let slot = &self.call.slots[operand];
-        let ([_, row_stride, stride], dtype) = (slot.view.strides, slot.view.dtype);
-        let address = slot.view.address + u64::from(row) * row_stride + u64::from(col) * stride;
-        (slot.origin == Origin::Memory).then_some(Line { dtype, address, stride })
+        self.line_in(operand, 0, [row, col])
+    }
+
+    /// The same in one matrix of a batch.
+    pub(super) fn line_in(self, operand: usize, batch: u32, [row, col]: [u32; 2]) -> Option<Line> {
+        let Slot { view, origin, .. } = &self.call.slots[operand];
+        let steps = [batch, row, col].into_iter().zip(view.strides);
+        let address = view.address + steps.map(|(at, stride)| u64::from(at) * stride).sum::<u64>();
+        let (dtype, stride) = (view.dtype, view.strides[2]);
+        (*origin == Origin::Memory).then_some(Line { dtype, address, stride })
     }
 
     /// # Safety
@@ -76,12 +85,8 @@ fn scale_row(run: Run<'_>, row: u32) {
     };
     if slots[RowScales as usize].origin == Origin::Memory {
         // SAFETY: the check found one for each row.
-        let amax = run.line(RowAmax as usize, 0, row).map(|line| unsafe {
-            let mut bits = [0];
-            line.load(&mut bits);
-            f32::from_bits(bits[0])
-        });
-        measure(&mut values, RowScales, [0, row], amax);
+        let amax = run.line(RowAmax as usize, 0, row).map(|line| unsafe { line.first() });
+        measure(&mut values, RowScales, [0, row], amax.map(f32::from_bits));
     } else if slots[BlockScales as usize].origin == Origin::Memory {
         for (block, values) in (0..).zip(values.chunks_mut(SCALE_DEPTH as usize)) {
             measure(values, BlockScales, [row, block], None);

@@ -18,6 +18,9 @@ impl RoutinePlan {
     pub fn new(routine: Routine, problem: &Problem, options: &Options) -> Self {
         let threads = match routine {
             Routine::ScaleRows => u64::from(problem.rows) * u64::from(row_threads(problem.cols)),
+            Routine::ScaleTiles | Routine::MeasureTiles => {
+                u64::from(problem.depth) * u64::from(SERVICE_THREADS)
+            }
             Routine::ChooseExperts => u64::from(problem.rows) * 32,
             Routine::GroupByExpert => u64::from(problem.groups + 1) * u64::from(SERVICE_THREADS),
             Routine::CombineExperts => {

@@ -86,6 +86,7 @@ operators! {
     [T, W] AuxLoad<T, W>;
     [X, T, W] AuxStore<X, T, W>;
     [X, W, const COLS: usize] BlockQuantize<X, W, COLS>;
+    [X, const COLS: usize] BlockSum<X, COLS>;
     [T] ColBroadcast<T>;
     [] ColIndex;
     [F, I] Compute<F, I>;

@@ -3,6 +3,8 @@
 
 mod flagship;
 mod kernels;
+mod optimizer;
+mod optimizer_kernel;
 
 use evt::prelude::*;
 use kernels::{CLIPPED, Clipped, SCORES, Scores, SoftClip};
@@ -61,6 +63,7 @@ fn run(backend: &impl Backend) -> Result<(), evt::Error> {
     }
     println!("scores: all {M} x {N} elements are right");
 
+    optimizer::run(backend)?;
     flagship::run(backend)
 }
 

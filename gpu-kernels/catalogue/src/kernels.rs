@@ -2,7 +2,9 @@
 //! one that has its fusion's name.
 #![allow(unused_imports, dead_code, reason = "which names are used depends on the features")]
 
-use evt::__private::{ChooseExperts, CombineExperts, GroupByExpert, ScaleRows};
+use evt::__private::{
+    ChooseExperts, CombineExperts, GroupByExpert, MeasureTiles, ScaleRows, ScaleTiles,
+};
 use evt::functor::*;
 use evt::fusions::*;
 use evt::prelude::*;
@@ -124,6 +126,15 @@ evt::kernels! {
         ScaleRows<f32, e5m2>, inputs = (f32, e5m2);
         ScaleRows<f32, i8>, inputs = (f32, i8);
         ScaleRows<f32, f32>, inputs = (f32, f32);
+        ScaleTiles<bf16, e4m3>, inputs = (bf16, e4m3);
+        ScaleTiles<bf16, e5m2>, inputs = (bf16, e5m2);
+        ScaleTiles<f16, e4m3>, inputs = (f16, e4m3);
+        ScaleTiles<f16, e5m2>, inputs = (f16, e5m2);
+        ScaleTiles<f32, e4m3>, inputs = (f32, e4m3);
+        ScaleTiles<f32, e5m2>, inputs = (f32, e5m2);
+        MeasureTiles<bf16>, inputs = (bf16, bf16);
+        MeasureTiles<f16>, inputs = (f16, f16);
+        MeasureTiles<f32>, inputs = (f32, f32);
         ChooseExperts, inputs = (f32, f32);
         GroupByExpert, inputs = (i32, i32);
         CombineExperts<bf16>, inputs = (bf16, bf16);

@@ -9,7 +9,7 @@ mod tile;
 pub use config::{Compiled, Config, Shape};
 pub use context::{Context, lane};
 pub use pipeline::*;
-pub use tile::{Tile, per_col_offset};
+pub use tile::{Tile, per_col_offset, start_of_k_block};
 
 /// A thread's results, of which a variant uses the first `Shape::accumulators`. Integer results
 /// are held as their bits.

@@ -3,6 +3,7 @@
 use super::Context;
 use super::pipeline::{Barrier, Cursor};
 use crate::isa::sm90;
+use crate::spec::SCALE_DEPTH;
 use crate::spec::sm90::PlainLoads;
 
 /// A tile of one group's output and a range of K. In a cluster it may lie wholly past the edge.
@@ -15,6 +16,7 @@ pub struct Tile {
     pub first_row: u32,
     pub end_row: u32,
     pub cols: u32,
+    /// With block scales it may lie within the first k-block: see [`Self::start_of_k_blocks`].
     pub first_k: u32,
     /// Where the group's K ends. The tile's k-blocks may end sooner.
     pub end_k: u32,
@@ -38,10 +40,17 @@ impl Tile {
         self.k_blocks >= Self::END_FOR_ONE
     }
 
-    /// The K at which the tile's k-blocks end.
+    /// The K at which the tile's k-blocks start. Each has one column of block scales, even where a
+    /// group cuts it.
+    #[inline(always)]
+    pub fn start_of_k_blocks(&self, cx: &Context) -> u32 {
+        start_of_k_block(cx, self.first_k)
+    }
+
+    /// The K at which they end.
     #[inline(always)]
     pub fn end_of_k_blocks(&self, cx: &Context) -> u32 {
-        self.first_k + self.k_blocks * cx.shape.k_block_depth()
+        self.start_of_k_blocks(cx) + self.k_blocks * cx.shape.k_block_depth()
     }
 
     /// Zero, which the compilers cannot know. ptxas works a value out again at each use if it can, even
@@ -117,10 +126,17 @@ impl Tile {
                 let unaligned = along_k && !(k % 16 * cx.shape.input_bytes()).is_multiple_of(16);
                 // Past the matrix TMA gives zeros, but past a group it gives the next group.
                 unaligned
+                    || (cx.shape.block_scaled && k < self.first_k)
                     || (k + cx.shape.k_block_depth() > self.end_k && self.end_k < cx.problem.depth)
             }
         }
     }
+}
+
+/// Where the first k-block of a range that starts at `k` does.
+#[inline(always)]
+pub fn start_of_k_block(cx: &Context, k: u32) -> u32 {
+    if cx.shape.block_scaled { k - k % SCALE_DEPTH } else { k }
 }
 
 /// Where column `col` of a tile lies among its per-column values, in bytes. Each thread's four

@@ -10,6 +10,7 @@ mod repack;
 mod scale_rows;
 mod strands;
 mod sum;
+mod tiles;
 mod units;
 
 use crate::block::{CONSUMERS_BARRIER, Config, Context, for_each_operand};
@@ -23,6 +24,10 @@ pub unsafe fn run<C: Config>(cx: &Context) {
     sm90::let_next_kernel_start();
     if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ScaleRows)) } {
         scale_rows::run::<C>(cx);
+    } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ScaleTiles)) } {
+        tiles::scale::<C>(cx);
+    } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::MeasureTiles)) } {
+        tiles::measure::<C>(cx);
     } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::GroupByExpert)) } {
         grouping::run(cx);
     } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ChooseExperts)) } {
@@ -52,6 +57,12 @@ unsafe fn serve<C: Config>(cx: &Context, task: Task) {
 unsafe fn meet() {
     sm90::sync_warp();
     sm90::named_barrier_sync(CONSUMERS_BARRIER, SERVICE_THREADS);
+}
+
+/// The value of the lane whose number differs in bit `level`.
+#[inline(always)]
+unsafe fn across(value: f32, level: u32) -> f32 {
+    f32::from_bits(sm90::shuffle_xor(value.to_bits(), 1 << level))
 }
 
 /// Calls `each` with this thread's share of `0..count`.

@@ -3,8 +3,8 @@
 //! Some of a block's threads hold a row in their registers while they measure it. What a longer row has
 //! beyond those is read a second time, from the cache.
 
-use super::meet;
 use super::units::{Access, Values, address, given, is_in_vectors, read_float};
+use super::{across, meet};
 use crate::block::{Config, Context, lane};
 use crate::isa::sm90;
 use crate::spec::SCALE_DEPTH;
@@ -245,10 +245,4 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
             Self::ACCESS.store(&operands[D as usize].slot.view, row, col, cols, values);
         }
     }
-}
-
-/// The value of the lane whose number differs in bit `level`.
-#[inline(always)]
-unsafe fn across(value: f32, level: u32) -> f32 {
-    f32::from_bits(sm90::shuffle_xor(value.to_bits(), 1 << level))
 }

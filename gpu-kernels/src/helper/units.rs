@@ -34,6 +34,13 @@ pub unsafe fn read_float(view: &View, row: u32, col: u32) -> f32 {
     f32::from_bits(decode(dtype, load_global(address(view, row, col), dtype.bytes() as u32)))
 }
 
+/// A unit in a type of one byte.
+#[inline(always)]
+pub fn bytes_of(dtype: DType, values: Values) -> u64 {
+    let pair = |at: usize| encode_pair(dtype, [values[2 * at], values[2 * at + 1]]);
+    u64::from(pair(2) | pair(3) << 16) << 32 | u64::from(pair(0) | pair(1) << 16)
+}
+
 /// A way to move the unit at `col` of a row of `cols`.
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -118,10 +125,7 @@ impl Access {
         let to = address(view, row, 0) + u64::from(col) * dtype.bytes() as u64;
         let pair = |at: usize| encode_pair(dtype, [values[2 * at], values[2 * at + 1]]);
         match dtype.bytes() {
-            1 => {
-                let [low, high] = [pair(0) | pair(1) << 16, pair(2) | pair(3) << 16];
-                sm90::store_global(to, u64::from(high) << 32 | u64::from(low));
-            }
+            1 => sm90::store_global(to, bytes_of(dtype, values)),
             2 => sm90::store_global(to, [pair(0), pair(1), pair(2), pair(3)]),
             _ => {
                 let [first, second]: [[u32; 4]; 2] = bytemuck::cast(values);

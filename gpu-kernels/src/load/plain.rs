@@ -60,10 +60,10 @@ impl Loader for PlainLoader {
                 let scales = GroupScales::new(cx, &tile);
                 let copy = |k, stage: Cursor| scales.copy(cx, k, stage.index);
                 for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
-            } else if only_scales && PackedScales::serve(cx, &tile) {
-                let scales = PackedScales::new(cx, &tile);
-                let copy = |k, stage: Cursor| scales.copy(cx, k, stage.index);
-                for_each_stage(cx, &tile, || tile.end_of_k_blocks(cx), copy);
+            } else if only_scales && PackedScales::<false>::serve(cx, &tile) {
+                copy_scales::<false>(cx, &tile);
+            } else if only_scales && PackedScales::<true>::serve(cx, &tile) {
+                copy_scales::<true>(cx, &tile);
             } else if only_scales {
                 let scales = Scales::new(cx, &tile);
                 let copy = |k, stage: Cursor| scales.copy(cx, record, k, stage.index);
@@ -83,6 +83,13 @@ impl Loader for PlainLoader {
             cursor.advance(cx.schedule.record_count);
         }
     }
+}
+
+#[inline(always)]
+unsafe fn copy_scales<const BY_COLUMNS: bool>(cx: &Context, tile: &Tile) {
+    let scales = PackedScales::<BY_COLUMNS>::new(cx, tile);
+    let copy = |k, stage: Cursor| scales.copy(cx, tile, k, stage.index);
+    for_each_stage(cx, tile, || tile.end_of_k_blocks(cx), copy);
 }
 
 /// Fills A's part of the tile's stages, and any scales.
@@ -112,7 +119,7 @@ unsafe fn for_each_stage(
     end: impl Fn() -> u32,
     fill: impl Fn(u32, Cursor),
 ) {
-    let (mut stage, mut k) = (tile.stage, tile.first_k);
+    let (mut stage, mut k) = (tile.stage, tile.start_of_k_blocks(cx));
     while k < end() {
         stage.wait_read(cx, Barrier::Empty);
         fill(k, stage);
@@ -130,28 +137,63 @@ unsafe fn fill_stage<S: Source>(cx: &Context, record: u32, k: u32, stage: u32) {
     }
     if Tile::read(record).loads_plainly(cx, k) {
         let to = cx.shared(stage * cx.schedule.stage_bytes);
-        for side in 0..sm90::opaque(if cx.shape.is_gated() { 3 } else { 2 }) {
-            copy_side::<S>(cx, &Tile::read(record), side, k, to);
+        let sides = if cx.shape.is_gated() { 3 } else { 2 };
+        for side in 0..sm90::opaque(sides) {
+            let tile = Tile::read(record);
+            copy_side(cx, &tile, Side::new::<S>(cx, &tile, side, k, to), k);
+        }
+        let is_cut = cx.shape.block_scaled && k < Tile::read(record).first_k;
+        for side in 0..if is_cut { sm90::opaque(sides) } else { 0 } {
+            let tile = Tile::read(record);
+            copy_first_units(cx, &tile, Side::new::<S>(cx, &tile, side, k, to), k);
         }
     }
 }
 
-/// Copies one k-block of A (side 0), of B or its gates (1), or of its ups (2).
+/// One k-block of A (side 0), of B or its gates (1), or of its ups (2).
+struct Side {
+    /// From its first row and column.
+    matrix: Matrix,
+    transposed: bool,
+    rows: u32,
+    valid_rows: u32,
+    /// Its place in shared memory.
+    to: u32,
+}
+
+impl Side {
+    #[inline(always)]
+    unsafe fn new<S: Source>(cx: &Context, tile: &Tile, side: u32, k: u32, stage: u32) -> Self {
+        let (a, b) = (cx.problem.a, cx.problem.b);
+        let (matrix, Feed { transposed, .. }, first, end, rows, skipped) = if side == 0 {
+            let a = S::matrix(cx, &a, tile);
+            (a, cx.schedule.a, tile.row, tile.end_row, cx.schedule.tile_rows, 0)
+        } else {
+            let b = S::matrix(cx, &b, tile).transposed();
+            let b =
+                cx.part(b, 1 + u32::from(cx.shape.is_gated()), side - 1, tile.cols).transposed();
+            let skipped = cx.schedule.tile_rows + (side - 1) * cx.shape.tile_cols;
+            (b, cx.schedule.b, tile.col, tile.cols, cx.tile_cols(), skipped)
+        };
+        let matrix = Matrix { address: matrix.at(first, k), ..matrix };
+        let (valid_rows, to) = (end.saturating_sub(first), stage + skipped * K_BLOCK_BYTES);
+        Self { matrix, transposed, rows, valid_rows, to }
+    }
+}
+
+/// Where a group starts within a k-block, it leaves the units of 16 bytes up to that one's.
 #[inline]
-unsafe fn copy_side<S: Source>(cx: &Context, tile: &Tile, side: u32, k: u32, stage: u32) {
-    let (a, b) = (cx.problem.a, cx.problem.b);
-    let (matrix, Feed { transposed, .. }, first, end, rows, skipped) = if side == 0 {
-        let a = S::matrix(cx, &a, tile);
-        (a, cx.schedule.a, tile.row, tile.end_row, cx.schedule.tile_rows, 0)
-    } else {
-        let b = S::matrix(cx, &b, tile).transposed();
-        let b = cx.part(b, 1 + u32::from(cx.shape.is_gated()), side - 1, tile.cols).transposed();
-        let skipped = cx.schedule.tile_rows + (side - 1) * cx.shape.tile_cols;
-        (b, cx.schedule.b, tile.col, tile.cols, cx.tile_cols(), skipped)
-    };
-    let to = stage + skipped * K_BLOCK_BYTES;
-    let (valid_rows, valid_k) = (end.saturating_sub(first), tile.end_k - k);
-    let matrix = Matrix { address: matrix.at(first, k), ..matrix };
+unsafe fn copy_side(cx: &Context, tile: &Tile, side: Side, k: u32) {
+    let Side { matrix, transposed, rows, valid_rows, to } = side;
+    let valid_k = tile.end_k - k;
+    if cx.shape.block_scaled {
+        let first_unit = tile.first_k.saturating_sub(k).div_ceil(16);
+        let lane = lane() + tile.zero();
+        if lane % 8 >= first_unit {
+            copy_lines(cx, lane, to, rows, matrix, [valid_rows, valid_k]);
+        }
+        return sm90::sync_warp();
+    }
     // Transposed, each 64 rows are a box whose lines run along them, one for each element of K.
     let transposed = cx.shape.transposes() && transposed;
     let lines = if transposed { 64 } else { rows };
@@ -161,7 +203,7 @@ unsafe fn copy_side<S: Source>(cx: &Context, tile: &Tile, side: u32, k: u32, sta
         let valid = [valid_rows.saturating_sub(row), valid_k];
         let (from, valid) =
             if transposed { (from.transposed(), [valid[1], valid[0]]) } else { (from, valid) };
-        copy_lines(cx, to + row * K_BLOCK_BYTES, lines, from, valid);
+        copy_lines(cx, lane(), to + row * K_BLOCK_BYTES, lines, from, valid);
         row += lines;
     }
 }
@@ -170,6 +212,7 @@ unsafe fn copy_side<S: Source>(cx: &Context, tile: &Tile, side: u32, k: u32, sta
 #[inline]
 unsafe fn copy_lines(
     cx: &Context,
+    lane: u32,
     to: u32,
     lines: u32,
     from: Matrix,
@@ -177,15 +220,15 @@ unsafe fn copy_lines(
 ) {
     let (bytes, is_tf32) = (cx.shape.input_bytes(), cx.shape.inputs.0 == DType::Tf32);
     // A lane copies the same 16 bytes of every fourth line.
-    let (unit, per_unit) = (lane() % 8, 16 / bytes);
+    let (unit, per_unit) = (lane % 8, 16 / bytes);
     let count = valid_len.saturating_sub(unit * per_unit).min(per_unit);
-    let mut address = from.at(lane() / 8, unit * per_unit);
+    let mut address = from.at(lane / 8, unit * per_unit);
     let is_aligned = (from.address | from.row_stride).is_multiple_of(16);
     let is_direct = is_aligned && from.col_stride == bytes.into() && !is_tf32;
 
     // Every lane makes the same turns, so that ptxas sees the warp stay together.
     for turn in 0..lines / 4 {
-        let line = 4 * turn + lane() / 8;
+        let line = 4 * turn + lane / 8;
         let (at, count) = (
             to + swizzled(line, 16 * unit, K_BLOCK_BYTES),
             if line < valid_lines { count } else { 0 },
@@ -204,5 +247,37 @@ unsafe fn copy_lines(
             }
         }
         address = address.wrapping_add(from.row_stride.wrapping_mul(4));
+    }
+}
+
+/// The units of bytes that [`copy_side`] leaves: zeros, and then the group's first bytes. `cp.async` can
+/// put zeros only after what it reads. Groups along K are aligned, or have been repacked.
+#[inline]
+unsafe fn copy_first_units(cx: &Context, tile: &Tile, side: Side, k: u32) {
+    let Side { matrix, rows, valid_rows, to, .. } = side;
+    let (start, last) = (tile.first_k - k, (tile.first_k - k - 1) & !15);
+    let (end, is_readable) = ((tile.end_k - k).min(last + 16), k + last + 16 <= cx.problem.depth);
+    let kept = |word: u32| {
+        let from = |at: u32| u32::MAX.unbounded_shl(8 * at.saturating_sub(last + 4 * word).min(4));
+        from(start) & !from(end)
+    };
+    for turn in 0..sm90::opaque(rows.div_ceil(32)) {
+        let (line, mut words) = (32 * turn + lane() + tile.zero(), [0u32; 4]);
+        let (place, is_valid) = (|at| to + swizzled(line, at, K_BLOCK_BYTES), line < valid_rows);
+        if line < rows {
+            if is_valid & is_readable {
+                words = sm90::load_global(matrix.at(line, last));
+            }
+            for unit in 0..sm90::opaque(last / 16) {
+                sm90::store_shared(place(16 * unit), [0u32; 4]);
+            }
+            let [first, second, third, fourth] = words;
+            let words = [first & kept(0), second & kept(1), third & kept(2), fourth & kept(3)];
+            sm90::store_shared(place(last), words);
+            for at in start..sm90::opaque(if is_valid & !is_readable { end } else { 0 }) {
+                sm90::store_shared(place(at), sm90::load_global::<u8>(matrix.at(line, at)));
+            }
+        }
+        sm90::sync_warp();
     }
 }

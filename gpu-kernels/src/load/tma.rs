@@ -140,7 +140,7 @@ impl Share {
         let Early { k_blocks, takers } = self.feed.early;
         let mut k_block = taker & (takers - 1);
         while k_block < k_blocks.min(tile.k_blocks) {
-            let k = start(tile.first_k + k_block * cx.shape.k_block_depth());
+            let k = start(tile.start_of_k_blocks(cx) + k_block * cx.shape.k_block_depth());
             self.for_each_box::<ANY>(cx, [row, k, group], |_, map, at| {
                 if sm90::elect_one() {
                     sm90::tma_prefetch(map, at, self.feed.eviction.0);
@@ -196,7 +196,7 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
     let expected =
         cx.schedule.stage_bytes - a_boxes * if is_gathered { box_bytes } else { left_bytes };
 
-    let (mut k, mut left) = (tile.first_k, tile.k_blocks);
+    let (mut k, mut left) = (tile.start_of_k_blocks(cx), tile.k_blocks);
     // As late as can be, so that the first load follows it at once.
     sm90::wait_for_previous_kernel();
     while left > 0 {

@@ -5,7 +5,7 @@
 //! are deterministic.
 
 use super::stream_k::Share;
-use crate::block::{Context, Tile, lane};
+use crate::block::{Context, Tile, lane, start_of_k_block};
 use crate::isa::sm90;
 use crate::spec::Group;
 
@@ -72,9 +72,12 @@ fn block_tile(
     streamed: Option<(u32, u32)>,
 ) -> Tile {
     let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
-    let k_blocks = (group.end_k - group.first_k).div_ceil(cx.shape.k_block_depth());
+    let is_empty = cx.shape.block_scaled && group.first_k == group.end_k;
+    let start = if is_empty { group.end_k } else { start_of_k_block(cx, group.first_k) };
+    let k_blocks = (group.end_k - start).div_ceil(cx.shape.k_block_depth());
     let (first_k_block, k_blocks) = streamed.unwrap_or_else(|| share_of_k_blocks(cx, k_blocks));
     let row = group.first_row + (row * along_m + place_m) * cx.schedule.tile_rows;
+    let first_k = start + first_k_block * cx.shape.k_block_depth();
     Tile {
         group: index,
         row,
@@ -82,7 +85,7 @@ fn block_tile(
         first_row: group.first_row,
         end_row: group.end_row.min(row + cx.schedule.tile_rows),
         cols: group.cols,
-        first_k: group.first_k + first_k_block * cx.shape.k_block_depth(),
+        first_k: if cx.shape.block_scaled { first_k.max(group.first_k) } else { first_k },
         end_k: group.end_k,
         k_blocks,
         ..Tile::default()

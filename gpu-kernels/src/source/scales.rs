@@ -15,8 +15,8 @@ pub struct Scales {
     b: Matrix,
     rows: u32,
     is_coarse: bool,
-    /// The bytes of this lane's coarse scale. In an `Option`, ptxas would keep the last tile's alive.
-    coarse_bytes: u32,
+    /// The bytes of B's scales that this lane may read. In an `Option`, ptxas would keep the last tile's alive.
+    b_bytes: u32,
 }
 
 /// Where a stage's scales lie.
@@ -53,7 +53,7 @@ impl Scales {
             b: Matrix { address: b.at(if is_coarse { row } else { 0 }, 0), ..b },
             rows: tile.end_row.saturating_sub(tile.row),
             is_coarse,
-            coarse_bytes: bytes,
+            b_bytes: bytes,
         }
     }
 
@@ -78,13 +78,13 @@ impl Scales {
     pub unsafe fn copy_of_b(&self, cx: &Context, record: u32, k: u32, stage: u32) {
         let (block, to) = (k / SCALE_DEPTH, stage_address(cx, stage) + 4 * cx.padded_rows());
         if self.is_coarse {
-            return sm90::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), self.coarse_bytes);
+            return sm90::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), self.b_bytes);
         }
         let tile = Tile::read(record);
         for turn in 0..sm90::opaque(cx.shape.variant.cols as u32 / 32) {
-            let (row, bytes) = row_of(cx, &tile, 32 * turn + lane());
+            let (row, bytes) = row_of(cx, &tile, 32 * turn + lane() + tile.zero());
             sm90::copy_async::<4>(
-                to + 128 * turn + per_col_offset(lane()),
+                to + 128 * turn + per_col_offset(lane() + tile.zero()),
                 self.b.at(row, block),
                 bytes,
             );
@@ -92,30 +92,44 @@ impl Scales {
     }
 }
 
-/// The usual layout: B's scales are coarse, and A's run down the rows in aligned fours.
+/// The usual layouts: A's scales run down the rows in aligned fours. B's are coarse or, if `BY_COLUMNS`, lie
+/// like A's, as in a weight gradient.
 ///
 /// A stage waits for its scales, and [`Scales::copy`] takes most of a k-block's time to ask for them.
-pub struct PackedScales(Scales);
+pub struct PackedScales<const BY_COLUMNS: bool>(Scales);
 
-impl PackedScales {
+impl<const BY_COLUMNS: bool> PackedScales<BY_COLUMNS> {
     #[inline(always)]
     pub unsafe fn serve(cx: &Context, tile: &Tile) -> bool {
-        let a = cx.matrix(&cx.problem.scale_a, tile.group);
-        let is_aligned = (a.at(tile.row, 0) | a.col_stride).is_multiple_of(16);
-        (a.row_stride == 4) & is_aligned & cx.scales_are_coarse(tile.cols)
+        let is_packed = |view, first| {
+            let scales = cx.matrix(view, tile.group);
+            (scales.row_stride == 4) & (scales.at(first, 0) | scales.col_stride).is_multiple_of(16)
+        };
+        let of_b = if BY_COLUMNS {
+            !cx.shape.is_gated()
+                && (cx.problem.scale_b_shift == 0) & is_packed(&cx.problem.scale_b, tile.col)
+        } else {
+            cx.scales_are_coarse(tile.cols)
+        };
+        is_packed(&cx.problem.scale_a, tile.row) & of_b
     }
 
     /// Only if they [`serve`](Self::serve).
     #[inline(always)]
     pub unsafe fn new(cx: &Context, tile: &Tile) -> Self {
-        let scales = Scales::new(cx, tile);
-        let address = scales.a.address + u64::from(12 * lane());
-        Self(Scales { a: Matrix { address, ..scales.a }, ..scales })
+        let mut scales = Scales::new(cx, tile);
+        scales.a.address += u64::from(12 * lane());
+        if BY_COLUMNS {
+            let col = tile.col + 2 * lane();
+            scales.b.address += 4 * u64::from(col);
+            scales.b_bytes = 4 * tile.cols.saturating_sub(col).min(256);
+        }
+        Self(scales)
     }
 
     /// Starts copying the scales of the k-block at `k`.
     #[inline(always)]
-    pub unsafe fn copy(&self, cx: &Context, k: u32, stage: u32) {
+    pub unsafe fn copy(&self, cx: &Context, tile: &Tile, k: u32, stage: u32) {
         let (Self(scales), block, rows) = (self, k / SCALE_DEPTH, cx.padded_rows());
         let (to, from) = (stage_address(cx, stage), scales.a.at(0, block));
         for turn in 0..cx.shape.variant.rows as u32 / 64 {
@@ -125,7 +139,17 @@ impl PackedScales {
                 sm90::copy_async::<16>(to + 4 * row, from + u64::from(512 * turn), bytes);
             }
         }
-        let from = scales.b.at(0, block);
-        sm90::copy_async::<4>(to + 4 * (rows + lane()), from, scales.coarse_bytes);
+        let (from, cols) = (scales.b.at(0, block), cx.shape.variant.cols as u32);
+        if !BY_COLUMNS {
+            return sm90::copy_async::<4>(to + 4 * (rows + lane()), from, scales.b_bytes);
+        }
+        // Only pairs of columns stay together.
+        let to = to + 4 * rows + per_col_offset(2 * lane() + tile.zero());
+        for turn in 0..cols.div_ceil(64) {
+            if 64 * turn + 2 * lane() < cols {
+                let bytes = scales.b_bytes.saturating_sub(256 * turn).min(8);
+                sm90::copy_async::<8>(to + 256 * turn, from + u64::from(256 * turn), bytes);
+            }
+        }
     }
 }

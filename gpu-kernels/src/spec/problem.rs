@@ -161,6 +161,14 @@ impl Problem {
         Group { first_row: 0, end_row: self.rows, cols: self.cols, first_k: 0, end_k: self.depth }
     }
 
+    /// For a routine that works on squares of [`SCALE_DEPTH`]: the matrix and the corner of one.
+    #[inline(always)]
+    pub fn square(&self, number: u32) -> (u32, [u32; 2]) {
+        let count = |len: u32| len.div_ceil(SCALE_DEPTH).max(1);
+        let (down, across) = (number / count(self.cols), number % count(self.cols));
+        (down / count(self.rows), [down % count(self.rows) * SCALE_DEPTH, across * SCALE_DEPTH])
+    }
+
     /// Entry `at` of the sizes, brought within `0..=most`.
     #[inline(always)]
     pub fn size(&self, at: u32, most: u32, read: impl Fn(u64) -> i32) -> u32 {

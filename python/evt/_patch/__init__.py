@@ -11,19 +11,24 @@ import torch
 from torch import nn
 
 from .. import _compiler
+from ..nn._recipe import Fp8Recipe, check
 from .report import PatchReport
 
 __all__ = ["PatchReport", "from_pretrained", "patch"]
 
 
 def patch(
-    model: nn.Module, *, quantize: Literal["fp8", "fp8-block", "int8", "int4"] | None = None
+    model: nn.Module,
+    *,
+    quantize: Literal["fp8", "fp8-block", "int8", "int4"] | None = None,
+    recipe: Fp8Recipe | None = None,
+    fuse_loss: bool = True,
 ) -> PatchReport:
     """Fuses the layers of a transformers model in place, and says what was fused.
 
-    The model keeps its modules, parameters and keys. Each call of a layer looks for hooks, adapters
-    and the need of gradients, and runs the model's own code wherever it finds them. Patching again
-    is harmless, and merges any weights that have been replaced.
+    The model keeps its modules, parameters and keys. Each call of a layer looks for hooks and
+    adapters, and runs the model's own code wherever it finds them. Patching again is harmless: it
+    merges any weights that have been replaced, and sets `recipe` and `fuse_loss` anew.
 
     Args:
         model: Any module with layers of Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Mixtral, Gemma or
@@ -31,14 +36,18 @@ def patch(
         quantize: Replaces the layers' weights. The first two make weights and inputs e4m3, with a
             scale for each row or each 128x128 block. The others pack the weights alone. A model
             that was loaded from a quantised checkpoint does not need it.
+        recipe: How the layers train in fp8. Their weights keep their type.
+        fuse_loss: Whether a training step that is given `labels` uses `linear_cross_entropy`. It
+            then returns no logits.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"`model`: expected a torch.nn.Module, found {type(model).__name__}")
+    check(recipe)
     if _compiler.kit() is None:
         raise ImportError("evt.patch needs evt's compiler: pip install 'evt-gemm[compiler]'")
     from .model import patch_layers
 
-    report = patch_layers(model, quantize)
+    report = patch_layers(model, quantize, recipe, bool(fuse_loss))
     if not report.fused:
         warnings.warn(f"evt.patch fused nothing:\n{report}", stacklevel=2)
     return report

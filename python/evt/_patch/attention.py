@@ -15,29 +15,18 @@ import torch
 from torch import Tensor, nn
 
 from .._instances import HEADS
-from ..nn import _epilogues
+from ..nn import _epilogues, _training
 from ..nn._projection import Projection
+from ..nn._weights import Weights
+from ..nn._whole import concatenate
 from . import stock, stream
 from .half import Call, Half, find_dropout
 from .linears import Linears
-from .merging import concatenate
 from .stream import Following, Norm, Stream
 
 _ROPE = "apply_rotary_pos_emb"
 #: Any other function might want the module itself.
 _IMPLEMENTATIONS = ("eager", "sdpa", "flex_attention", "flash_attention_")
-
-
-class _StandIn:
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._module, name)
-
-
-def _same(x: Tensor) -> Tensor:
-    return x
 
 
 def _already_rotated(q: Tensor, k: Tensor, *rest: Any, **named: Any) -> tuple[Tensor, Tensor]:
@@ -55,7 +44,20 @@ def _add(out: Projection, heads: Tensor, hidden: Tensor, following: Following) -
     return stream.add(out, out.prepare(heads.flatten(0, -2)), hidden, following)
 
 
+def _heads(
+    attend: Any, module: Any, qkv: Tensor, widths: list[int], hidden: Tensor, call: Call
+) -> Any:
+    q, k, v = qkv.unflatten(0, hidden.shape[:-1]).split(widths, -1)
+    module.q_proj, module.k_proj, module.v_proj = lambda _: q, lambda _: k, lambda _: v
+    module.o_proj = stock.same
+    return attend(module, hidden_states=hidden, **call.keywords)[0]
+
+
 class _Attention(Half):
+    def add_trained(self, out: Weights, heads: Tensor, hidden: Tensor, call: Call) -> Any:
+        rows, settings = heads.flatten(0, -2), self.settings(1, heads, call)
+        return _training.linear(rows, out, settings, hidden.flatten(0, -2))
+
     def unfused(self, layer: Any, hidden: Tensor, call: Call) -> Tensor:
         normed = getattr(layer, self.norm.name)(hidden)
         result: Tensor = (
@@ -117,20 +119,36 @@ class RotaryAttention(_Attention):
         norms = [each.find(found.module, hidden) for each in self._heads]
         is_rotated = not (self._unrotated or stock.first_reason(*norms))
         table = _table(call, hidden, found.module.head_dim) if is_rotated else None
-        module: Any = _StandIn(found.module)
+        module: Any = stock.StandIn(found.module)
         if table is None:
             attend: Any = self.expected.forward
             qkv = found.qkv.multiply(self._project, x, out_dtype=hidden.dtype)
         else:
             attend, angles = self._attend, {"table": table, "period": table.shape[0]}
             if norms:
-                angles["gamma"], module.q_norm, module.k_norm = self._gamma(*norms), _same, _same
+                angles["gamma"], module.q_norm, module.k_norm = (
+                    self._gamma(*norms),
+                    stock.same,
+                    stock.same,
+                )
             qkv = found.qkv.multiply(self._rotate, x, out_dtype=hidden.dtype, **angles)
-        q, k, v = qkv.unflatten(0, hidden.shape[:-1]).split(self._qkv.widths, -1)
-        module.q_proj, module.k_proj, module.v_proj = lambda _: q, lambda _: k, lambda _: v
-        module.o_proj = _same
-        heads = attend(module, hidden_states=hidden, **call.keywords)[0]
+        heads = _heads(attend, module, qkv, self._qkv.widths, hidden, call)
         return _add(found.out, heads, hidden, following)
+
+    def find_trained(self, module: Any, like: Tensor, call: Call) -> Any:
+        qkv, out = self._qkv.find_trained(module, like), self._out.find_trained(module, like)
+        return stock.first_reason(qkv, out, self.obstacle(module, call)) or (module, qkv, out)
+
+    def trained(self, found: Any, x: Tensor, hidden: Tensor, call: Call) -> Tensor:
+        module, qkv, out = found
+        is_rotated = not (self._unrotated or self._heads) and self._qkv.widths
+        table = _table(call, hidden, module.head_dim) if is_rotated else None
+        widths = [part.shape[0] for part in qkv[0]]
+        rotation = None if table is None else (table, widths[0] + widths[1])
+        projected = _training.linear(x, qkv, self.settings(0, x, call), None, rotation)
+        attend = self.expected.forward if table is None else self._attend
+        heads = _heads(attend, stock.StandIn(module), projected, widths, hidden, call)
+        return self.add_trained(out, heads.to(x.dtype), hidden, call)
 
     def _gamma(self, q_norm: Any, k_norm: Any) -> Tensor:
         """The norms' weight for each column. Those of v are not read."""
@@ -172,7 +190,7 @@ def _table(call: Call, hidden: Tensor, head: int) -> Tensor | None:
 class Gpt2Attention(_Attention):
     def __init__(self, layer: Any) -> None:
         super().__init__(layer, "ln_1", "attn", ("GPT2Attention",))
-        self._out = Linears(layer.attn, "c_proj")
+        self._first, self._out = Linears(layer.attn, "c_attn"), Linears(layer.attn, "c_proj")
         self._dropout = stock.Expected(layer.attn, "resid_dropout", ("Dropout",))
 
     def find_in(self, module: Any, hidden: Tensor, call: Call) -> Any:
@@ -182,11 +200,28 @@ class Gpt2Attention(_Attention):
     def fused(
         self, layer: Any, found: Any, given: Stream, following: Following, call: Call
     ) -> Stream:
-        module: Any = _StandIn(found[0])
-        module.c_proj = module.resid_dropout = _same
+        module: Any = stock.StandIn(found[0])
+        module.c_proj = module.resid_dropout = stock.same
         attend: Any = self.expected.forward
         heads = attend(module, layer.ln_1(given.hidden), **call.keywords)[0]
         return _add(found[1], heads, given.hidden, following)
+
+    def find_trained(self, module: Any, like: Tensor, call: Call) -> Any:
+        first, out = self._first.find_trained(module, like), self._out.find_trained(module, like)
+        dropout = find_dropout(self._dropout, module)
+        return stock.first_reason(first, out, dropout, self.obstacle(module, call)) or (
+            module,
+            first,
+            out,
+        )
+
+    def trained(self, found: Any, x: Tensor, hidden: Tensor, call: Call) -> Tensor:
+        module: Any = stock.StandIn(found[0])
+        module.c_attn = module.c_proj = module.resid_dropout = stock.same
+        attend: Any = self.expected.forward
+        qkv = _training.linear(x, found[1], self.settings(0, x, call))
+        heads = attend(module, qkv.unflatten(0, hidden.shape[:-1]), **call.keywords)[0]
+        return self.add_trained(found[2], heads.to(x.dtype), hidden, call)  # type: ignore[no-any-return]
 
     def summary(self, found: Any) -> str:
         return "c_proj with its bias and the residual"

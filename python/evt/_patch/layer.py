@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules.module import _has_any_global_hook
 
-from .._tensors import autocast_dtype
+from .._tensors import autocast_dtype, wants_gradient
 from .._trace.decorator import Epilogue
 from ..nn._children import are_ordinary
-from ..nn._mlp import _is_transformed
+from ..nn._recipe import Fp8Recipe
+from ..nn._trained import is_transformed
 from . import mixture, stock
 from .attention import Gpt2Attention, RotaryAttention
 from .half import Call, Half
@@ -44,6 +45,7 @@ class Patched(nn.Module):
     #: The parameters of its `forward` that have names, with their defaults.
     _evt_signature: ClassVar[dict[str, Any]]
     _evt_halves: tuple[Half, Half]
+    _evt_recipe: Fp8Recipe | None = None
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         relay: Relay | None = keywords.pop(RELAY, None)
@@ -51,11 +53,21 @@ class Patched(nn.Module):
         if relay is not None:
             relay.stream, relay.position = None, relay.position + 1
         named = _bind(self._evt_signature, arguments, keywords)
-        if named is None or not _suits(self, named):
+        if named is None or not _suits(named):
             return self._evt_stock.forward(self, *arguments, **keywords)
         hidden = named.pop("hidden_states")
-        call = Call(named, {} if relay is None else relay.shared)
+        uses_recipe = self.training and self._evt_recipe is not None
+        call = Call(named, {} if relay is None else relay.shared, uses_recipe)
         first, second = self._evt_halves
+        # Reentrant checkpointing has no gradients in its first pass, which the second must match.
+        if (
+            uses_recipe
+            or wants_gradient([hidden])
+            or (torch.is_grad_enabled() and wants_gradient(self.parameters()))
+        ):
+            return second.train(self, first.train(self, hidden, call), call)
+        if autocast_dtype(hidden) not in (None, hidden.dtype):
+            return self._evt_stock.forward(self, *arguments, **keywords)
         one, other = first.find(self, hidden, call), second.find(self, hidden, call)
 
         stream = handed if handed is not None and handed.hidden is hidden else Stream(hidden)
@@ -92,17 +104,13 @@ def _bind(
     return {**signature, **positional, **keywords}
 
 
-def _suits(layer: nn.Module, named: dict[str, Any]) -> bool:
+def _suits(named: dict[str, Any]) -> bool:
     hidden = named["hidden_states"]
     if hidden is None or not are_ordinary(hidden) or hidden.ndim != 3 or hidden.numel() == 0:
         return False
-    if named.get("encoder_hidden_states") is not None or _has_any_global_hook():
-        return False
-    if autocast_dtype(hidden) not in (None, hidden.dtype) or _is_transformed():
-        return False
-    if not torch.is_grad_enabled():
-        return True
-    return not (hidden.requires_grad or any(each.requires_grad for each in layer.parameters()))
+    return not (
+        named.get("encoder_hidden_states") is not None or _has_any_global_hook() or is_transformed()
+    )
 
 
 def _run(

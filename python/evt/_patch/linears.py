@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..nn import _formats
+from .._tensors import WIDE, autocast_dtype
+from ..nn import _formats, _whole
 from ..nn._children import are_ordinary
 from ..nn._projection import Projection
-from . import merging, stock
+from ..nn._weights import Weights, weights_of
+from . import stock
 
 #: GPT-2's keeps its weight as K x N.
 TRANSPOSED = "Conv1D"
@@ -37,6 +39,18 @@ def unfit(name: str, weight: Tensor, like: Tensor, scales: Any = None) -> str | 
     return None
 
 
+def untrainable(name: str, weight: Tensor | None, like: Tensor) -> str | None:
+    """The same for training, in which autocast may give `weight` the type of `like`."""
+    if weight is None:
+        return f"`{name}` computes its weight"
+    is_cast = autocast_dtype(like) is not None and weight.dtype in WIDE
+    return unfit(
+        name,
+        like if is_cast and are_ordinary(weight) and weight.device == like.device else weight,
+        like,
+    )
+
+
 class Linears:
     """Children of one module that read the same input."""
 
@@ -50,13 +64,31 @@ class Linears:
         if len(names) > 1 and kinds in ({"Linear"}, {_QUANTIZED}):
             self.widths = [len(child.weight) for child in children]
             for tensor in ("weight", "bias"):
-                merging.merge([getattr(child, tensor) for child in children])
+                _whole.merge([getattr(child, tensor) for child in children])
         self._is_transposed = kinds == {TRANSPOSED}
         self.scales: _formats.Scales | _formats.Packing | None = None
         if kinds == {_QUANTIZED}:
             parts = [child.scales["weight"] for child in children]
             self.scales = _formats.joined(parts, self.widths) if self.widths else parts[0]
             self._sources = [part.weight for part in parts]
+
+    def find_trained(self, parent: nn.Module, like: Tensor) -> Weights | str:
+        children = [expected.find(parent) for expected in self._children]
+        for expected, child in zip(self._children, children, strict=True):
+            if isinstance(child, str):
+                return child
+            if expected.kind == _QUANTIZED:
+                return f"`{expected.name}` is quantised"
+            if "bias" in child._modules.get("parametrizations", ()):
+                return f"`{expected.name}` computes its bias"
+            if reason := untrainable(expected.name, child._parameters.get("weight"), like):
+                return reason
+        parts, biases, whole, totals = weights_of(
+            [x.weight for x in children], [x.bias for x in children]
+        )
+        if self._is_transposed:
+            return (parts[0].mT,), biases, None, (None if totals[0] is None else totals[0].mT,)
+        return parts, biases, whole, totals
 
     def find(self, parent: nn.Module, like: Tensor) -> Projection | str:
         weights, biases = [], []
@@ -79,8 +111,8 @@ class Linears:
         if len(weights) == 1:
             weight = weights[0].mT if self._is_transposed else weights[0]
             return Projection(weight, biases[0] if biases else None, self.scales)
-        weight = merging.whole_of(weights)
-        bias = merging.whole_of(biases) if len(biases) == len(weights) else None
+        weight = _whole.whole_of(weights)
+        bias = _whole.whole_of(biases) if len(biases) == len(weights) else None
         if weight is None or (biases and bias is None):
             return f"`{self._children[0].name}` and its siblings are not merged"
         return Projection(weight, bias, self.scales)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from .._routines import MOST_CHOSEN, MOST_EXPERTS
-from ..nn import _epilogues
+from ..nn import _epilogues, _training
 from ..nn._experts import mix, route
 from ..nn._projection import Activation, Projection, scaling_of
+from ..nn._weights import weights_of
 from . import stock
 from .half import Call, Half
-from .linears import unfit
+from .linears import unfit, untrainable
 from .quantized import Quantized
 from .stream import Following, Stream
 
@@ -40,7 +41,7 @@ class Mixture(Half):
         scales = _scales(block.experts, "down_proj")
         self._activate = Activation(_epilogues.NO_NORM, self._activation.function, True, scales)
 
-    def find_in(self, module: Any, hidden: Tensor, call: Call) -> Found | str:
+    def _find_experts(self, module: Any) -> Any:
         if module.training and getattr(module, "jitter_noise", 0) > 0:
             return "the router's jitter is active: call model.eval()"
         experts = self._experts.find(module)
@@ -48,6 +49,29 @@ class Mixture(Half):
             return experts
         if getattr(experts, "_is_expert_parallel", False):
             return "its experts are divided among ranks"
+        return experts
+
+    def find_trained(self, module: Any, like: Tensor, call: Call) -> Any:
+        if isinstance(experts := self._find_experts(module), str):
+            return experts
+        if isinstance(experts, Quantized):
+            return "its experts are quantised"
+        weights = {name: experts._parameters.get(name) for name in ("gate_up_proj", "down_proj")}
+        reasons = [untrainable(name, weight, like) for name, weight in weights.items()]
+        reason = stock.first_reason(*reasons, self._activation.find(experts))
+        return reason or (module.gate, *[weights_of([weight]) for weight in weights.values()])
+
+    def trained(self, found: Any, x: Tensor, hidden: Tensor, call: Call) -> Tensor:
+        """The model's own router runs, since its logits may have a loss of their own."""
+        (_, weights, chosen), settings = found[0](x), self.settings(0, x, call)
+        y: Tensor = _training.mixture(
+            x, chosen, weights, *found[1:], self._activation.function, settings
+        )
+        return hidden.flatten(0, -2) + y
+
+    def find_in(self, module: Any, hidden: Tensor, call: Call) -> Found | str:
+        if isinstance(experts := self._find_experts(module), str):
+            return experts
         gate_up, down = (_weight(experts, name, hidden) for name in ("gate_up_proj", "down_proj"))
         if reason := stock.first_reason(gate_up, down, self._activation.find(experts)):
             return reason

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..nn import _training
 from ..nn._projection import Activation
 from . import stock, stream
 from .half import Call, Half, find_dropout
@@ -31,7 +32,15 @@ class Mlp(Half):
         self._activate = Activation(self.norm.rms, activation, self._is_gated, self._second.scales)
 
     def find_in(self, module: Any, hidden: Tensor, call: Call) -> Any:
-        products = self._first.find(module, hidden), self._second.find(module, hidden)
+        return self._unless_changed(
+            module, self._first.find(module, hidden), self._second.find(module, hidden)
+        )
+
+    def find_trained(self, module: Any, like: Tensor, call: Call) -> Any:
+        first, second = (each.find_trained(module, like) for each in (self._first, self._second))
+        return self._unless_changed(module, first, second)
+
+    def _unless_changed(self, module: Any, *products: Any) -> Any:
         dropout = None if self._dropout is None else find_dropout(self._dropout, module)
         return stock.first_reason(*products, self._activation.find(module), dropout) or products
 
@@ -42,6 +51,10 @@ class Mlp(Half):
         x = self.norm.apply(layer, given, first)
         activated = self._activate.between(first, second, x, given.hidden.dtype)
         return stream.add(second, activated, given.hidden, following)
+
+    def trained(self, found: Any, x: Tensor, hidden: Tensor, call: Call) -> Tensor:
+        form, settings = (self._activation.function, self._is_gated), self.settings(0, x, call)
+        return _training.mlp(x, *found, *form, settings, hidden.flatten(0, -2))  # type: ignore[no-any-return]
 
     def summary(self, found: Any) -> str:
         if self._is_gated:

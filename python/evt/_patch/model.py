@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
 
 from ..nn._children import is_wrapped
+from ..nn._recipe import Fp8Recipe, check_for_experts
+from . import head, mixture, published, quantizing, stock
 from . import layer as layers
-from . import mixture, published, quantizing, stock
 from .half import Call
 from .layer import Patched
 from .quantized import Quantized
@@ -20,7 +22,9 @@ from .report import PatchReport
 _FAMILIES = "Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Mixtral, Gemma or GPT-2"
 
 
-def patch_layers(model: nn.Module, quantize: str | None) -> PatchReport:
+def patch_layers(
+    model: nn.Module, quantize: str | None, recipe: Fp8Recipe | None, fuse_loss: bool
+) -> PatchReport:
     if quantize is not None:
         quantizing.check(model, quantize)
     modules = dict(model.named_modules())
@@ -28,6 +32,8 @@ def patch_layers(model: nn.Module, quantize: str | None) -> PatchReport:
     if not found:
         remedy = 'try torch.compile(model, backend="evt")'
         return PatchReport(unfused={"": f"it has no layer of {_FAMILIES} as they ship: {remedy}"})
+    if recipe is not None:
+        _check_recipe(recipe, quantize, modules.values())
     for module in modules.values():
         if isinstance(module, Quantized):
             module.refresh()
@@ -38,7 +44,7 @@ def patch_layers(model: nn.Module, quantize: str | None) -> PatchReport:
             for child, module in quantizing.projections(layer):
                 if reason := quantizing.quantize(module, quantize, group_size):
                     left[_within(name, child)] = f"not quantised, as {reason}"
-        _patch(layer)
+        _patch(layer, recipe)
     if quantize is not None:
         quantizing.record(model, quantize, group_size)
     stacks: dict[str, Any] = {name: each for name, each in modules.items() if _is_stack(each)}
@@ -54,6 +60,9 @@ def patch_layers(model: nn.Module, quantize: str | None) -> PatchReport:
         _describe(report, name, layer, before.get(layer))
     report.unfused |= {_within(name, "norm"): "the model returns its result" for name in stacks}
     report.unfused |= left
+    for name, module in modules.items():
+        if isinstance(module, head.PatchedModel) or stock.name_of(type(module)) in head.KINDS:
+            _patch_head(report, _within(name, "lm_head"), module, fuse_loss)
     report.fused |= {name: x.summary() for name, x in modules.items() if isinstance(x, Quantized)}
     return report
 
@@ -67,11 +76,31 @@ def _is_stack(module: nn.Module) -> bool:
     return stock.name_of(type(module)) in stock.names("Model")
 
 
-def _patch(layer: Any) -> None:
+def _check_recipe(recipe: Fp8Recipe, quantize: str | None, modules: Iterable[nn.Module]) -> None:
+    for module in modules:
+        if quantize is not None or isinstance(module, Quantized):
+            raise ValueError("`recipe`: expected None, as quantised weights do not train")
+        if stock.name_of(type(module)) in mixture.KINDS:
+            check_for_experts(recipe)
+
+
+def _patch_head(report: PatchReport, name: str, model: Any, fuse_loss: bool) -> None:
+    if not isinstance(model, head.PatchedModel):
+        kind: Any = type(model)
+        model.__class__ = head.patched(kind)
+    model._evt_fuses_loss = fuse_loss
+    if reason := head.obstacle(model) if fuse_loss else "`fuse_loss` is off":
+        report.unfused[name] = reason
+    else:
+        report.fused[name] = "in training, with the loss; the model then returns no logits"
+
+
+def _patch(layer: Any, recipe: Fp8Recipe | None) -> None:
     if not isinstance(layer, Patched):
         kind: Any = type(layer)
         layer.__class__ = layers.patched(kind)
         layer.register_load_state_dict_post_hook(layers.after_loading)
+    layer._evt_recipe = recipe
     layers.prepare(layer)
 
 
@@ -84,7 +113,8 @@ def _can_relay(stack: Any) -> bool:
 
 
 def _pass_relay(stack: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-    if not _can_relay(stack):
+    # A checkpointed layer runs twice, and must not change what it is given.
+    if (stack.training and torch.is_grad_enabled()) or not _can_relay(stack):
         return None
     return arguments, {**keywords, layers.RELAY: layers.Relay(stack.layers)}
 

@@ -16,8 +16,8 @@ from ..nn import _epilogues, _experts, _formats
 from ..nn._activations import matrix, result_dtype, unflatten
 from ..nn._children import is_wrapped
 from ..nn._projection import Activation, Projection, scaling_of
+from ..nn._whole import concatenate
 from . import stock
-from .merging import concatenate
 
 _SCALE_SUFFIXES = ("_scale", "_scale_inv")
 _STATIC = ("input_scale", "activation_scale")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from .merging import concatenate
+from ..nn._whole import concatenate
 from .quantized import QuantizedExperts, QuantizedLinear
 
 

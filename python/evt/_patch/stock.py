@@ -60,12 +60,26 @@ def name_of(kind: type[Any]) -> str | None:
 
 def has_hooks(module: nn.Module) -> bool:
     """transformers records outputs with hooks that stay for good, and that change nothing."""
-    if module._forward_pre_hooks:
+    if module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
         return True
     for hook in module._forward_hooks.values():
         if getattr(hook, "__name__", "") != "output_capturing_hook":
             return True
     return False
+
+
+class StandIn:
+    """A module, but for the attributes that are set on this. Its class's `forward` runs on it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def same(x: Any) -> Any:
+    return x
 
 
 class Expected:

@@ -72,6 +72,13 @@ class Norm:
         norm = module._parameters["weight"], self.rms[1], self._offset
         return reader.prepare(stream.hidden.flatten(0, -2), norm)
 
+    def trained(self, layer: nn.Module, hidden: Tensor) -> Any:
+        """PyTorch's own operator has fused passes, which the models' code does not use."""
+        module: Any = layer._modules[self.name]
+        if self._offset or isinstance(self.find(layer, hidden), str):
+            return module(hidden)
+        return torch.rms_norm(hidden, self.rms[:1], module.weight, self.rms[1])
+
 
 #: The epilogue that begins a norm, with the norm's module.
 Following = tuple[Epilogue, nn.Module] | None

@@ -16,6 +16,7 @@ from .._catalogue import Fusion, Inputs, Line, Operand, summary
 from .._functions import define
 from .._launch import Launch, intercepted
 from . import operands, parameters
+from .graph import Graph
 from .program import Program
 
 _BF16 = ("bf16", "bf16")
@@ -63,7 +64,7 @@ def epilogue(function: Callable[..., Any]) -> Epilogue:
     """
     if not inspect.isfunction(function):
         raise TypeError(f"`function`: expected a Python function, found {type(function).__name__}")
-    traced = _Traced(function)
+    traced = TracedFunction(function, parameters.read(function))
     result = define(traced.fusion)
     result.__qualname__, result.__module__ = function.__qualname__, function.__module__
 
@@ -82,18 +83,23 @@ def epilogue(function: Callable[..., Any]) -> Epilogue:
     return cast(Epilogue, result)
 
 
-class _Traced:
+class TracedFunction:
     """A function's programs, one for each set of its operands that may be absent."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        declared: list[parameters.Parameter],
+        earlier: Graph | None = None,
+    ) -> None:
         code = function.__code__
         self._title = f"{function.__name__} ({code.co_filename}:{code.co_firstlineno})"
         self._name = parameters.rust_name(function.__name__, "traced")
         self._family = f"{self._name.upper()}_KERNEL"
-        self._parameters = parameters.read(function)
+        self._parameters = declared
         first = self._parameters[0] if self._parameters else None
         self._product = first if first and first.cls is operands.Acc else None
-        self._whole = Program(function, self._parameters, frozenset())
+        self._whole = Program(function, self._parameters, frozenset(), earlier)
         self._programs: dict[frozenset[str], Program | str] = {frozenset(): self._whole}
         optional = [each.keyword for each in self._parameters if each.is_optional]
         for count in range(1, len(optional) + 1):
@@ -118,6 +124,7 @@ class _Traced:
             needs_integers=self._product is not None and self._product.kind == "int",
             make=self._line,
             returns=self._whole.returns,
+            programs=self._programs,
         )
 
     def _trace_without(self, function: Callable[..., Any], absent: frozenset[str]) -> Program | str:

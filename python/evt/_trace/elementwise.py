@@ -10,7 +10,7 @@ from .._activations import ACTIVATIONS, camel_case
 from .._arrays import as_number, element_of
 from .._catalogue import FLOATS
 from .graph import Node, current, literal
-from .values import Traced, Value, compute, kind_of, node_of, total
+from .values import Traced, Value, compute, kind_of, named, node_of, total
 
 Number = Value | float
 Activation = str | tuple[Any, ...]
@@ -43,13 +43,19 @@ def _activation(activation: Activation) -> str:
 def activate(x: Number, activation: Activation) -> Value:
     """Any activation that the prebuilt fusions take, such as "silu" or ("leaky_relu", 0.1)."""
     rust, node = _activation(activation).replace("{", "{{").replace("}", "}}"), node_of(x, "float")
-    return Value(current().add(Node(f"{{0:r}}.activate({rust})", (node,), "float", node.width)))
+    node = Node(f"{{0:r}}.activate({rust})", (node,), "float", node.width)
+    return named(current().add(node), "activate", *_as_tuple(activation))
+
+
+def _as_tuple(activation: Activation) -> tuple[Any, ...]:
+    return activation if isinstance(activation, tuple) else (activation,)
 
 
 def backward(gradient: Number, x: Number, activation: Activation) -> Value:
     """`gradient` times the activation's derivative at `x`; 0 wherever the activation is flat."""
     inputs = node_of(gradient, "float"), node_of(x, "float")
-    return Value(compute(f"Backward({_activation(activation)})", inputs, "float"))
+    node = compute(f"Backward({_activation(activation)})", inputs, "float")
+    return named(node, "backward", *_as_tuple(activation))
 
 
 def relu(x: Number) -> Value:
@@ -132,7 +138,8 @@ def scale_functor(dtype: Any, power_of_two: bool) -> str:
 
 def scale_of_amax(amax: Number, dtype: Any, power_of_two: bool = False) -> Value:
     """The divisor that brings `amax` to the largest value of `dtype`. It is never 0."""
-    return Value(compute(scale_functor(dtype, power_of_two), (node_of(amax, "float"),), "float"))
+    node = compute(scale_functor(dtype, power_of_two), (node_of(amax, "float"),), "float")
+    return named(node, "scale_of_amax")
 
 
 def _unary(name: str, doc: str, rust: str = "", cost: int = 0) -> Callable[[Number], Value]:

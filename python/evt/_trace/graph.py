@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 #: The most operations in one epilogue. Compiling takes longer with each.
 MOST_OPERATIONS = 256
@@ -60,6 +60,9 @@ class Node:
     #: The names of the operands that it reads.
     reads: tuple[str, ...] = ()
     constant: float | None = None
+    #: What picks its derivative, and the constants that that needs.
+    operation: str = ""
+    details: tuple[Any, ...] = ()
 
 
 @dataclass(eq=False)
@@ -134,8 +137,10 @@ _CURRENT: ContextVar[Graph | None] = ContextVar("graph", default=None)
 
 
 @contextmanager
-def tracing() -> Iterator[Graph]:
-    token = _CURRENT.set(graph := Graph())
+def tracing(earlier: Graph | None = None) -> Iterator[Graph]:
+    """A new graph, which may also use the nodes of an `earlier` one."""
+    graph = Graph() if earlier is None else replace(earlier, nodes={**earlier.nodes}, operations=0)
+    token = _CURRENT.set(graph)
     try:
         yield graph
     finally:

@@ -10,7 +10,7 @@ from typing import Any
 from .._catalogue import FLOATS, Operand
 from .._instances import check_head
 from . import operands
-from .graph import Node, Output, Width, current, tracing
+from .graph import Graph, Node, Output, Width, current, tracing
 from .parameters import Parameter
 from .rust import Tree, reachable
 from .values import Result, Value, node_of
@@ -30,30 +30,36 @@ class Program:
     """The function, run with None for the operands that are `absent`."""
 
     def __init__(
-        self, function: Callable[..., Any], parameters: Sequence[Parameter], absent: frozenset[str]
+        self,
+        function: Callable[..., Any],
+        parameters: Sequence[Parameter],
+        absent: frozenset[str],
+        earlier: Graph | None = None,
     ) -> None:
-        self._parameters = [each for each in parameters if each.keyword not in absent]
-        with tracing() as graph:
-            self._graph = graph
-            given = {x.keyword: x.cls(x.name, x.kind, x.is_bits) for x in self._parameters}
+        """The function may also use the nodes of an `earlier` graph."""
+        self.name = function.__name__
+        self.parameters = [each for each in parameters if each.keyword not in absent]
+        with tracing(earlier) as graph:
+            self.graph = graph
+            given = {x.keyword: x.cls(x.name, x.kind, x.is_bits) for x in self.parameters}
             returned = function(
                 *(given.get(x.keyword) for x in parameters if not x.is_keyword_only),
                 **{x.keyword: given.get(x.keyword) for x in parameters if x.is_keyword_only},
             )
             self.returns = "tuple" if isinstance(returned, (tuple, list)) else "one"
             items = returned if self.returns == "tuple" else [] if returned is None else [returned]
-            self._results = [_output(item) for item in items]
-        self._widths: dict[str, Width | None] = {
-            x.name: given[x.keyword]._width for x in self._parameters
+            self.results = [_output(item) for item in items]
+        self.widths: dict[str, Width | None] = {
+            x.name: given[x.keyword]._width for x in self.parameters
         }
         names = ["out"] if self.returns == "one" else [f"out{at}" for at in range(len(items))]
         self._outputs = {each: each.target for each in graph.updates}
-        self._outputs |= zip(self._results, names, strict=False)
+        self._outputs |= zip(self.results, names, strict=False)
         self._nodes = reachable(each.node for each in self._outputs)
         self.size = sum(bool(node.inputs) for node in self._nodes)
         self._check_uses()
         self._settle_widths()
-        self._body = Tree(self._outputs, lambda node: _WIDTHS[self._level(node.width)]).body()
+        self._body = Tree(self._outputs, lambda node: _WIDTHS[self.level(node.width)]).body()
 
         #: The Rust parameters that no caller sees, and their arguments.
         self._hidden: dict[str, Any] = {}
@@ -65,7 +71,7 @@ class Program:
         self.operands = [self._input(each) for each in parameters if each.cls is not operands.Acc]
         self._given = [at for at, each in enumerate(self.operands) if each.keyword not in absent]
         self._given += range(len(self.operands), len(self.operands) + len(items))
-        self.operands += [self._result(at, each) for at, each in enumerate(self._results)]
+        self.operands += [self._result(at, each) for at, each in enumerate(self.results)]
         self._check_resources([self.operands[at] for at in self._given])
 
     def _check_resources(self, given: list[Operand]) -> None:
@@ -80,23 +86,23 @@ class Program:
             raise ValueError("a mask of evt.Bits cannot hold gates and ups: use bool")
 
     def _check_uses(self) -> None:
-        stored = {update.target for update in self._graph.updates}
+        stored = {update.target for update in self.graph.updates}
         read = {name for node in self._nodes for name in node.reads}
-        for each in self._parameters:
+        for each in self.parameters:
             if each.cls is operands.InOut and each.name not in stored:
                 raise ValueError(
                     f"`{each.keyword}` is never written: call {each.keyword}.store(value)"
                 )
         if not self._outputs:
             raise ValueError("the function returns nothing, and updates nothing")
-        if len(self._outputs) < len(stored) + len(self._results):
+        if len(self._outputs) < len(stored) + len(self.results):
             raise ValueError("a list or the scales of blocks can be returned only once")
-        for each in self._parameters:
+        for each in self.parameters:
             if each.name not in read | stored and each.cls is not operands.DiagonalBlocks:
                 raise ValueError(
                     f"`{each.keyword}` has no effect on any result, so it would be ignored"
                 )
-        blocks = [each for each in self._parameters if each.cls is operands.DiagonalBlocks]
+        blocks = [each for each in self.parameters if each.cls is operands.DiagonalBlocks]
         if blocks and (blocks[1:] or "acc" not in read):
             raise ValueError(
                 f"`{blocks[-1].keyword}`: diagonal blocks need the product, and one count"
@@ -107,12 +113,12 @@ class Program:
 
     def _settle_widths(self) -> None:
         """What nothing ties to the product is as wide as it at the most."""
-        widths = [node.width for node in self._nodes] + list(self._widths.values())
+        widths = [node.width for node in self._nodes] + list(self.widths.values())
         known = sorted((x for x in widths if x is not None), key=lambda x: -x.root()[1])
         for width in known:
-            if width.root()[0] is not self._graph.full.root()[0]:
-                width.match(self._graph.full)
-        levels = {0, *map(self._level, known)}
+            if width.root()[0] is not self.graph.full.root()[0]:
+                width.match(self.graph.full)
+        levels = {0, *map(self.level, known)}
         if not (levels <= {-1, 0} or levels <= {0, 1}):
             raise ValueError(
                 "an epilogue's values have two widths at the most: the product's, and either half "
@@ -128,12 +134,12 @@ class Program:
                     f"beside gates and ups, evt.{node.spanner} cannot look along 256 columns"
                 )
 
-    def _level(self, width: Width | None) -> int:
+    def level(self, width: Width | None) -> int:
         """How often the product's width is doubled."""
-        return 0 if width is None else width.root()[1] - self._graph.full.root()[1]
+        return 0 if width is None else width.root()[1] - self.graph.full.root()[1]
 
     def _parts(self, width: Width | None) -> int:
-        return 2 if self._level(width) == self._paired else 1
+        return 2 if self.level(width) == self._paired else 1
 
     def _input(self, parameter: Parameter) -> Operand:
         kind, is_matrix = (
@@ -152,7 +158,7 @@ class Program:
             element=elements[0],
             elements=elements,
             is_bits=parameter.is_bits,
-            parts=self._parts(self._widths.get(parameter.name)),
+            parts=self._parts(self.widths.get(parameter.name)),
             generic=OPEN if is_matrix or parameter.is_optional else "",
             default=parameter.default,
         )
@@ -188,8 +194,10 @@ class Program:
                 raise TypeError(f"`{operand.keyword}` must be {' or '.join(operand.elements)}")
             width = int(columns) if columns else operand.columns
             result[at] = replace(operand, element=element, elements=(element,), columns=width)
-        for name, start, end in self._graph.rotations:
-            table = next(each for each in result if each.name == name)
+        for name, start, end in self.graph.rotations:
+            table = next((each for each in result if each.name == name), None)
+            if table is None:
+                continue
             check_head(table.keyword, table.columns)
             if start % table.columns or (end or 0) % table.columns:
                 raise TypeError(f"rope's `start` and `end` must be multiples of {table.columns}")
@@ -202,10 +210,10 @@ class Program:
     def function(self, name: str, typed: Sequence[Operand]) -> str:
         """The Rust function, for operands that `typed` gave."""
         declared, prologue = [], []
-        widths = self._widths | {self._outputs[each]: each.node.width for each in self._results}
+        widths = self.widths | {self._outputs[each]: each.node.width for each in self.results}
         folds = {name: output.fold for output, name in self._outputs.items()}
         read = {name for node in self._nodes for name in node.reads}
-        for each in self._parameters:
+        for each in self.parameters:
             if each.cls is operands.Acc:
                 declared.append("acc: AccFetch" + ("<i32>" if each.kind == "int" else ""))
             elif each.cls is operands.DiagonalBlocks:
@@ -213,7 +221,7 @@ class Program:
             elif each.cls is operands.InOut and each.name in read:
                 prologue.append(f"let old_{each.name} = {each.name}.load();")
         for operand in (typed[at] for at in self._given):
-            width = _WIDTHS[self._level(widths[operand.name])]
+            width = _WIDTHS[self.level(widths[operand.name])]
             rule = "#[columns(top)] " if operand.kind == "PerRowListOut" else ""
             rust = _rust_type(operand, width, folds.get(operand.name, ""))
             declared.append(f"{rule}{operand.name}: {rust}")

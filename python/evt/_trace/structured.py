@@ -10,7 +10,7 @@ from .._instances import HEADS
 from .elementwise import Number, constant, scale_functor, where
 from .graph import Node, Output, Width, current, literal
 from .operands import Seed, Table, handle
-from .values import Result, Value, compute, joined, kind_of, node_of
+from .values import Result, Value, compute, joined, kind_of, named, node_of
 
 Order = Literal["gate_first", "up_first", "alternating"]
 _ORDERS = ("gate_first", "up_first", "alternating")
@@ -84,7 +84,7 @@ def split_pairs(x: Value, order: Order | None = None) -> tuple[Value, Value]:
     _use_order(order)
     half = Width(node.width, -1)
     gates, ups = (
-        Value(current().add(Node(f"Part::{part}({{0}}, order)", (node,), node.kind, half)))
+        named(current().add(Node(f"Part::{part}({{0}}, order)", (node,), node.kind, half)), part)
         for part in ("gates", "ups")
     )
     return gates, ups
@@ -96,7 +96,7 @@ def join_pairs(gate: Number, up: Number, order: Order | None = None) -> Value:
     inputs = node_of(gate, kind), node_of(up, kind)
     _use_order(order)
     double = Width(joined(inputs) or graph.full, 1)
-    return Value(graph.add(Node("Pairs::new({0}, {1}, order)", inputs, kind, double)))
+    return named(graph.add(Node("Pairs::new({0}, {1}, order)", inputs, kind, double)), "pairs")
 
 
 def _along_rows(
@@ -106,7 +106,9 @@ def _along_rows(
         raise ValueError(
             "`x`: expected a value with columns, found one that is the same along a row"
         )
-    return Node(form, inputs, "float", joined(inputs), spanner=spanner, reads=reads)
+    return Node(
+        form, inputs, "float", joined(inputs), spanner=spanner, reads=reads, operation=spanner
+    )
 
 
 def block_quantize(
@@ -173,7 +175,8 @@ def rope(
     rows = node_of(positions, "int")
     if rows.width is not None:
         raise ValueError("`positions`: expected a value for each row, found one for each element")
-    return Value(graph.add(_along_rows("rope", form, (node_of(x, "float"), rows), (name,))))
+    node = _along_rows("rope", form, (node_of(x, "float"), rows), (name,))
+    return named(graph.add(node), "rope", adjacent)
 
 
 class _Reduce(Protocol):

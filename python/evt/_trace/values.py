@@ -109,16 +109,23 @@ def joined(nodes: tuple[Node, ...]) -> Width | None:
 
 def compute(functor: str, inputs: tuple[Node, ...], kind: Kind) -> Node:
     """`functor` is the Rust of one in that module."""
+    operation = functor.partition("::")[0]
     functor = "functor::" + functor.replace("{", "{{").replace("}", "}}")
     places = ", ".join(f"{{{at}}}" for at in range(len(inputs)))
     form = f"Compute::new({functor}, ({places}))" if inputs[1:] else f"{{0:r}}.apply({functor})"
-    return current().add(Node(form, inputs, kind, joined(inputs)))
+    return current().add(Node(form, inputs, kind, joined(inputs), operation=operation))
 
 
 def total(function: str, cost: int, kind: Kind, *values: Any) -> Value:
     """A Rust function of values of one kind, which takes about `cost` instructions."""
     inputs = tuple(node_of(value, kind) for value in values)
-    return Value(compute(f"Total::<_, {cost}>({function})", inputs, kind))
+    return named(compute(f"Total::<_, {cost}>({function})", inputs, kind), function)
+
+
+def named(node: Node, operation: str, *details: Any) -> Value:
+    """The node's value, once it is marked with what picks its derivative."""
+    node.operation, node.details = operation, details
+    return Value(node)
 
 
 def _closure(body: str, cost: int, kind: Kind, left: Any, right: Any) -> Value:
@@ -132,7 +139,8 @@ def _arithmetic(sign: str, functor: str, left: Any, right: Any, least: Kind = "i
     # Rust has the operators on nodes only for `f32` constants.
     if kind == "int" and inputs[0].constant is not None:
         return Value(compute(functor, inputs, kind))
-    return Value(current().add(Node(f"{{0:r}} {sign} {{1:r}}", inputs, kind, joined(inputs), True)))
+    node = Node(f"{{0:r}} {sign} {{1:r}}", inputs, kind, joined(inputs), True)
+    return named(current().add(node), functor)
 
 
 def _compare(functor: str, left: Any, right: Any) -> Value:
@@ -168,14 +176,14 @@ def _floor_divide(left: Any, right: Any) -> Value:
         return quotient
     if kind_of(left, right) == "int":
         return _closure(_QUOTIENT, 20, "int", left, right)
-    return _closure(_FLOAT_QUOTIENT, 30, "float", left, right)
+    return named(_closure(_FLOAT_QUOTIENT, 30, "float", left, right)._node, "//")
 
 
 def _remainder(left: Any, right: Any) -> Value:
     if (remainder := _by_count("rem", left, right)) is not None:
         return remainder
     kind = kind_of(left, right)
-    return _closure(_REMAINDERS[kind], 20, kind, left, right)
+    return named(_closure(_REMAINDERS[kind], 20, kind, left, right)._node, "%")
 
 
 def _power(base: Any, exponent: Any) -> Value:
@@ -191,7 +199,8 @@ def _power(base: Any, exponent: Any) -> Value:
     if known in (0.5, -0.5):
         return Value(compute("Sqrt" if known > 0 else "Rsqrt", (node_of(base, "float"),), "float"))
     if known is not None and math.isfinite(known) and known == int(known) and abs(known) < 2**31:
-        return total(f"|x: f32| math::powi(x, {int(known)})", 20, "float", base)
+        power = total(f"|x: f32| math::powi(x, {int(known)})", 20, "float", base)
+        return named(power._node, "powi", int(known))
     return total("math::powf", 80, "float", base, exponent)
 
 
@@ -294,7 +303,7 @@ class Value(Traced):
 
     def __neg__(self) -> Value:
         node = node_of(self, kind_of(self))
-        return Value(current().add(Node("-{0:r}", (node,), node.kind, node.width, True)))
+        return named(current().add(Node("-{0:r}", (node,), node.kind, node.width, True)), "Negate")
 
     def __pos__(self) -> Value:
         return self

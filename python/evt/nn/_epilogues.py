@@ -32,7 +32,7 @@ Scaling = Literal["none", "rows", "blocks", "static"]
 NO_NORM = (1, 0.0)
 
 
-def _linear(
+def affine(
     acc: Value, bias: Value | None, *scales: Value | None, squares: Value | None = None, rms: Rms
 ) -> Value:
     inverse_rms = None if squares is None else rsqrt(squares / rms[0] + rms[1])
@@ -56,7 +56,7 @@ def activated(
         squares: PerRow | None,
         static: Scalar | None,
     ) -> Any:
-        z = _linear(acc, bias, scale_a, scale_b, squares=squares, rms=rms)
+        z = affine(acc, bias, scale_a, scale_b, squares=squares, rms=rms)
         if is_gated:
             gates, ups = split_pairs(z)
             y = activate(gates, activation) * ups
@@ -88,7 +88,7 @@ def rotated(rms: Rms, columns: int, head: Rms = NO_NORM) -> Epilogue:
         period: Scalar[int],
         gamma: PerCol | None,
     ) -> Any:
-        z = _linear(acc, bias, scale_a, scale_b, squares=squares, rms=rms)
+        z = affine(acc, bias, scale_a, scale_b, squares=squares, rms=rms)
         if gamma is not None:
             inverse_rms = rsqrt(block_sum(z * z, max(head[0], 8)) / head[0] + head[1])
             z = where(col_index() < columns, z * inverse_rms * gamma, z)
@@ -99,14 +99,14 @@ def rotated(rms: Rms, columns: int, head: Rms = NO_NORM) -> Epilogue:
 
 @epilogue
 def linear(acc: Acc, bias: PerCol | None, scale_a: PerRow | None, scale_b: PerCol | None) -> Any:
-    return _linear(acc, bias, scale_a, scale_b, rms=NO_NORM)
+    return affine(acc, bias, scale_a, scale_b, rms=NO_NORM)
 
 
 @epilogue
 def add(
     acc: Acc, bias: PerCol | None, scale_a: PerRow | None, scale_b: PerCol | None, residual: In
 ) -> Any:
-    return _linear(acc, bias, scale_a, scale_b, rms=NO_NORM) + residual
+    return affine(acc, bias, scale_a, scale_b, rms=NO_NORM) + residual
 
 
 @cache
@@ -122,7 +122,7 @@ def added_for_norm(offset: float, narrow: torch.dtype | None) -> Epilogue:
         residual: In,
         gamma: PerCol,
     ) -> Any:
-        y = _linear(acc, bias, scale_a, scale_b, rms=NO_NORM) + residual
+        y = affine(acc, bias, scale_a, scale_b, rms=NO_NORM) + residual
         weighted = y * (gamma + offset if offset else gamma)
         handed = (weighted,) if narrow is None else block_quantize(weighted, narrow)
         return y, sum_of_squares(y, axis=-1), *handed

@@ -16,6 +16,16 @@ def route(x: Tensor, router: Tensor, top: int, over_all: bool) -> tuple[Tensor, 
     return choose_experts(logits, top, over_all=over_all)
 
 
+def route_for_training(
+    x: Tensor, router: Tensor, top: int, over_all: bool
+) -> tuple[Tensor, Tensor]:
+    """The same, with a derivative."""
+    logits = _epilogues.linear(x, router, out_dtype=torch.float32)
+    chosen, _ = choose_experts(logits.detach(), top)
+    weights = (logits.softmax(-1) if over_all else logits).gather(-1, chosen.long())
+    return chosen, weights if over_all else weights.softmax(-1)
+
+
 def mix(
     products: tuple[Projection, Projection],
     activation: Activation,

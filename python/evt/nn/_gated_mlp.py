@@ -14,12 +14,25 @@ from ._activations import activate, autocast, autocast_dtype, can_fuse, result_d
 from ._checkpoint import FP8, Entries
 from ._children import can_bypass
 from ._linear import _Projection
+from ._recipe import Fp8Recipe, _Scaler
+from ._trained import can_train, rows_of
+from ._weights import weights_of
+from ._whole import merge
 
 _PROJECTION_FORWARD = _Projection.forward
 
 
+def _trainable(children: dict[str, torch.nn.Module], recipe: Fp8Recipe | None) -> _Scaler:
+    for name, child in children.items():
+        if isinstance(child, _Projection):
+            raise TypeError(
+                f"`{name}`: expected a torch.nn.Linear to train, found a quantised layer"
+            )
+    return _Scaler(recipe, next(children["down_proj"].parameters(), None))
+
+
 class GatedMLP(torch.nn.Module):
-    """`down(activation(gate(x)) * up(x))`, with a result of the type of `x`. It is for inference.
+    """`down(activation(gate(x)) * up(x))`, with a result of the type of `x`.
 
     The gate and up projections are one product, whose epilogue applies the gate. In e4m3 that
     epilogue also finds each row's amax or, with block scales, quantises the result itself.
@@ -31,6 +44,9 @@ class GatedMLP(torch.nn.Module):
         up_proj: Another of the same size. If of the same kind, the weights are copied into one.
         down_proj: The layer after the gate, of either kind.
         activation: Any that the fusions take.
+        trainable: Keeps the three `torch.nn.Linear` as they are, and fuses the backward pass too.
+            Otherwise their weights are copied, for inference.
+        recipe: How a trainable one trains in fp8.
     """
 
     # The children are `_Projection`s unless the user has put something else in their place.
@@ -38,6 +54,8 @@ class GatedMLP(torch.nn.Module):
     gate_proj: Any
     up_proj: Any
     down_proj: Any
+    #: Only a trainable one has it.
+    _scaler: _Scaler | None = None
 
     def __init__(
         self,
@@ -46,6 +64,8 @@ class GatedMLP(torch.nn.Module):
         down_proj: torch.nn.Module,
         *,
         activation: str = "silu",
+        trainable: bool = False,
+        recipe: Fp8Recipe | None = None,
     ) -> None:
         super().__init__()
         self.activation = activation
@@ -54,11 +74,30 @@ class GatedMLP(torch.nn.Module):
         if gate and down and (found := down["weight"].shape[1]) != len(gate["weight"]):
             raise ValueError(f"`down_proj`: expected {len(gate['weight'])} features, found {found}")
         merged = _merging.merged(gate, up) if gate and up else None
-        if gate and up and down:
+        if trainable:
+            self._scaler = _trainable(children, recipe)
+        elif recipe is not None:
+            raise ValueError("`recipe`: expected None, unless the layer is `trainable`")
+        elif gate and up and down:
             first = {"gate_up_proj": merged} if merged else {"gate_proj": gate, "up_proj": up}
             children = {name: _Projection(**x) for name, x in {**first, "down_proj": down}.items()}
         for name, child in children.items():
             self.add_module(name, child)
+        self._merge()
+
+    def _merge(self) -> None:
+        """Makes the gate's and the up's parameters views of one tensor, which a product can read."""
+        if self._scaler is not None:
+            merge([each._parameters.get("weight") for each in (self.gate_proj, self.up_proj)])
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._merge()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._merge()
 
     @classmethod
     def from_state_dict(
@@ -97,7 +136,9 @@ class GatedMLP(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """`x` of ... x K gives as many features as `down_proj` has rows."""
-        dtype, down = result_dtype(x), self.down_proj
+        dtype, down, scaler = result_dtype(x), self.down_proj, self._scaler
+        if scaler is not None and can_train(x, scaler, [self.gate_proj, self.up_proj, down]):
+            return self._trained(x, scaler)
         first = self.gate_up_proj if "gate_up_proj" in self._modules else None
         if first is None:
             gate, up = self.gate_proj(x), self.up_proj(x)
@@ -106,6 +147,16 @@ class GatedMLP(torch.nn.Module):
         else:
             gate, up = first(x).chunk(2, -1)
         return down(activate(gate, self.activation) * up)  # type: ignore[no-any-return]
+
+    def _trained(self, x: Tensor, scaler: _Scaler) -> Tensor:
+        from . import _training
+
+        gate, up, down = self.gate_proj, self.up_proj, self.down_proj
+        first = weights_of([gate.weight, up.weight], [gate.bias, up.bias])
+        rows, second = rows_of(x, gate.weight), weights_of([down.weight], [down.bias])
+        return unflatten(
+            _training.mlp(rows, first, second, self.activation, True, scaler.settings(x)), x
+        )
 
     def _fused(self, first: _Projection, down: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
         operands = {**first._operands(*first._quantize(x)), "activation": self.activation}

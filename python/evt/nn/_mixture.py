@@ -10,10 +10,13 @@ from torch import Tensor
 from .._packing import PackedWeight
 from .._routines import MOST_CHOSEN, MOST_EXPERTS
 from . import _epilogues, _formats
-from ._activations import activate, matrix, unflatten
+from ._activations import activate, autocast_dtype, matrix, unflatten
 from ._checkpoint import FP8
-from ._experts import mix, route
+from ._experts import mix, route, route_for_training
 from ._projection import Activation, Projection
+from ._recipe import Fp8Recipe, _Scaler, check_for_experts
+from ._trained import rows_of
+from ._weights import weights_of
 
 _WEIGHTS = ("gate_up", "down")
 #: Of the state dict, which holds packed weights as the kernels read them.
@@ -21,10 +24,10 @@ _FORMAT = 1
 
 
 class Mixture(torch.nn.Module):
-    """Each token's `top_k` of E gated MLPs, weighted by the softmax of their logits. For inference.
+    """Each token's `top_k` of E gated MLPs, weighted by the softmax of their logits.
 
-    It is six launches, never waits for the device, and gives the same bits in every run. It shares
-    its tensors' memory, and its input is bfloat16 or float16.
+    It never waits for the device, gives the same bits in every run, and for inference is six
+    launches. It shares its tensors' memory, and its input is bfloat16 or float16.
 
     Args:
         router: E x H, in the type of the input.
@@ -37,9 +40,13 @@ class Mixture(torch.nn.Module):
         down_scale: The same.
         first_expert: Where `gate_up` and `down` start among the router's experts, if ranks divide
             those. Other experts add nothing, so the ranks' results sum to the whole.
+        trainable: Makes parameters of the three tensors, which must be floats.
+        recipe: How trainable experts train in fp8. Its scaling must be "block".
     """
 
     router: Tensor
+    gate_up: Tensor
+    down: Tensor
     format: Tensor
 
     def __init__(
@@ -54,6 +61,8 @@ class Mixture(torch.nn.Module):
         gate_up_scale: Tensor | None = None,
         down_scale: Tensor | None = None,
         first_expert: int = 0,
+        trainable: bool = False,
+        recipe: Fp8Recipe | None = None,
     ) -> None:
         super().__init__()
         activate(torch.zeros(()), activation)
@@ -63,7 +72,9 @@ class Mixture(torch.nn.Module):
         self._packed: dict[str, tuple[int, int]] = {}
         _check_sizes(router, gate_up, down, top_k, first_expert)
         self.register_buffer("format", torch.tensor(_FORMAT, device=router.device))
-        self.register_buffer("router", router.detach())
+        self._scaler = _Scaler(recipe) if trainable else None
+        check_for_experts(recipe, trainable)
+        self._keep("router", router)
         for name, weight, scale in zip(
             _WEIGHTS, (gate_up, down), (gate_up_scale, down_scale), strict=True
         ):
@@ -78,9 +89,19 @@ class Mixture(torch.nn.Module):
                     raise ValueError(f"`{name}_scale`: expected {len(weight)} experts' scales")
                 read = _formats.read(f"{name}_scale", scale, weight, None, name == "gate_up")
                 scale = read.weight.detach()
-            for suffix, tensor in (("", weight.detach()), ("_scale", scale), ("_order", order)):
+            if trainable and scale is not None:
+                raise TypeError(f"`{name}`: expected floats to train, found a quantised weight")
+            self._keep(name, weight)
+            for suffix, tensor in (("_scale", scale), ("_order", order)):
                 self.register_buffer(name + suffix, tensor)
         self._prepare()
+
+    def _keep(self, name: str, tensor: Tensor) -> None:
+        if self._scaler is None:
+            self.register_buffer(name, tensor.detach())
+        else:
+            is_parameter = isinstance(tensor, torch.nn.Parameter)
+            setattr(self, name, tensor if is_parameter else torch.nn.Parameter(tensor.detach()))
 
     def _prepare(self) -> None:
         down = self._projection("down").scales
@@ -121,7 +142,8 @@ class Mixture(torch.nn.Module):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """`x` of ... x H gives the same shape, with any `residual` added."""
         rows = matrix(x, self.router.shape[1])
-        chosen, weights = route(rows, self.router, self.top_k, self.over_all)
+        choose = route if self._scaler is None else route_for_training
+        chosen, weights = choose(rows, self.router, self.top_k, self.over_all)
         return self.experts(x, unflatten(chosen, x), unflatten(weights, x), residual)
 
     def experts(
@@ -134,8 +156,26 @@ class Mixture(torch.nn.Module):
                 expected, found = list(x.shape[:-1]), list(tensor.shape[:-1])
                 raise ValueError(f"`{name}`: expected the tokens {expected} of `x`, found {found}")
         chosen = chosen - self.first_expert if self.first_expert else chosen
+        if self._scaler is not None:
+            return self._trained(x, chosen, weights, residual, self._scaler)
         products = self._projection("gate_up"), self._projection("down")
         return mix(products, self._first, rows, chosen, weights, residual)
+
+    def _trained(
+        self, x: Tensor, chosen: Tensor, weights: Tensor, residual: Tensor | None, scaler: _Scaler
+    ) -> Tensor:
+        from . import _training
+
+        rows = rows_of(x, self.router)
+        if autocast_dtype(x) is None and not rows.dtype == self.down.dtype != torch.float32:
+            expected = "the experts' type, bfloat16 or float16, or else autocast"
+            raise TypeError(f"`x`: expected {expected}, found {x.dtype} and {self.down.dtype}")
+        lists = (each[None].flatten(0, -2) for each in (chosen, weights))
+        products = weights_of([self.gate_up]), weights_of([self.down])
+        y = unflatten(
+            _training.mixture(rows, *lists, *products, self.activation, scaler.settings(x)), x
+        )
+        return y if residual is None else y + residual
 
     def extra_repr(self) -> str:
         """The experts, and how many each token has."""

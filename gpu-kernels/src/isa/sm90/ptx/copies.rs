@@ -64,7 +64,7 @@ pub unsafe fn tma_store_wait<const PENDING: u32>() {
     ptx!("cp.async.bulk.wait_group.read {};"; const PENDING);
 }
 
-/// `cp.async` of `BYTES` bytes, 4 or 16: reads the first `valid_bytes` and writes zeros after them.
+/// `cp.async` of `BYTES` bytes, 4, 8 or 16: reads the first `valid_bytes` and writes zeros after them.
 /// With none valid, `from` is not read.
 #[inline(always)]
 pub unsafe fn copy_async<const BYTES: u32>(to: u32, from: u64, valid_bytes: u32) {

@@ -61,9 +61,12 @@ def whole_of(parts: Sequence[Tensor]) -> Tensor | None:
     return whole if row == whole.shape[0] else None
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _views(part: Tensor, whole: Tensor, row: int) -> bool:
     """A compiled graph has no guard on addresses, so it asks only as it is traced."""
     strides = whole.stride()
     address = whole.data_ptr() + row * strides[0] * whole.element_size()
     return (part.data_ptr() == address or whole.is_meta) and part.stride() == strides
+
+
+# As `torch.compiler.assume_constant_result` does, which would take a second to import.
+vars(_views)["_dynamo_marked_constant"] = True

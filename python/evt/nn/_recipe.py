@@ -1,0 +1,87 @@
+"""How a layer trains in fp8."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from .._tiles import FP8
+
+_SCALINGS = ("delayed", "row", "block")
+#: The rows of a history. A column is one of a product's input, weight and gradient.
+SEEN, PAST, USED, STEPS = range(4)
+TENSORS = 3
+
+
+@dataclass(frozen=True)
+class Fp8Recipe:
+    """Makes all three of a linear map's products fp8. Inputs and weights become e4m3 on each call.
+
+    Args:
+        scaling: "delayed" has a scale for each tensor, from its amax in earlier steps. "row" has
+            one for each row of each product's factors. "block" has one for each 1x128 block, and
+            for each 128x128 block of a weight.
+        gradients: float8_e5m2 or float8_e4m3fn. By default only "delayed" has the first.
+        history: How many steps "delayed" looks back.
+    """
+
+    scaling: Literal["delayed", "row", "block"] = "row"
+    gradients: torch.dtype | None = None
+    history: int = 16
+
+    def __post_init__(self) -> None:
+        if self.scaling not in _SCALINGS:
+            raise ValueError(f"`scaling`: expected one of {_SCALINGS}, found {self.scaling!r}")
+        if self.gradients not in (None, *FP8):
+            expected = "float8_e5m2 or float8_e4m3fn"
+            raise TypeError(f"`gradients`: expected {expected}, found {self.gradients}")
+        if type(self.history) is not int or not 0 < self.history <= 2**16:
+            raise ValueError(f"`history`: expected 1 to 65536 steps, found {self.history!r}")
+        if self.scaling != "delayed" and self.history != Fp8Recipe.history:
+            raise ValueError(f"`history`: expected none, as {self.scaling!r} has no use for one")
+
+
+#: A recipe as `torch.compile` can pass it: its scaling, the gradients' type and any history.
+Settings = tuple[str, torch.dtype, Tensor | None] | None
+
+
+def check(recipe: Any) -> None:
+    if recipe is not None and not isinstance(recipe, Fp8Recipe):
+        raise TypeError(f"`recipe`: expected an evt.nn.Fp8Recipe, found {type(recipe).__name__}")
+
+
+def check_for_experts(recipe: Fp8Recipe | None, is_trainable: bool = True) -> None:
+    """The other recipes would give all experts' gradients the same scales."""
+    if recipe is not None and not is_trainable:
+        raise ValueError("`recipe`: expected None, unless the layer is `trainable`")
+    if recipe is not None and recipe.scaling != "block":
+        raise ValueError(
+            f"`recipe`: expected 'block' scaling for experts, found {recipe.scaling!r}"
+        )
+
+
+class _Scaler:
+    """One layer's recipe, and the amaxes that it remembers.
+
+    Those are no buffer: each rank keeps its own, and a layer that has none measures afresh.
+    """
+
+    def __init__(self, recipe: Fp8Recipe | None = None, like: Tensor | None = None) -> None:
+        check(recipe)
+        self.recipe = recipe
+        self._history: Tensor | None = None
+        if like is not None:
+            with torch.inference_mode(False):
+                self.settings(like)
+
+    def settings(self, like: Tensor) -> Settings:
+        if (recipe := self.recipe) is None:
+            return None
+        is_delayed = recipe.scaling == "delayed"
+        if is_delayed and (self._history is None or self._history.device != like.device):
+            shape = STEPS + recipe.history, 2 * TENSORS
+            self._history = torch.zeros(shape, dtype=torch.float32, device=like.device)
+        return recipe.scaling, recipe.gradients or FP8[int(is_delayed)], self._history

@@ -1,0 +1,70 @@
+"""A mixture of experts, for autograd. No step waits for the device, or adds with atomics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._passes import backward_pass
+from ..._routines import combine_experts, group_by_expert
+from .._recipe import Settings
+from .._weights import Weights
+from .passes import mlp
+
+
+@torch.compiler.allow_in_graph
+def mixture(
+    x: Tensor,
+    chosen: Tensor,
+    weights: Tensor,
+    gate_up: Weights,
+    down: Weights,
+    activation: str,
+    settings: Settings,
+) -> Any:
+    """For each row of `x`, the weighted sum of the results of the experts that it has `chosen`."""
+    tokens, ends, positions = group_by_expert(chosen, len(down[0][0]))
+    rows = _Gather.apply(x, tokens, positions)  # type: ignore[no-untyped-call]
+    y = mlp(rows, gate_up, down, activation, True, settings, None, ends)
+    return _Combine.apply(y, weights, tokens, positions)  # type: ignore[no-untyped-call]
+
+
+class _Gather(torch.autograd.Function):
+    """The weights' gradient needs the rows in order, so they are copied."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+        ctx.save_for_backward(positions)
+        return x.index_select(0, tokens)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (positions,) = ctx.saved_tensors
+        with backward_pass("a mixture", gradient):
+            return (
+                combine_experts(gradient, positions, gradient.new_ones(positions.shape)),
+                None,
+                None,
+            )
+
+
+class _Combine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, weights: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+        ctx.save_for_backward(y if ctx.needs_input_grad[1] else None, weights, tokens, positions)
+        return combine_experts(y, positions, weights)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        y, weights, tokens, positions = ctx.saved_tensors
+        with backward_pass("a mixture", gradient):
+            # A choice that is no expert has the position -1, which is the one after the last row.
+            picked, of_rows = gradient.index_select(0, tokens), weights.new_zeros(len(tokens) + 1)
+            of_rows[positions] = weights
+            d_weights = None
+            if y is not None:
+                sums = torch.nn.functional.pad((y * picked).sum(-1, dtype=torch.float32), (0, 1))
+                d_weights = sums[positions]
+            return picked.mul_(of_rows[:-1, None]), d_weights, None, None

@@ -1,0 +1,175 @@
+"""A linear layer and an MLP, for autograd.
+
+Dynamo leaves the two functions whole, and AOTAutograd then traces them as ordinary Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._passes import backward_pass, without_autocast
+from ..._tensors import wants_gradient
+from .. import _epilogues
+from .._activations import Activation, activate
+from .._recipe import Settings
+from .._weights import Weights
+from . import epilogues
+from .precision import Precision
+from .stage import Stage
+
+#: A row of cosines and sines for each token, and how many of the first columns are rotated.
+Rotation = tuple[Tensor, int]
+
+
+def _tensors(weights: Weights) -> tuple[Tensor, ...]:
+    return *weights[0], *weights[1]
+
+
+def _added(residual: Tensor | None) -> dict[str, Any]:
+    return {} if residual is None else {"residual": residual, "out_dtype": residual.dtype}
+
+
+@torch.compiler.allow_in_graph
+def linear(
+    x: Tensor,
+    weights: Weights,
+    settings: Settings,
+    residual: Tensor | None = None,
+    rotation: Rotation | None = None,
+) -> Any:
+    """`x` is a matrix in the type to compute in."""
+    precision = Precision(x.dtype, settings)
+    stage = Stage(precision, 0, weights, wants_gradient([x]))
+    return _Linear.apply(precision, stage, rotation, x, residual, *_tensors(weights))  # type: ignore[no-untyped-call]
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        precision: Precision,
+        stage: Stage,
+        rotation: Rotation | None,
+        x: Tensor,
+        residual: Tensor | None,
+        *tensors: Tensor,
+    ) -> Any:
+        epilogue, operands = epilogues.linear, _added(residual)
+        if rotation is not None:
+            epilogue = _epilogues.rotated(_epilogues.NO_NORM, rotation[1])
+            operands = {"table": rotation[0], "period": len(rotation[0])}
+        with without_autocast(x):
+            y, kept = stage.forward(tensors, epilogue, x, **operands)
+        ctx.save_for_backward(*kept)
+        ctx.call = precision, stage, rotation
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        precision, stage, rotation = ctx.call
+        with backward_pass("a fused linear layer", dy):
+            g = dy.contiguous()
+            if rotation is not None:
+                cos, sin = rotation[0].chunk(2, -1)
+                back = {"table": torch.cat([cos, -sin], -1), "period": len(cos)}
+                g = epilogues.rotation(rotation[1])(g, **back)
+            dx, found = stage.backward(ctx.saved_tensors, g)
+            precision.end_step()
+        return None, None, None, dx, dy if ctx.needs_input_grad[4] else None, *found
+
+
+@torch.compiler.allow_in_graph
+def mlp(
+    x: Tensor,
+    first: Weights,
+    second: Weights,
+    activation: Activation,
+    is_gated: bool,
+    settings: Settings,
+    residual: Tensor | None = None,
+    ends: Tensor | None = None,
+) -> Any:
+    """With `ends` the weights are experts', and the rows are in groups."""
+    precision = Precision(x.dtype, settings)
+    one = Stage(precision, 0, first, wants_gradient([x]), ends)
+    other = Stage(precision, 1, second, wants_gradient([x, *_tensors(first)]), ends)
+    call = _Call(precision, (one, other), activation, is_gated, ends is not None)
+    return _Mlp.apply(call, x, residual, *_tensors(first), *_tensors(second))  # type: ignore[no-untyped-call]
+
+
+class _Call:
+    def __init__(
+        self,
+        precision: Precision,
+        stages: tuple[Stage, Stage],
+        activation: Activation,
+        is_gated: bool,
+        has_groups: bool,
+    ) -> None:
+        self.precision, self.stages = precision, stages
+        self.activation, self.is_gated, self.has_groups = activation, is_gated, has_groups
+        self.measures = precision.scaling == "row"
+        self.has_second_derivative = precision.scaling is None and not (is_gated or has_groups)
+
+    def outputs(self, count: int, like: Tensor, *shape: int) -> dict[str, Any]:
+        """Rows after the last group are not written, and yet share their blocks' scales."""
+        if not self.has_groups or self.precision.scaling is None:
+            return {}
+        return {"out": (like.new_zeros(shape), *[None] * (count - 1))}
+
+
+class _Mlp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, x: Tensor, residual: Tensor | None, *tensors: Tensor) -> Any:
+        first, second = call.stages
+        keeps, later = second.needs_input, tensors[first.count :]
+        epilogue = epilogues.activated(call.activation, call.is_gated, keeps, call.measures)
+        with without_autocast(x):
+            outputs = call.outputs(1 + keeps, x, len(x), later[0].shape[-1])
+            (h, *rest), of_first = first.forward(tensors[: first.count], epilogue, x, **outputs)
+            z, amax = rest[0] if keeps else None, tuple(rest[keeps:])
+            y, of_second = second.forward(later, epilogues.linear, h, amax, **_added(residual))
+        inputs = (x, *tensors) if call.has_second_derivative else ()
+        ctx.save_for_backward(z, *of_first, *of_second, *inputs)
+        ctx.call, ctx.counts = call, (len(of_first), len(of_second))
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        call: _Call = ctx.call
+        (first, second), (z, *saved), (one, other) = call.stages, ctx.saved_tensors, ctx.counts
+        d_residual = dy if ctx.needs_input_grad[2] else None
+        if torch.is_grad_enabled() and call.has_second_derivative:
+            dx, *found = _with_history(call, saved[one + other :], dy)
+            return None, dx, d_residual, *found
+        sums = first.needs_bias
+        epilogue = epilogues.deactivated(call.activation, call.is_gated, sums, call.measures)
+        with backward_pass("a fused MLP", dy):
+            operands = {} if z is None else {"z": z, **call.outputs(1, z, *z.shape)}
+            results, later = second.backward(
+                saved[one : one + other], dy.contiguous(), epilogue, **operands
+            )
+            dx, earlier = None, [None] * first.count
+            if results is not None:
+                dz, *rest = results
+                d_bias, amax = rest[0] if sums else None, tuple(rest[sums:])
+                dx, earlier = first.backward(saved[:one], dz, amax=amax, d_bias=d_bias)  # type: ignore[assignment]
+            call.precision.end_step()
+        return None, dx, d_residual, *earlier, *later
+
+
+def _with_history(call: _Call, inputs: Sequence[Tensor], dy: Tensor) -> Any:
+    """Gradients that have derivatives of their own, from PyTorch's operators."""
+    count = call.stages[0].count
+
+    def formula(x: Tensor, *tensors: Tensor) -> Tensor:
+        tensors = tuple(each.to(x.dtype) for each in tensors)
+        h = activate(torch.nn.functional.linear(x, *tensors[:count]), call.activation)
+        return torch.nn.functional.linear(h, *tensors[count:])
+
+    y, pull_back, *_ = torch.func.vjp(formula, *inputs)
+    return pull_back(dy.to(y.dtype))
