@@ -125,7 +125,7 @@ def test_the_input_of_a_packed_weight(device):
 
 def _functions(library, x, y):
     """`x` and `y` are from 0.5 to 1.5."""
-    unary = "exp exp2 expm1 log log2 log1p sqrt rsqrt reciprocal sin cos erf tanh sigmoid".split()
+    unary = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "erf", "tanh", "sigmoid"]
     yield from (getattr(library, name)(x) for name in unary)
     yield from (library.atan2(x, y), x**y, x**-3, x / y, y % x, abs(x - 1), -x - y, x**3)
     yield from (library.maximum(x, y), library.minimum(x, y), library.clamp(x, 0.7, 1.2))

@@ -10,9 +10,11 @@ from typing import Any
 import pytest
 import torch
 
+import convergence
 import evt
 import host_cost
 import layouts
+import training_steps
 import whole_models
 from cases import CASES
 from contest import Case, Contender
@@ -102,3 +104,18 @@ def test_whole_models_agree_with_their_peers(case: str) -> None:
     whole_models.check(case, calls)
     with pytest.raises(AssertionError):
         whole_models.check(case, calls | {"wrong": lambda: calls["evt"]().roll(1, -1)})
+
+
+def test_a_training_step_agrees_with_its_peer(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch, "compile", lambda model: model)
+    calls = training_steps.steps("mlp-bf16", training_steps.Sizes(64, 128, 4, 9, 1, 2, 8), "cpu")
+    training_steps.check("mlp-bf16", calls)
+    with pytest.raises(AssertionError):
+        training_steps.check("mlp-bf16", calls | {"wrong": lambda: [-x for x in calls["evt"]()]})
+
+
+def test_a_small_llama_follows_pytorchs_loss(device: str) -> None:
+    runs = (convergence.STOCK, "evt, fp8 delayed")
+    theirs, ours = (torch.tensor(convergence.train(run, 12, device, 64, 16)) for run in runs)
+    assert ours[-1] < ours[0] - 0.5
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0.03)

@@ -95,9 +95,9 @@ def test_fx_and_pickle_know_the_function_by_its_name():
     assert_same_bits(traced(x, w, state)[0], layer(x, w, state=state, scale=2.0)[0])
 
 
-def test_a_gradient_is_refused():
+def test_an_update_in_place_has_no_derivative():
     x, w, state, _ = inputs("cpu")
-    with pytest.raises(ValueError, match="`a` requires a gradient, but layer has no derivative"):
+    with pytest.raises(ValueError, match="`a` requires a gradient, but the update of `state`"):
         layer(x.requires_grad_(), w, state=state, scale=1.0)
 
 

@@ -30,6 +30,11 @@ def test_two_gloo_ranks_agree_with_one() -> None:
     assert "2 ranks agree with one" in output
 
 
+def test_adamw_follows_pytorchs(capsys: pytest.CaptureFixture[str]) -> None:
+    runpy.run_path(str(EXAMPLES / "adamw.py"), run_name="__main__")
+    assert "the weights moved by -0.105" in capsys.readouterr().out
+
+
 @pytest.mark.downloads
 @pytest.mark.parametrize("model", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_a_real_model_keeps_its_perplexity(model: str, tmp_path: Path) -> None:
@@ -88,6 +93,7 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
         "docs/layers.md",
         "docs/models.md",
         "docs/inference.md",
+        "docs/training.md",
     ],
 )
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:

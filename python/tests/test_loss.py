@@ -56,6 +56,10 @@ def test_every_option(device, frozen, chunk_size):
     check(evt.linear_cross_entropy, formula, given | {"ignore_index": 0}, frozen=frozen)
 
 
+def test_chunks_give_a_mean_of_what_counts(device):
+    check(evt.linear_cross_entropy, formula, inputs(device, TOKENS) | {"chunk_size": 24})
+
+
 def test_the_loss_is_exact_with_or_without_gradients(device):
     given = inputs(device, TOKENS, has_bias=True)
     expected = formula(

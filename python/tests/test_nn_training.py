@@ -145,7 +145,7 @@ def test_delayed_scales_follow_the_history(device):
     assert error(2**-12) > 0.5 and error(2**-12) > 0.5 and error(2**-12) < 0.1
 
 
-@pytest.mark.parametrize("name", ["bf16", "delayed"])
+@pytest.mark.parametrize("name", RECIPES)
 def test_checkpoints_and_the_compiler_change_no_bit(device, name):
     layer = make("gated", RECIPES[name]).to(device)
     checkpointed, compiled = copy.deepcopy(layer), copy.deepcopy(layer)

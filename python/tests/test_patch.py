@@ -38,6 +38,7 @@ def test_a_layer_is_four_products_and_attention(device: str) -> None:
         "  model.layers.0-2.mlp: gate and up as one, with the activation; down with the residual",
         f"  model.layers.0-2.post_attention_layernorm: {divided}",
         f"  model.layers.1-2.input_layernorm: {divided}",
+        "  lm_head: in training, with the loss; the model then returns no logits",
         "not fused:",
         "  model.norm: the model returns its result",
     ]
@@ -124,7 +125,7 @@ def test_float32_is_left_until_the_model_is_cast(device: str) -> None:
     ids = tokens(model, 2, 5)
     judge, before = Judge(model), logits(model, ids)
     with pytest.warns(UserWarning, match="float32"):
-        assert not evt.patch(model).fused
+        assert [*evt.patch(model).fused] == ["lm_head"]
     assert torch.equal(logits(model, ids), before)
     with torch.autocast(device, torch.bfloat16):
         assert torch.equal(logits(model, ids), logits(judge.stock, ids))

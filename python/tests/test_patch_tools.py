@@ -200,16 +200,12 @@ def test_lora(is_patched_first: bool, device: str) -> None:
     assert _is_all_fused(merged, ids)
 
 
-@pytest.mark.parametrize("checkpoints", [False, True])
-def test_training_runs_the_models_own_code(llama, checkpoints: bool) -> None:
+def test_inference_reads_the_weights_that_training_wrote(llama) -> None:
     model, judge, ids = llama
-    for each in (model, judge.stock):
-        if checkpoints:
-            each.gradient_checkpointing_enable()
-        each.train()(ids, labels=ids, use_cache=False).loss.backward()
-        torch.optim.SGD(each.parameters(), 0.1).step()
-    torch.testing.assert_close(model.state_dict(), judge.stock.state_dict())
-    Judge(judge.stock.eval()).check(model.eval(), ids)
+    model.train()(ids, labels=ids, use_cache=False).loss.backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    judge.change(lambda each: each.load_state_dict(model.state_dict()))
+    judge.check(model.eval(), ids)
     assert _is_all_fused(model, ids)
 
 

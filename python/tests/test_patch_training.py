@@ -142,7 +142,9 @@ def test_the_back_end_trains_adapters_under_autocast_with_checkpoints(device):
     expected = exact_gradients(model, batches)
     torch.compiler.reset()
     # Inductor takes a minute over a whole model on the CPU.
-    (model if device == "cuda" else model.base_model.model.model.layers[0].mlp).compile(backend=compile_graph, options=TESTING)
+    (model if device == "cuda" else model.base_model.model.model.layers[0].mlp).compile(
+        backend=compile_graph, options=TESTING
+    )
     with torch.autograd.set_multithreading_enabled(False):
         found, launches = counted(partial(gradients, model, batches, under_autocast(model, device)))
     assert_like(found, expected)

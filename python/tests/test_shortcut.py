@@ -52,8 +52,7 @@ def test_what_was_allowed_once_is_still_checked(device):
         evt.linear_combination(a, b, beta=1.0)
     with pytest.raises(ValueError, match="`out`"):
         evt.scaled_acc(flat[:256].view(16, 16), b, out=flat[128:384].view(16, 16))
-    with pytest.raises(ValueError, match="requires a gradient"):
-        evt.scaled_acc(a.clone().requires_grad_(), b)
+    assert evt.scaled_acc(a.clone().requires_grad_(), b).requires_grad
     assert_same_bits(evt.scaled_acc(a._neg_view(), b), -evt.scaled_acc(a, b))
     a.untyped_storage().resize_(100)
     with pytest.raises(ValueError, match="freed or resized"):

@@ -180,9 +180,9 @@ def test_a_recorded_graph_drops_no_gradient(device: str, call: Any) -> None:
     x, w = _inputs(device)
     graph = make_fx(call)(x, w)
     x.requires_grad_()
-    if call is _grouped:
+    if call in (_grouped, _scaled):
         graph(x, w).sum().backward()
-        assert_rounded(x.grad, f64(w).sum(0).expand(8, 32) / 2)
+        assert_rounded(x.grad, f64(w).sum(0).expand(8, 32) / 2, 0.07 * (call is _scaled) + 1e-3)
     else:
         with pytest.raises((ValueError, NotImplementedError), match="has no derivative"):
             graph(x, w).sum().backward()

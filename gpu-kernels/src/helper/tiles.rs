@@ -21,6 +21,9 @@ const HELD: usize = UNIT as usize;
 const OF_COLS: u32 = 2 * SIDE;
 const FACTORS: u32 = 6 * SIDE;
 
+/// A little more than run at once on a Hopper.
+const TILES_AHEAD: u32 = 320;
+
 type Square = [Values; HELD];
 
 #[derive(Clone, Copy)]
@@ -49,11 +52,22 @@ fn is_aligned(view: &View, bytes: usize) -> bool {
     ((view.address | view.strides[1]) & (alignment - 1) == 0) & (view.strides[2] == bytes as u64)
 }
 
+/// Asks L2 for a later tile. A block that measures or stores has no load under way.
+#[inline(always)]
+unsafe fn prefetch(cx: &Context, number: u32) {
+    let (x, (batch, [row, col])) = (&cx.operands[0].slot.view, cx.problem.square(number));
+    let [row, col] = [row + sm90::thread_index() / 2, col + SIDE / 2 * (sm90::thread_index() % 2)];
+    if (number < cx.problem.depth) & (row < cx.problem.rows) & (col < cx.problem.cols) {
+        sm90::prefetch_into_l2(address(&of_batch(x, batch), row, col));
+    }
+}
+
 #[inline(always)]
 unsafe fn for_each_tile<'a>(cx: &'a Context<'a>, each: impl Fn(Tile<'a>)) {
     let mut number = sm90::block_index();
     while number < cx.problem.depth {
         let (batch, corner) = cx.problem.square(number);
+        prefetch(cx, number + TILES_AHEAD);
         each(Tile { cx, batch, corner });
         number += sm90::block_count();
     }

@@ -80,3 +80,8 @@ def plus(acc: Acc, earlier: In, alpha: Scalar) -> Any:
 @epilogue
 def weighted(g: In, weights: PerCol) -> Any:
     return g * weights
+
+
+@epilogue
+def weighted_rows(g: In, weights: PerRow) -> Any:
+    return g * weights

@@ -20,7 +20,7 @@ from . import epilogues
 
 #: The tokens of a piece, which its reductions' workspace grows with; and of one with no free memory.
 _PIECE, _OWN_PIECE = 2048, 512
-_SLICE_BYTES = 2**26
+_SLICE_BYTES = 48 * 2**20
 #: It keeps a small probability normal in float16.
 _BOOST = 2.0**12
 #: TMA's unit of strides, in elements of 16 bits.
@@ -208,12 +208,14 @@ class Function(torch.autograd.Function):
                 # Each token that counts has the same weight.
                 common = weights[loss.is_counted.int().argmax()[None]]
                 d_bias = None if done.d_bias is None else done.d_bias * common
-                d_weight = None if done.d_weight is None else done.d_weight.mul_(common)
+                if (d_weight := done.d_weight) is not None:
+                    epilogues.weighted(d_weight, weights=common, out=d_weight)
             else:
                 d_weight, d_bias = done.d_weight, None
                 if needs[1] or needs[2]:
                     d_bias = _by_slices(loss, done, x, weight, bias, weights, needs)
-            dx = None if done.dx is None else done.dx.mul_(weights[:, None])
+            if (dx := done.dx) is not None:
+                epilogues.weighted_rows(dx, weights=weights, out=dx)
             if dx is not None and loss.group is not None:
                 distributed.all_reduce(dx, group=loss.group)
         return None, dx, d_weight, d_bias

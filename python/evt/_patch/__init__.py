@@ -48,8 +48,8 @@ def patch(
     from .model import patch_layers
 
     report = patch_layers(model, quantize, recipe, bool(fuse_loss))
-    if not report.fused:
-        warnings.warn(f"evt.patch fused nothing:\n{report}", stacklevel=2)
+    if all(name.endswith("lm_head") for name in report.fused):
+        warnings.warn(f"evt.patch fused no layer as it is now:\n{report}", stacklevel=2)
     return report
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -58,8 +59,7 @@ class _Attention(Half):
         rows, settings = heads.flatten(0, -2), self.settings(1, heads, call)
         return _training.linear(rows, out, settings, hidden.flatten(0, -2))
 
-    def unfused(self, layer: Any, hidden: Tensor, call: Call) -> Tensor:
-        normed = getattr(layer, self.norm.name)(hidden)
+    def unfused(self, layer: Any, normed: Tensor, hidden: Tensor, call: Call) -> Tensor:
         result: Tensor = (
             hidden + getattr(layer, self.name)(hidden_states=normed, **call.keywords)[0]
         )
@@ -147,7 +147,10 @@ class RotaryAttention(_Attention):
         rotation = None if table is None else (table, widths[0] + widths[1])
         projected = _training.linear(x, qkv, self.settings(0, x, call), None, rotation)
         attend = self.expected.forward if table is None else self._attend
-        heads = _heads(attend, stock.StandIn(module), projected, widths, hidden, call)
+        stand_in = stock.StandIn(module)
+        for norm in self._heads:
+            setattr(stand_in, norm.name, partial(norm.trained, module))
+        heads = _heads(attend, stand_in, projected, widths, hidden, call)
         return self.add_trained(out, heads.to(x.dtype), hidden, call)
 
     def _gamma(self, q_norm: Any, k_norm: Any) -> Tensor:

@@ -56,15 +56,15 @@ class Half(ABC):
     def train(self, layer: nn.Module, hidden: Tensor, call: Call) -> Tensor:
         """The half's result, with a derivative."""
         like = hidden.new_empty(0, dtype=autocast_dtype(hidden) or hidden.dtype)
-        module = self.expected.find(layer)
+        module, normed = self.expected.find(layer), self.norm.trained(layer, hidden)
         found = module if isinstance(module, str) else self.find_trained(module, like, call)
         if isinstance(found, str):
             if call.uses_recipe and not torch.compiler.is_compiling():
                 warnings.warn(
                     f"`{self.name}` does not use the fp8 recipe, as {found}", stacklevel=2
                 )
-            return self.unfused(layer, hidden, call)
-        x = self.norm.trained(layer, hidden).flatten(0, -2).to(like.dtype)
+            return self.unfused(layer, normed, hidden, call)
+        x = normed.flatten(0, -2).to(like.dtype)
         return self.trained(found, x, hidden, call).view(hidden.shape)
 
     @abstractmethod
@@ -75,8 +75,7 @@ class Half(ABC):
     def trained(self, found: Any, x: Tensor, hidden: Tensor, call: Call) -> Tensor:
         """`hidden` plus the module's result for `x`, as a matrix."""
 
-    def unfused(self, layer: Any, hidden: Tensor, call: Call) -> Tensor:
-        normed = getattr(layer, self.norm.name)(hidden)
+    def unfused(self, layer: Any, normed: Tensor, hidden: Tensor, call: Call) -> Tensor:
         result: Tensor = hidden + getattr(layer, self.name)(normed)
         return result
 

@@ -13,9 +13,12 @@ from .._loss import linear_cross_entropy
 from .._tensors import autocast_dtype
 from ..nn._children import are_ordinary
 from ..nn._trained import is_transformed
+from ..nn._weights import main_grad
 from . import stock
 
 KINDS = (*stock.names("ForCausalLM"), "GPT2LMHeadModel")
+#: Enough tokens that adding to the weight's gradient hides behind the product.
+_CHUNK = 2048
 
 
 class PatchedModel(nn.Module):
@@ -54,6 +57,9 @@ def _loss(
     x, target = logits.flatten(0, -2), shift_labels.flatten().to(logits.device)
     reduction: Any = "mean" if num_items_in_batch is None else "sum"
     options = {"ignore_index": ignore_index, "reduction": reduction}
+    # With fewer tokens no logit is computed twice anyway.
+    if len(x) > x.shape[1] and main_grad(head.weight) is None:
+        options["chunk_size"] = _CHUNK
     loss = linear_cross_entropy(x, head.weight, target, head.bias, **options)
     if isinstance(num_items_in_batch, Tensor):
         num_items_in_batch = num_items_in_batch.to(loss.device)

@@ -117,7 +117,8 @@ def _run(
     half: Half, layer: nn.Module, found: Any, stream: Stream, after: Following, call: Call
 ) -> Stream:
     if isinstance(found, str):
-        return Stream(half.unfused(layer, stream.hidden, call))
+        normed = getattr(layer, half.norm.name)(stream.hidden)
+        return Stream(half.unfused(layer, normed, stream.hidden, call))
     return half.fused(layer, found, stream, after, call)
 
 

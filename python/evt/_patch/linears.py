@@ -31,7 +31,8 @@ def unfit(name: str, weight: Tensor, like: Tensor, scales: Any = None) -> str | 
         is_served = like.dtype in _FUSED_TYPES or (like.dtype == torch.float32 and takes_float32)
         return None if is_served else f"the layer's input is {like.dtype}"
     if weight.dtype == torch.float32:
-        return f"`{name}` is float32, which evt would round to tf32: cast the model to bfloat16"
+        remedy = "cast the model to bfloat16, or train it under autocast"
+        return f"`{name}` is float32, which evt would round to tf32: {remedy}"
     if weight.dtype not in _FUSED_TYPES:
         return f"`{name}` is {weight.dtype}"
     if weight.dtype != like.dtype:

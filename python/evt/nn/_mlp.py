@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from .. import _native
 from ._activations import activate, unflatten
 from ._recipe import Fp8Recipe, _Scaler
 from ._trained import can_train, rows_of
@@ -52,8 +55,16 @@ class MLP(torch.nn.Module):
         fc1, fc2 = self.fc1, self.fc2
         if not can_train(x, self._scaler, [fc1, fc2]):
             return fc2(activate(fc1(x), self.activation))  # type: ignore[no-any-return]
+        if self._scaler.recipe is None and not torch.is_grad_enabled():
+            return unflatten(self._inferred(rows_of(x, fc1.weight)), x)
         from . import _training
 
         weights = [weights_of([each.weight], [each.bias]) for each in (fc1, fc2)]
         rows, settings = rows_of(x, fc1.weight), self._scaler.settings(x)
         return unflatten(_training.mlp(rows, *weights, self.activation, False, settings), x)
+
+    def _inferred(self, x: Tensor) -> Any:
+        """It spares the host the bookkeeping of a backward pass."""
+        (w1, b1), (w2, b2) = ((each.weight.to(x.dtype), each.bias) for each in (self.fc1, self.fc2))
+        h = _native.lin_comb_per_col_bias_elt_act(x, w1, bias=b1, activation=self.activation)
+        return _native.lin_comb_per_col_bias(h, w2, bias=b2)

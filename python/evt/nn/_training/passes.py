@@ -77,7 +77,7 @@ class _Linear(torch.autograd.Function):
                 cos, sin = rotation[0].chunk(2, -1)
                 back = {"table": torch.cat([cos, -sin], -1), "period": len(cos)}
                 g = epilogues.rotation(rotation[1])(g, **back)
-            dx, found = stage.backward(ctx.saved_tensors, g)
+            dx, found = stage.backward([*ctx.saved_tensors], g)
             precision.end_step()
         return None, None, None, dx, dy if ctx.needs_input_grad[4] else None, *found
 
@@ -98,7 +98,7 @@ def mlp(
     one = Stage(precision, 0, first, wants_gradient([x]), ends)
     other = Stage(precision, 1, second, wants_gradient([x, *_tensors(first)]), ends)
     call = _Call(precision, (one, other), activation, is_gated, ends is not None)
-    return _Mlp.apply(call, x, residual, *_tensors(first), *_tensors(second))  # type: ignore[no-untyped-call]
+    return _TrainedMLP.apply(call, x, residual, *_tensors(first), *_tensors(second))  # type: ignore[no-untyped-call]
 
 
 class _Call:
@@ -122,7 +122,7 @@ class _Call:
         return {"out": (like.new_zeros(shape), *[None] * (count - 1))}
 
 
-class _Mlp(torch.autograd.Function):
+class _TrainedMLP(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, x: Tensor, residual: Tensor | None, *tensors: Tensor) -> Any:
         first, second = call.stages
@@ -146,18 +146,20 @@ class _Mlp(torch.autograd.Function):
         if torch.is_grad_enabled() and call.has_second_derivative:
             dx, *found = _with_history(call, saved[one + other :], dy)
             return None, dx, d_residual, *found
-        sums = first.needs_bias
+        of_first, of_second, sums = saved[:one], saved[one : one + other], first.needs_bias
         epilogue = epilogues.deactivated(call.activation, call.is_gated, sums, call.measures)
+        operands = {} if z is None else {"z": z, **call.outputs(1, z, *z.shape)}
+        # These are the largest tensors of a layer, and the first stage needs none of them.
+        ctx.maybe_clear_saved_tensors()
+        del z, saved
         with backward_pass("a fused MLP", dy):
-            operands = {} if z is None else {"z": z, **call.outputs(1, z, *z.shape)}
-            results, later = second.backward(
-                saved[one : one + other], dy.contiguous(), epilogue, **operands
-            )
+            results, later = second.backward(of_second, dy.contiguous(), epilogue, **operands)
+            operands.clear()
             dx, earlier = None, [None] * first.count
             if results is not None:
                 dz, *rest = results
                 d_bias, amax = rest[0] if sums else None, tuple(rest[sums:])
-                dx, earlier = first.backward(saved[:one], dz, amax=amax, d_bias=d_bias)  # type: ignore[assignment]
+                dx, earlier = first.backward(of_first, dz, amax=amax, d_bias=d_bias)  # type: ignore[assignment]
             call.precision.end_step()
         return None, dx, d_residual, *earlier, *later
 

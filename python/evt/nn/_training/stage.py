@@ -56,9 +56,8 @@ class Stage:
         a, a_t = precision.sides(x, number, INPUT, (True, self.needs_weight), amax)
         b, b_t = precision.sides(self._weight(parts), number, WEIGHT, (True, self.needs_input))
         operands |= {"bias": _joined(biases) if biases else None, "row_groups": self._ends}
-        result = precision.multiply(
-            epilogue, a, b, True, out_dtype=operands.pop("out_dtype", precision.dtype), **operands
-        )
+        operands.setdefault("out_dtype", precision.dtype)
+        result = precision.multiply(epilogue, a, b, True, **operands)
         # A copy of the weights would outlive their sharding, so the backward pass joins them anew.
         is_copied = self.needs_input and b.values.dtype != self._dtype
         kept = [*(a_t if self.needs_weight else [None] * 2), *(b_t if is_copied else [None] * 2)]
@@ -66,24 +65,28 @@ class Stage:
 
     def backward(
         self,
-        kept: Sequence[Any],
+        kept: list[Any],
         dy: Tensor,
         epilogue: Epilogue = epilogues.linear,
         amax: Amaxes = (),
         d_bias: Tensor | None = None,
         **operands: Any,
     ) -> tuple[Any, list[Tensor | None]]:
-        """What `epilogue` makes of the input's gradient, and the weights' and biases' gradients."""
+        """What `epilogue` makes of the input's gradient, and the weights' and biases' gradients.
+
+        It empties `kept` as it goes, so that each tensor's memory can serve the next.
+        """
         precision, wanted = self._precision, (self.needs_input, self.needs_weight)
         g, g_t = precision.sides(dy, self._number, GRADIENT, wanted, amax)
-        result = None
+        found: list[Tensor | None] = [None] * len(self._widths)
+        if self.needs_weight:
+            found = list(self._of_weights(g_t, Factor(*kept[:2])))
+        kept[:2], g_t, result = [None] * 2, None, None
         if self.needs_input:
             b = Factor(*kept[2:4]) if kept[2] is not None else Factor(self._weight(kept[4:]).mT)
             operands |= {"row_groups": self._ends, "out_dtype": precision.dtype}
             result = precision.multiply(epilogue, g, b, False, **operands)
-        found: list[Tensor | None] = [None] * len(self._widths)
-        if self.needs_weight:
-            found = list(self._of_weights(g_t, Factor(*kept[:2])))
+        kept.clear()
         if self.needs_bias:
             d_bias = dy.sum(0, dtype=torch.float32) if d_bias is None else d_bias
             found += d_bias.split(self._widths)
