@@ -1,8 +1,8 @@
-"""Trains a small Llama on the bytes of Python's own library: with PyTorch, and patched in each recipe.
+"""Trains a small Llama on the bytes of Python's library, with PyTorch and in each of evt's recipes.
 
     python benches/pytorch/convergence.py docs/convergence.svg
 
-Every run has the same first weights and the same batches, but for one that shows what a seed changes.
+All runs have the same batches and, but for one that shows what a seed changes, the same start.
 """
 
 import argparse

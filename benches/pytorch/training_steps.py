@@ -1,4 +1,4 @@
-"""Forward and backward passes at Llama-3 8B's widths, beside torch.compile, torchao and Liger-Kernel.
+"""Forward and backward passes at Llama-3 8B's widths, beside torch.compile, torchao and Liger.
 
     pip install torchao==0.18.0 liger-kernel==0.8.7
     python benches/pytorch/training_steps.py [CASE]...

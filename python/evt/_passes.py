@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def whole_in_graph(function: _Function) -> _Function:
+    """Dynamo leaves it whole, and AOTAutograd then traces it as ordinary Python.
+
+    This imports PyTorch's compiler, which takes a second, so its users wait for a call.
+    """
+    torch.compiler.allow_in_graph(function)
+    return function
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[Any]:

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native
+from ._call import HAS_TORCH
 from ._compiler import OnDemand
 from ._functions import TUNING
 from ._launch import Launch, intercepted
 
+if HAS_TORCH:
+    import torch
+
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+
+@contextlib.contextmanager
+def _intercepted(interceptor: Callable[[Launch], None]) -> Iterator[None]:
+    """A backward pass on a GPU would otherwise launch from another thread."""
+    alone = (
+        torch.autograd.set_multithreading_enabled(False) if HAS_TORCH else contextlib.nullcontext()
+    )
+    with alone, intercepted(interceptor):
+        yield
 
 
 def explain(
@@ -29,7 +43,7 @@ def explain(
     hold no values.
     """
     plans = []
-    with intercepted(lambda launch: plans.append(launch.kernel.explain(*launch[1:]))):
+    with _intercepted(lambda launch: plans.append(launch.kernel.explain(*launch[1:]))):
         function(*arguments, **keywords)
     return "\n".join(_some(plans, "explain"))
 
@@ -63,7 +77,7 @@ def tune(
         launch.kernel.tune(*launch[1:])
         launch.kernel.run(*launch[1:])
 
-    with intercepted(tune_and_run):
+    with _intercepted(tune_and_run):
         return function(*arguments, **keywords)
 
 
@@ -80,7 +94,7 @@ def precompile(
     It uses every core, and shows a progress bar on a terminal.
     """
     launches: list[Launch] = []
-    with intercepted(launches.append):
+    with _intercepted(launches.append):
         function(*arguments, **keywords)
     _compile_ahead(_some(launches, "precompile"))
 

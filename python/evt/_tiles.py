@@ -104,6 +104,7 @@ def quantize_both(
         raise ValueError(f"`x`: expected 2 or 3 axes, found {x.ndim}")
     if dtype not in FP8:
         raise TypeError(f"`dtype`: expected float8_e4m3fn or float8_e5m2, found {dtype}")
+    amax: tuple[Tensor, Tensor] | None
     if isinstance(scale, Tensor):
         _require("scale", scale, (torch.float32,), 0)
         if scale.numel() != 1:
@@ -114,4 +115,4 @@ def quantize_both(
     else:
         raise ValueError(f"`scale`: expected one of {_SPANS[1:]} or a tensor, found {scale!r}")
     first, second = both_ways(x, dtype, span, (True, True), amax, power_of_two=power_of_two)
-    return (*first, *second)  # type: ignore[misc, return-value]
+    return (*first, *second)  # type: ignore[misc]

@@ -49,6 +49,11 @@ def test_batches_and_broadcast_operands(device, a, b):
     check(layer, lambda a, b, **rest: formula(a @ b.mT, **rest), given)
 
 
+def test_one_row(device):
+    given = factors(device) | operands(device, m=1) | {"a": normal(device, BF16, K)}
+    check(layer, lambda a, b, **x: [y[0] for y in formula(a[None] @ b.mT, **x)], given)
+
+
 @pytest.mark.parametrize("sizes", [(0, N, K), (M, N, 0), (1, N, 1)])
 def test_empty_and_thin_products(device, sizes):
     given = factors(device, *sizes) | operands(device, m=sizes[0])
@@ -125,7 +130,8 @@ def test_the_input_of_a_packed_weight(device):
 
 def _functions(library, x, y):
     """`x` and `y` are from 0.5 to 1.5."""
-    unary = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "reciprocal", "sin", "cos", "erf", "tanh", "sigmoid"]
+    unary = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "reciprocal"]
+    unary += ["sin", "cos", "erf", "tanh", "sigmoid"]
     yield from (getattr(library, name)(x) for name in unary)
     yield from (library.atan2(x, y), x**y, x**-3, x / y, y % x, abs(x - 1), -x - y, x**3)
     yield from (library.maximum(x, y), library.minimum(x, y), library.clamp(x, 0.7, 1.2))
@@ -208,6 +214,12 @@ def test_autocast_and_the_compiler(device):
     torch.compiler.reset()
     for function in (cast, torch.compile(cast, fullgraph=True, backend="aot_eager", dynamic=True)):
         check(function, lambda a, b, **rest: formula(a @ b.mT, **rest), given)
+
+
+def test_a_backward_pass_is_explained_too(device):
+    a, b = (x.requires_grad_() for x in factors(device).values())
+    plans = evt.explain(lambda: layer(a, b, **operands(device))[0].sum().backward())
+    assert len(plans.splitlines()) == 4
 
 
 def test_a_node_with_no_derivative_is_named():

@@ -86,7 +86,10 @@ def gradients(
         if name not in wanted and of_scales not in wanted:
             continue
         shape = wanted[name] if name in wanted else given[name].shape
-        options = {"out_dtype": d.dtype if scales is None else torch.float32, "max_sms": max_sms}
+        options: Any = {
+            "out_dtype": d.dtype if scales is None else torch.float32,
+            "max_sms": max_sms,
+        }
         multiply, factor = partial(_native.scaled_acc, **options), _widened(other, given, d.dtype)
         if blocks > 1:
             multiply = partial(_by_diagonal_blocks, multiply, blocks)
@@ -201,7 +204,7 @@ def of_scaled_mm(
         needs = [
             x is not None and x.requires_grad for x in (a, b, scale_a, scale_b, bias, scale_result)
         ]
-        # The result is linear in `scale_a`, so the gradient of that gives its sum against any other.
+        # The result is linear in `scale_a`, so that one's gradient also gives `scale_result`'s.
         needs[2] |= needs[5]
         wanted = {
             name: x.shape for (name, x), need in zip(given.items(), needs, strict=False) if need

@@ -1,10 +1,10 @@
 """The loss and its gradients, in little more memory than the gradients take.
 
-Logits are made transposed, with a row for each class and for a *piece* of the tokens at a time. Each
-piece becomes its own gradient in place, and gives those tokens' gradient at once. The pieces lie in
-the memory of the weight's gradient, each class in the row that will hold its own. So the backward
-pass finds the first tokens' still there. It goes through the classes a *slice* at a time, computes
-the other tokens' logits again, and overwrites the slice with its gradient.
+Logits are made transposed, with a row for each class and for a *piece* of the tokens at a time.
+Each piece becomes its own gradient in place, and gives those tokens' gradient at once. The pieces
+lie in the memory of the weight's gradient, each class in the row that will hold its own. So the
+backward pass finds the first tokens' still there. It goes through the classes a *slice* at a time,
+computes the other tokens' logits again, and overwrites the slice with its gradient.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .. import _native
 from .._passes import backward_pass
 from . import epilogues
 
-#: The tokens of a piece, which its reductions' workspace grows with; and of one with no free memory.
+#: The tokens of a piece, which the workspace grows with; and of one that needs memory of its own.
 _PIECE, _OWN_PIECE = 2048, 512
 _SLICE_BYTES = 48 * 2**20
 #: It keeps a small probability normal in float16.
@@ -95,9 +95,12 @@ class Forward:
         dtype: torch.dtype,
     ) -> None:
         """`weight` has been cast, and `dtype` is that of its gradient."""
-        tokens, (classes, features) = len(x), weight.shape
+        tokens, classes = len(x), len(weight)
         self.dx = torch.empty_like(x) if needs[0] else None
-        self.d_weight, self.d_bias, self.kept = None, None, None
+        self.d_weight: Tensor | None = None
+        self.d_bias: Any = None
+        #: The first tokens' gradients of their logits.
+        self.kept: Tensor | None = None
         self.is_complete = loss.chunk_size is not None
         if needs[1] and loss.total is None:
             self.d_weight = weight.new_empty(weight.shape, dtype=dtype)

@@ -55,9 +55,9 @@ def _heads(
 
 
 class _Attention(Half):
-    def add_trained(self, out: Weights, heads: Tensor, hidden: Tensor, call: Call) -> Any:
+    def add_trained(self, out: Weights, heads: Tensor, hidden: Tensor, call: Call) -> Tensor:
         rows, settings = heads.flatten(0, -2), self.settings(1, heads, call)
-        return _training.linear(rows, out, settings, hidden.flatten(0, -2))
+        return _training.linear(rows, out, settings, hidden.flatten(0, -2))  # type: ignore[no-any-return]
 
     def unfused(self, layer: Any, normed: Tensor, hidden: Tensor, call: Call) -> Tensor:
         result: Tensor = (
@@ -224,7 +224,7 @@ class Gpt2Attention(_Attention):
         attend: Any = self.expected.forward
         qkv = _training.linear(x, found[1], self.settings(0, x, call))
         heads = attend(module, qkv.unflatten(0, hidden.shape[:-1]), **call.keywords)[0]
-        return self.add_trained(found[2], heads.to(x.dtype), hidden, call)  # type: ignore[no-any-return]
+        return self.add_trained(found[2], heads.to(x.dtype), hidden, call)
 
     def summary(self, found: Any) -> str:
         return "c_proj with its bias and the residual"

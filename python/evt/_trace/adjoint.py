@@ -1,9 +1,9 @@
 """From a program, the epilogues that differentiate it.
 
-The *forward* one is the program, and also stores what the derivative needs of the product: a bit for
-each comparison, and the one value from which all else follows. The *backward* one runs on a product
-of the same shape whose K is 0. So it has the same batches, groups and edges, and its `acc` is a zero
-of the right width.
+The *forward* one is the program, and also stores what the derivative needs of the product: a bit
+for each comparison, and the one value from which all else follows. The *backward* one runs on a
+product of the same shape whose K is 0. So it has the same batches, groups and edges, and its `acc`
+is a zero of the right width.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from .graph import Graph, Kind, Node, Output, Width, current, tracing
 from .parameters import Parameter
 from .program import Program
 from .rust import reachable
+from .saving import dominator, identity, needs
 from .structured import join_pairs, split_pairs
 from .values import Result, Value, node_of
 
@@ -118,9 +119,9 @@ class Adjoint:
     def _find_active(self) -> set[Node]:
         active: set[Node] = set()
         for node in self._nodes:
-            if node.kind == "float" and node.operation not in FLAT:
-                if any(x in self._wanted for x in node.reads) or active.intersection(node.inputs):
-                    active.add(node)
+            is_reached = any(x in self._wanted for x in node.reads) or active & {*node.inputs}
+            if is_reached and node.kind == "float" and node.operation not in FLAT:
+                active.add(node)
         return active
 
     def _is_active(self, output: Output) -> bool:
@@ -206,9 +207,9 @@ class Adjoint:
         """Adds to the outputs what `roots` need of the product."""
         if self._acc is None:
             return
-        masks, values = self._needs(roots, True)
+        masks, values = needs(self._nodes, self._acc, roots, True)
         is_exact = len(masks) > _MOST_MASKS
-        masks, values = self._needs(roots, False) if is_exact else (masks, values)
+        masks, values = needs(self._nodes, self._acc, roots, False) if is_exact else (masks, values)
         kinds = [each.cls for each in self._program.parameters]
         in_bits = self._program.graph.order is None and operands.DiagonalBlocks not in kinds
         with tracing(self._program.graph):
@@ -220,7 +221,10 @@ class Adjoint:
                 self._keep(ranking, Output("Out", ranking, "f32"))
                 values.remove(ranking)
             if values:
-                node, exact = self._dominator(values), "f32" if is_exact else self._types.saved
+                node, exact = (
+                    dominator(self._nodes, self._acc, values),
+                    "f32" if is_exact else self._types.saved,
+                )
                 stored = node if node.kind == "float" else node_of(Value(node), "int")
                 self._keep(node, Output("Out", stored, exact if node.kind == "float" else "i32"))
         for at in self.differentiable:
@@ -235,42 +239,14 @@ class Adjoint:
 
         if not any(map(serves, self.outputs)):
             self.outputs.append(output)
-        self._saved[_identity(node)] = next(at for at, x in enumerate(self.outputs) if serves(x))
-
-    def _needs(self, roots: list[Node], with_masks: bool) -> tuple[list[Node], list[Node]]:
-        """The comparisons, and the program's other values, that `roots` take from the product."""
-        follows, own = {self._acc}, set(self._nodes)
-        for node in reachable(roots):
-            follows.update([node] if follows.intersection(node.inputs) else [])
-        masks: dict[tuple[Any, ...], Node] = {}
-        values, seen, pending = [], set(), [*roots]
-        while pending:
-            if (node := pending.pop()) in follows and node not in seen:
-                seen.add(node)
-                if node.kind == "bool" and with_masks:
-                    masks.setdefault(_identity(node), node)
-                elif node in own and node.kind != "bool":
-                    values.append(node)
-                else:
-                    pending += node.inputs
-        return list(masks.values()), values
-
-    def _dominator(self, values: list[Node]) -> Node:
-        """The last node that lies on every path from the product to any of `values`."""
-        above: dict[Node, set[Node]] = {}
-        for node in self._nodes:
-            paths = [above[each] for each in node.inputs if each in above]
-            if paths or node is self._acc:
-                above[node] = {node} | (set.intersection(*paths) if paths else set())
-        common = set.intersection(*(above[each] for each in values))
-        return next(x for x in reversed(self._nodes) if x in common and x.kind != "bool")
+        self._saved[identity(node)] = next(at for at, x in enumerate(self.outputs) if serves(x))
 
     def _from_saved(self, roots: list[Node]) -> list[Node]:
         """The same values, with what was saved in place of all that follows from the product."""
         made: dict[Node, Node] = {}
         for node in reachable(roots):
             inputs = tuple(made[each] for each in node.inputs)
-            if (at := self._saved.get(_identity(node))) is not None:
+            if (at := self._saved.get(identity(node))) is not None:
                 bits = self.outputs[at].is_bits
                 made[node] = self._leaf(
                     ("output", at), operands.In, node.width, node.kind, bits
@@ -308,7 +284,7 @@ class Adjoint:
         return Gradient(name, level, output, at if kind == "gradient" else None)
 
     def _ties(self, at: int) -> tuple[Callable[..., Any], Assembled]:
-        """For an extreme: what gives its elements and itself, and what counts those that equal it."""
+        """For an extreme: what gives its elements and itself, and what counts the ties."""
         output = self._program.results[at]
         again = [Output("Out", output.node, "f32"), replace(output, element="f32")]
         with tracing(self._program.graph) as graph:
@@ -338,12 +314,6 @@ class Adjoint:
         declared = [(_ACC, None), *(leaf[:2] for leaf in leaves.values())]
         function = _assemble(f"{self._program.name}_backward", graph, declared, outputs, False)
         return Assembled(function, {name: leaf[2] for name, leaf in leaves.items()})
-
-
-def _identity(node: Node) -> tuple[Any, ...]:
-    """What is equal for the nodes that two derivations make alike."""
-    is_made = node.kind == "bool" or (node.constant is not None)
-    return (node.form, *map(_identity, node.inputs)) if is_made else (node,)
 
 
 def _sum(terms: list[Value]) -> Value:

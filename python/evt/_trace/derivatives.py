@@ -97,7 +97,7 @@ _RULES: dict[str, tuple[Rule | None, ...]] = {
 
 def mask_bit(x: Value, activation: tuple[Any, ...]) -> Value | None:
     """One bit that settles the activation's derivative, if any does."""
-    name, *fields = activation
+    name, fields = activation[0], [float(each) for each in activation[1:]]
     if name == "clamp":
         return (x >= fields[0]) & (x <= fields[1])
     return x > (fields[0] if name == "threshold_relu" else 0.0) if name in _STRAIGHT else None

@@ -86,7 +86,7 @@ class GatedMLP(torch.nn.Module):
         self._merge()
 
     def _merge(self) -> None:
-        """Makes the gate's and the up's parameters views of one tensor, which a product can read."""
+        """Makes the gate's and the up's weights views of one tensor, for one product."""
         if self._scaler is not None:
             merge([each._parameters.get("weight") for each in (self.gate_proj, self.up_proj)])
 

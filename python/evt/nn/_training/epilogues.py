@@ -59,7 +59,7 @@ def activated(activation: Activation, is_gated: bool, keeps: bool, measures: boo
             return activate_and_keep(a, b, **operands)
         if not keeps:
             return (_native.lin_comb_per_col_bias_elt_act(a, b, activation=activation, **operands),)
-        kept = {"activation": activation, "aux_dtype": a.dtype}
+        kept: Any = {"activation": activation, "aux_dtype": a.dtype}
         return _native.lin_comb_per_col_bias_elt_act_aux(a, b, **kept, **operands)
 
     return run
@@ -82,7 +82,7 @@ def deactivated(activation: Activation, is_gated: bool, sums: bool, measures: bo
     def run(a: Tensor, b: Tensor, z: Tensor, **operands: Any) -> Any:
         if is_gated or a.itemsize == 1:
             return deactivate(a, b, z=z, **operands)
-        kept = {"activation": activation, "aux": z}
+        kept: Any = {"activation": activation, "aux": z}
         return _native.lin_comb_de_elt_act_de_per_col_bias(a, b, **kept, **operands)[: 1 + sums]
 
     return run

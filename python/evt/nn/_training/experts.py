@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._passes import backward_pass
+from ..._passes import backward_pass, whole_in_graph
 from ..._routines import combine_experts, group_by_expert
 from .._recipe import Settings
 from .._weights import Weights
 from .passes import mlp
 
 
-@torch.compiler.allow_in_graph
+@whole_in_graph
 def mixture(
     x: Tensor,
     chosen: Tensor,

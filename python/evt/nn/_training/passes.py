@@ -1,7 +1,4 @@
-"""A linear layer and an MLP, for autograd.
-
-Dynamo leaves the two functions whole, and AOTAutograd then traces them as ordinary Python.
-"""
+"""A linear layer and an MLP, for autograd."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._passes import backward_pass, without_autocast
+from ..._passes import backward_pass, whole_in_graph, without_autocast
 from ..._tensors import wants_gradient
 from .. import _epilogues
 from .._activations import Activation, activate
@@ -33,7 +30,7 @@ def _added(residual: Tensor | None) -> dict[str, Any]:
     return {} if residual is None else {"residual": residual, "out_dtype": residual.dtype}
 
 
-@torch.compiler.allow_in_graph
+@whole_in_graph
 def linear(
     x: Tensor,
     weights: Weights,
@@ -58,7 +55,8 @@ class _Linear(torch.autograd.Function):
         residual: Tensor | None,
         *tensors: Tensor,
     ) -> Any:
-        epilogue, operands = epilogues.linear, _added(residual)
+        epilogue: epilogues.Epilogue = epilogues.linear
+        operands = _added(residual)
         if rotation is not None:
             epilogue = _epilogues.rotated(_epilogues.NO_NORM, rotation[1])
             operands = {"table": rotation[0], "period": len(rotation[0])}
@@ -82,7 +80,7 @@ class _Linear(torch.autograd.Function):
         return None, None, None, dx, dy if ctx.needs_input_grad[4] else None, *found
 
 
-@torch.compiler.allow_in_graph
+@whole_in_graph
 def mlp(
     x: Tensor,
     first: Weights,

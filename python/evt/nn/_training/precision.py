@@ -21,7 +21,11 @@ class Precision:
     def __init__(self, dtype: torch.dtype, settings: Settings) -> None:
         #: Of what passes between products.
         self.dtype = dtype
-        self.scaling, self._gradients, self._history = settings or (None, dtype, None)
+        self.scaling = None if settings is None else settings[0]
+        self._gradients, self._history = (dtype, None) if settings is None else settings[1:]
+        # Only the backward pass writes the history. So a forward pass that is repeated has the same
+        # scales, and one that only evaluates leaves no trace.
+        self._step: Any = None if self._history is None else self._history[:STEPS].clone()
 
     def sides(
         self, x: Tensor, stage: int, role: int, wanted: tuple[bool, bool], amax: Amaxes = ()
@@ -39,7 +43,7 @@ class Precision:
             rows, cols = amax or measure(x)
             return both_ways(x, dtype, "row", wanted, (rows, cols), **more)
         at = TENSORS * stage + role
-        seen, past, used = (self._history[row, at : at + 1] for row in (SEEN, PAST, USED))
+        seen, past, used = (self._step[row, at : at + 1] for row in (SEEN, PAST, USED))
         if x.numel():
             # With no past, as in the first step, the tensor is measured. The host need not know.
             _native._measure_tiles(x, all=used, unless=past)
@@ -56,9 +60,8 @@ class Precision:
         return epilogue(a.values, b.values, **operands)
 
     def end_step(self) -> None:
-        """After the backward pass, so that a forward pass that is repeated has the same scales."""
         if (history := self._history) is not None:
             # An overflow, as a loss scaler provokes, must not spoil the steps after it.
-            steps = torch.cat([history[SEEN, None].nan_to_num(0.0, 0.0), history[STEPS:-1]])
+            steps = torch.cat([self._step[SEEN, None].nan_to_num(0.0, 0.0), history[STEPS:-1]])
             past = steps.amax(0, keepdim=True)
             history.copy_(torch.cat([torch.zeros_like(past), past, past, steps]))
