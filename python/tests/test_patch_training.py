@@ -117,6 +117,13 @@ def test_the_loss_takes_the_trainers_arguments():
     assert model(ids, **given).logits is not None
 
 
+def test_an_exported_graph_keeps_its_gradients():
+    model, (ids, _) = model_and_batches(num_hidden_layers=1)
+    evt.patch(model)
+    exported = torch.export.export(model, (ids,), {"use_cache": False}).module()
+    assert exported(ids, use_cache=False).logits.requires_grad
+
+
 def test_a_recipe_that_cannot_apply_is_refused():
     with pytest.raises(ValueError, match="quantised weights do not train"):
         evt.patch(small("llama"), quantize="fp8", recipe=Fp8Recipe())
@@ -129,10 +136,13 @@ def test_a_patched_model_compiles_to_one_graph(device, recipe):
     model, batches = model_and_batches("llama", device, num_hidden_layers=1)
     evt.patch(model, recipe=recipe, fuse_loss=False)
     expected = gradients(copy.deepcopy(model), batches)
-    model.gradient_checkpointing_enable() if recipe is None else None
+    if recipe is None:
+        model.gradient_checkpointing_enable()
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    assert_like(gradients(model, batches, compiled), expected, 0.15 if recipe else 0.02)
+    found, launches = counted(partial(gradients, model, batches, compiled))
+    assert_like(found, expected, 0.15 if recipe else 0.02)
+    assert launches > 0
 
 
 def test_the_back_end_trains_adapters_under_autocast_with_checkpoints(device):

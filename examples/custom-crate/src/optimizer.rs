@@ -37,9 +37,12 @@ pub fn run(backend: &impl Backend) -> Result<(), evt::Error> {
 
     let (mean, variance) = (backend.download(&mean)?, backend.download(&variance)?);
     for at in 0..len {
-        let term = |t| dy[t * OUTPUTS + at / INPUTS].to_f64() * x[t * INPUTS + at % INPUTS].to_f64();
+        let term =
+            |t| dy[t * OUTPUTS + at / INPUTS].to_f64() * x[t * INPUTS + at % INPUTS].to_f64();
         let gradient: f64 = (0..TOKENS).map(term).sum();
-        for (found, value, beta) in [(mean[at], gradient, beta1), (variance[at], gradient * gradient, beta2)] {
+        for (found, value, beta) in
+            [(mean[at], gradient, beta1), (variance[at], gradient * gradient, beta2)]
+        {
             let expected = value * (1.0 - f64::from(beta).powi(STEPS));
             let error = (f64::from(found) / expected - 1.0).abs();
             assert!(error < 1e-5, "a moment of weight {at} is {found}, and should be {expected}");

@@ -24,7 +24,8 @@ impl Functor<(f32, f32, f32)> for Step {
     #[inline(always)]
     fn call(&self, (weight, mean, variance): (f32, f32, f32)) -> f32 {
         let deviation = math::sqrt(variance * self.correction2) + self.epsilon;
-        weight - self.rate * (self.decay * weight + mean * self.correction1 * math::recip(deviation))
+        weight
+            - self.rate * (self.decay * weight + mean * self.correction1 * math::recip(deviation))
     }
 }
 
@@ -42,7 +43,8 @@ pub fn adamw(
     let first = (mean.load() * step.beta1 + acc * (1.0 - step.beta1)).store(mean);
     let second = (variance.load() * step.beta2 + acc * acc * (1.0 - step.beta2)).store(variance);
     let exact = Compute::new(step, (weight.load(), first, second));
-    Compute::new(RoundStochastic::to::<bf16>(), (exact, Uniform::<Full>::new(seed, 0))).store(weight)
+    Compute::new(RoundStochastic::to::<bf16>(), (exact, Uniform::<Full>::new(seed, 0)))
+        .store(weight)
 }
 
 evt::kernels! {

@@ -59,14 +59,13 @@ class Patched(nn.Module):
         uses_recipe = self.training and self._evt_recipe is not None
         call = Call(named, {} if relay is None else relay.shared, uses_recipe)
         first, second = self._evt_halves
+        is_trained = torch.is_grad_enabled() and wants_gradient([hidden, *self.parameters()])
         # Reentrant checkpointing has no gradients in its first pass, which the second must match.
-        if (
-            uses_recipe
-            or wants_gradient([hidden])
-            or (torch.is_grad_enabled() and wants_gradient(self.parameters()))
-        ):
+        # An exported graph would hold the launches, and not their derivatives. In PyTorch 2.10,
+        # `is_exporting` is true whenever Dynamo traces.
+        if (is_trained or uses_recipe) and not torch.compiler._is_exporting_flag:
             return second.train(self, first.train(self, hidden, call), call)
-        if autocast_dtype(hidden) not in (None, hidden.dtype):
+        if is_trained or autocast_dtype(hidden) not in (None, hidden.dtype):
             return self._evt_stock.forward(self, *arguments, **keywords)
         one, other = first.find(self, hidden, call), second.find(self, hidden, call)
 

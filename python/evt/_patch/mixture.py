@@ -65,7 +65,7 @@ class Mixture(Half):
         """The model's own router runs, since its logits may have a loss of their own."""
         (_, weights, chosen), settings = found[0](x), self.settings(0, x, call)
         y: Tensor = _training.mixture(
-            x, chosen, weights, *found[1:], self._activation.function, settings
+            x, chosen, weights, found[1], found[2], self._activation.function, settings
         )
         return hidden.flatten(0, -2) + y
 

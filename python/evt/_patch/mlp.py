@@ -54,7 +54,7 @@ class Mlp(Half):
 
     def trained(self, found: Any, x: Tensor, hidden: Tensor, call: Call) -> Tensor:
         form, settings = (self._activation.function, self._is_gated), self.settings(0, x, call)
-        return _training.mlp(x, *found, *form, settings, hidden.flatten(0, -2))  # type: ignore[no-any-return]
+        return _training.mlp(x, found[0], found[1], *form, settings, hidden.flatten(0, -2))  # type: ignore[no-any-return]
 
     def summary(self, found: Any) -> str:
         if self._is_gated:

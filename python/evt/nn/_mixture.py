@@ -170,10 +170,13 @@ class Mixture(torch.nn.Module):
         if autocast_dtype(x) is None and not rows.dtype == self.down.dtype != torch.float32:
             expected = "the experts' type, bfloat16 or float16, or else autocast"
             raise TypeError(f"`x`: expected {expected}, found {x.dtype} and {self.down.dtype}")
-        lists = (each[None].flatten(0, -2) for each in (chosen, weights))
+        chosen, weights = (each[None].flatten(0, -2) for each in (chosen, weights))
         products = weights_of([self.gate_up]), weights_of([self.down])
         y = unflatten(
-            _training.mixture(rows, *lists, *products, self.activation, scaler.settings(x)), x
+            _training.mixture(
+                rows, chosen, weights, *products, self.activation, scaler.settings(x)
+            ),
+            x,
         )
         return y if residual is None else y + residual
 

@@ -59,9 +59,9 @@ class MLP(torch.nn.Module):
             return unflatten(self._inferred(rows_of(x, fc1.weight)), x)
         from . import _training
 
-        weights = [weights_of([each.weight], [each.bias]) for each in (fc1, fc2)]
+        first, second = (weights_of([each.weight], [each.bias]) for each in (fc1, fc2))
         rows, settings = rows_of(x, fc1.weight), self._scaler.settings(x)
-        return unflatten(_training.mlp(rows, *weights, self.activation, False, settings), x)
+        return unflatten(_training.mlp(rows, first, second, self.activation, False, settings), x)
 
     def _inferred(self, x: Tensor) -> Any:
         """It spares the host the bookkeeping of a backward pass."""
