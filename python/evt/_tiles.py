@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _native
 from ._routines import BLOCK, _require
-from ._tensors import WIDE
+from ._tensors import WIDE, wants_gradient
 
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 #: In the order of `Span`, in `evt/src/routine.rs`.
@@ -100,6 +100,8 @@ def quantize_both(
         power_of_two: Whether to round the scales up to powers of two.
     """
     _require("x", x, WIDE, 2)
+    if wants_gradient([x]):
+        raise ValueError("`x` requires a gradient, but quantize_both has no derivative: detach it")
     if x.ndim > 3:
         raise ValueError(f"`x`: expected 2 or 3 axes, found {x.ndim}")
     if dtype not in FP8:

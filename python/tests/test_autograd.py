@@ -200,8 +200,53 @@ def test_it_saves_only_what_it_needs():
         return saved_bytes(lambda: evt.epilogue(epilogue)(a, b, bias=bias))
 
     assert saved(lambda z: z * 2) == 0
+    assert saved(evt.exp) == M * 40 * 2
     assert saved(evt.relu) == M * 40 // 8
     assert saved(lambda z: evt.gelu(z) * evt.tanh(z)) == M * 40 * 2
+
+
+def test_large_values_keep_their_gradients(device):
+    @evt.epilogue
+    def sensitive(acc, scale: evt.Scalar):
+        return evt.logsumexp(acc, axis=-1), evt.sum(evt.sin(acc) * scale, axis=-1)
+
+    def expected(a, b, scale):
+        return (a @ b.mT).logsumexp(1), ((a @ b.mT).sin() * scale).sum(1)
+
+    given = {"a": exact(device, BF16, M, K) * 129, "b": exact(device, BF16, N, K) * 3}
+    check(sensitive, expected, given | {"scale": scales(device, 1)})
+    # The product is past the range of float16.
+    given = {name: x.half() * 32 for name, x in given.items()} | {"alpha": scales(device, 1) / 999}
+    check(evt.scaled_acc, lambda a, b, alpha: alpha * a @ b.mT, given)
+
+
+def test_a_gradient_that_is_passed_on_is_not_kept():
+    @evt.epilogue
+    def added(acc, first: evt.In, second: evt.In):
+        return acc + first + second
+
+    first, second = (
+        torch.zeros(shape, dtype=BF16, requires_grad=True) for shape in [(M, N), (1, M, N)]
+    )
+    seed = torch.ones(M, N, dtype=BF16)
+    for _ in range(3):
+        added(**factors("cpu"), first=first, second=second).backward(seed)
+    assert (seed == 1).all() and (first.grad == 3).all() and (second.grad == 3).all()
+
+
+@pytest.mark.parametrize("frozen", [(), ("a", "b")])
+def test_more_gradients_than_one_launch_can_take(device, frozen):
+    """`rows` is used at both widths."""
+
+    @evt.epilogue
+    def many(acc, rows: evt.PerRow):
+        return evt.split_pairs(acc)[0] + rows, *(acc * float(x) + rows for x in range(2, 7))
+
+    def expected(a, b, rows):
+        z, rows = a @ b.mT, rows[:, None]
+        return z[:, : N // 2] + rows, *(z * x + rows for x in range(2, 7))
+
+    check(many, expected, factors(device) | {"rows": scales(device, M)}, frozen=frozen)
 
 
 def test_autocast_and_the_compiler(device):

@@ -60,6 +60,12 @@ def test_chunks_give_a_mean_of_what_counts(device):
     check(evt.linear_cross_entropy, formula, inputs(device, TOKENS) | {"chunk_size": 24})
 
 
+def test_chunks_do_not_overflow_float16(device):
+    given = inputs(device, 4096, dtype=torch.float16) | {"chunk_size": 2048}
+    given["x"][:, 0], given["weight"][:, 0], given["target"][::2] = 100, 0, 7
+    check(evt.linear_cross_entropy, formula, given)
+
+
 def test_the_loss_is_exact_with_or_without_gradients(device):
     given = inputs(device, TOKENS, has_bias=True)
     expected = formula(

@@ -126,6 +126,16 @@ def test_gradients_of_the_other_type(device, recipe):
         assert_near(*pair, 0.008)
 
 
+def test_a_layer_that_has_moved_may_evaluate_first(device):
+    with torch.device("meta"):
+        layer = make("linear", RECIPES["delayed"])
+    layer.to_empty(device=device).reset_parameters()
+    x, seed = data(device)
+    with torch.inference_mode():
+        y = layer(x)
+    assert_same_bits(step(layer, x, seed)[0], y)
+
+
 def test_delayed_scales_follow_the_history(device):
     layer, (x, seed) = make("linear", Fp8Recipe("delayed", history=2)).to(device), data(device)
 

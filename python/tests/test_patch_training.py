@@ -14,6 +14,7 @@ import torch
 import evt
 from evt._backend.entry import compile_graph
 from evt.nn import Fp8Recipe
+from gradients import assert_near
 from models import FAMILIES, LAYERS, _Counting, small, tokens
 from oracle import BF16, F32, assert_same_bits
 from test_backend import TESTING, counted
@@ -115,6 +116,17 @@ def test_the_loss_takes_the_trainers_arguments():
     assert model.eval()(ids, **given).logits is not None
     assert "`fuse_loss` is off" in evt.patch(model.train(), fuse_loss=False).unfused["lm_head"]
     assert model(ids, **given).logits is not None
+
+
+def test_a_gradient_enters_a_frozen_model_by_a_hook():
+    model, (ids, _) = model_and_batches(num_hidden_layers=1)
+    found = []
+    for each in (copy.deepcopy(model).double(), model):
+        shift = torch.zeros(64, dtype=each.dtype, requires_grad=True)
+        evt.patch(model.requires_grad_(False).eval())
+        each.model.layers[0].input_layernorm.register_forward_hook(lambda *x, y=shift: x[2] + y)
+        found += torch.autograd.grad(each(ids, labels=ids).loss, shift)
+    assert_near(found[1], found[0], 0.08)
 
 
 def test_an_exported_graph_keeps_its_gradients():

@@ -37,8 +37,9 @@ pub fn run(backend: &impl Backend) -> Result<(), evt::Error> {
 
     let (mean, variance) = (backend.download(&mean)?, backend.download(&variance)?);
     for at in 0..len {
-        let term =
-            |t| dy[t * OUTPUTS + at / INPUTS].to_f64() * x[t * INPUTS + at % INPUTS].to_f64();
+        let term = |t: usize| {
+            dy[t * OUTPUTS + at / INPUTS].to_f64() * x[t * INPUTS + at % INPUTS].to_f64()
+        };
         let gradient: f64 = (0..TOKENS).map(term).sum();
         for (found, value, beta) in
             [(mean[at], gradient, beta1), (variance[at], gradient * gradient, beta2)]

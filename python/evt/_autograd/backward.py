@@ -118,31 +118,47 @@ class Backward:
         return self._like.new_zeros(*self._call.extent.rows, cols, dtype=dtype)
 
     def run(self) -> dict[str, Tensor]:
-        call = self._call
+        """The gradients, by keyword."""
         for at, gradient in self._present.items():
             self._sources["gradient", at] = self._prepare(at, gradient)
-        is_whole = self._empty.keys() == {"a", "b"}
-        row_sums, assembled, gradients = call.adjoint.backward(frozenset(self._present), is_whole)
+        everything, too_large = frozenset(self._present), self._call.adjoint.too_large
+        if len(everything) > 1 and everything not in too_large:
+            try:
+                return self._add(everything, {})
+            except (TypeError, ValueError):
+                # It has too many matrices. Any other cause is raised again below.
+                too_large.add(everything)
+        found: dict[str, Tensor] = {}
+        for at in self._present:
+            self._add(frozenset([at]), found)
+        return found
+
+    def _add(self, results: frozenset[int], found: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Adds what these results contribute."""
+        call, is_whole = self._call, self._empty.keys() == {"a", "b"}
+        row_sums, assembled, gradients = call.adjoint.backward(results, is_whole)
         for name, launch in row_sums.items():
             (self._sources["row sum", name],) = self._launch(launch)
         outs = tuple(self._zeros(each) for each in gradients if each.same_as is None)
         computed = iter(self._launch(assembled, out=outs))
 
-        declared = {each.name: each for each in call.program.parameters}
-        found: dict[str, Tensor] = {}
         for each in gradients:
-            part = (
-                next(computed) if each.same_as is None else self._sources["gradient", each.same_as]
-            )
-            if each.operand == "acc":
-                part = part.to(DTYPES[each.output.element or ""])
-                found |= product.gradients(
-                    part, self._saved, call.wanted, call.blocks, self._max_sms
-                )
-                continue
-            name = declared[each.operand].keyword
-            part = part.sum(-1) if declared[each.operand].cls is Scalar else part
-            part = product.sum_to(part, call.vectors.get(name, call.wanted[name]))
-            part = part.reshape(call.wanted[name])
-            found[name] = found[name] + part if name in found else part
+            is_new = each.same_as is None
+            part = next(computed) if is_new else self._sources["gradient", each.same_as]
+            for name, gradient in self._finish(each, part).items():
+                found[name] = found[name] + gradient if name in found else gradient
         return found
+
+    def _finish(self, gradient: Gradient, part: Tensor) -> dict[str, Tensor]:
+        call = self._call
+        if gradient.operand == "acc":
+            part = part.to(DTYPES[gradient.output.element or ""])
+            return product.gradients(part, self._saved, call.wanted, call.blocks, self._max_sms)
+        operand = next(x for x in call.program.parameters if x.name == gradient.operand)
+        name, shape = operand.keyword, call.wanted[operand.keyword]
+        # Autograd would take a new view of a result's gradient for memory that it may keep.
+        if name not in call.vectors and part.shape == shape:
+            return {name: part}
+        part = part.sum(-1) if operand.cls is Scalar else part
+        summed = product.sum_to(part, call.vectors.get(name, shape)).reshape(shape)
+        return {name: summed if gradient.same_as is None else summed.clone()}

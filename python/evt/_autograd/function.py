@@ -90,7 +90,8 @@ def _types(
     if wants_gradient(inputs.get(name) for name in _FACTORS):
         wanted["acc"] = like
     results = [each for each, _ in pairs if each.is_output]
-    is_exact = any(each.kind == "Out" and each.element == "f32" for each in results)
+    # float16 lacks the range for a value that is yet to be scaled.
+    is_exact = like != "bf16" or any(x.kind == "Out" and x.element == "f32" for x in results)
     return Types(
         results=tuple(each.element for each in results),
         wanted=tuple(wanted.items()),

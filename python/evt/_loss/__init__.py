@@ -13,6 +13,7 @@ from .._arrays import as_number
 from .._passes import without_autocast
 from .._routines import _require, _require_shape
 from .._tensors import WIDE, autocast_dtype, check, wants_gradient
+from ..nn._trained import is_transformed
 from ..nn._weights import main_grad
 from .passes import Forward, Function, Loss, gathered
 
@@ -75,6 +76,8 @@ def linear_cross_entropy(
         chunk_size: Spends memory on this many tokens' logits, so as to compute none twice. The
             weight's gradient is then rounded once for each chunk.
     """
+    if is_transformed():
+        raise NotImplementedError("linear_cross_entropy has no rules for torch.func or tangents")
     _check_tensors(x, weight, target, bias)
     if reduction not in _REDUCTIONS:
         raise ValueError(f"`reduction`: expected one of {_REDUCTIONS}, found {reduction!r}")

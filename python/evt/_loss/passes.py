@@ -102,6 +102,8 @@ class Forward:
         #: The first tokens' gradients of their logits.
         self.kept: Tensor | None = None
         self.is_complete = loss.chunk_size is not None
+        #: Of a complete weight's gradient. In float16 a sum could overflow, and a mean underflow.
+        self.unit = 2.0 ** -(tokens.bit_length() // 2)
         if needs[1] and loss.total is None:
             self.d_weight = weight.new_empty(weight.shape, dtype=dtype)
         if self.d_weight is not None and not self.is_complete:
@@ -142,7 +144,7 @@ class Forward:
 
     def _add(self, g: Tensor, rows: Tensor, needs_bias: bool, is_first: bool) -> None:
         if (out := self.d_weight) is not None:
-            _product(g, rows, 1 / _BOOST, out, not is_first)
+            _product(g, rows, self.unit / _BOOST, out, not is_first)
         if needs_bias:
             sums = g.sum(1, dtype=torch.float32) / _BOOST
             self.d_bias = sums if is_first else self.d_bias + sums
@@ -212,7 +214,7 @@ class Function(torch.autograd.Function):
                 common = weights[loss.is_counted.int().argmax()[None]]
                 d_bias = None if done.d_bias is None else done.d_bias * common
                 if (d_weight := done.d_weight) is not None:
-                    epilogues.weighted(d_weight, weights=common, out=d_weight)
+                    epilogues.weighted(d_weight, weights=common / done.unit, out=d_weight)
             else:
                 d_weight, d_bias = done.d_weight, None
                 if needs[1] or needs[2]:

@@ -92,5 +92,5 @@ def find_dropout(expected: stock.Expected, parent: nn.Module) -> Any:
     """The module, if it is idle."""
     dropout = expected.find(parent)
     if not isinstance(dropout, str) and dropout.training and dropout.p > 0:
-        return f"`{expected.name}` is active: call model.eval()"
+        return f"`{expected.name}` is active until model.eval()"
     return dropout

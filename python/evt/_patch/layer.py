@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules.module import _has_any_global_hook
 
-from .._tensors import autocast_dtype, wants_gradient
+from .._tensors import autocast_dtype
 from .._trace.decorator import Epilogue
 from ..nn._children import are_ordinary
 from ..nn._recipe import Fp8Recipe
@@ -59,7 +59,8 @@ class Patched(nn.Module):
         uses_recipe = self.training and self._evt_recipe is not None
         call = Call(named, {} if relay is None else relay.shared, uses_recipe)
         first, second = self._evt_halves
-        is_trained = torch.is_grad_enabled() and wants_gradient([hidden, *self.parameters()])
+        # Even a frozen layer may get a gradient: by its cache, its mask or a hook.
+        is_trained = torch.is_grad_enabled()
         # Reentrant checkpointing has no gradients in its first pass, which the second must match.
         # An exported graph would hold the launches, and not their derivatives. In PyTorch 2.10,
         # `is_exporting` is true whenever Dynamo traces.

@@ -23,7 +23,7 @@ from .graph import Graph, Kind, Node, Output, Width, current, tracing
 from .parameters import Parameter
 from .program import Program
 from .rust import reachable
-from .saving import dominator, identity, needs
+from .saving import dominator, identity, needs, needs_all_bits
 from .structured import join_pairs, split_pairs
 from .values import Result, Value, node_of
 
@@ -31,6 +31,7 @@ from .values import Result, Value, node_of
 #: one gets a gradient, since most are only statistics.
 EXTREMES = ("Max", "Min", "AbsMax")
 _MOST_MASKS = 4
+_PAIRINGS = ("gates", "ups", "pairs")
 #: It begins no name in Rust.
 _ROW_SUM = "+"
 _AXES = {"ScalarOut": operands.Scalar, "PerRowOut": operands.PerRow, "PerColOut": operands.PerCol}
@@ -94,6 +95,8 @@ class Adjoint:
         #: The results that depend on a wanted operand, and what stops the gradient of any of them.
         self.differentiable = [at for at, x in enumerate(program.results) if self._is_active(x)]
         self.obstacles: dict[int, str] = {}
+        #: The sets of results whose gradients no one launch could take.
+        self.too_large: set[frozenset[int]] = set()
         needed: list[Node] = []
         for at in self.differentiable:
             with tracing(program.graph):
@@ -221,10 +224,8 @@ class Adjoint:
                 self._keep(ranking, Output("Out", ranking, "f32"))
                 values.remove(ranking)
             if values:
-                node, exact = (
-                    dominator(self._nodes, self._acc, values),
-                    "f32" if is_exact else self._types.saved,
-                )
+                node = dominator(self._nodes, self._acc, values)
+                exact = "f32" if is_exact or needs_all_bits(node, roots) else self._types.saved
                 stored = node if node.kind == "float" else node_of(Value(node), "int")
                 self._keep(node, Output("Out", stored, exact if node.kind == "float" else "i32"))
         for at in self.differentiable:
@@ -301,11 +302,16 @@ class Adjoint:
     def _of_zero(self, graph: Graph, outputs: list[Output]) -> Assembled:
         if not outputs:
             return Assembled(lambda **_: (), {})
-        read = {name for node in reachable(x.node for x in outputs) for name in node.reads}
-        if "acc" not in read:
-            node = outputs[0].node
-            padded = Value(node) + self._zero(self._program.level(node.width))
-            outputs = [replace(outputs[0], node=padded._node), *outputs[1:]]
+        nodes = reachable(each.node for each in outputs)
+        read, levels = (
+            {x for node in nodes for x in node.reads},
+            [self._program.level(x.node.width) for x in outputs],
+        )
+        # A tree must read its product, and has a second width only by a node that makes one.
+        at = levels.index(max(levels, key=abs))
+        if "acc" not in read or (levels[at] and not any(x.operation in _PAIRINGS for x in nodes)):
+            padded = Value(outputs[at].node) + self._zero(levels[at])
+            outputs[at] = replace(outputs[at], node=padded._node)
         leaves = {
             name: leaf
             for name, leaf in self._leaves.items()

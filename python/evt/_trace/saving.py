@@ -4,8 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
+from .derivatives import FLAT
 from .graph import Node
 from .rust import reachable
+
+#: Their results change by far more than a rounding of their input does, if that is large.
+_SENSITIVE = {"Exp", "math::exp2", "math::sin", "math::cos", "math::powf", "%", *FLAT}
+
+
+def _after(first: Node, roots: list[Node]) -> set[Node]:
+    """All that `roots` compute from it."""
+    found: set[Node] = set()
+    for node in reachable(roots):
+        if first in node.inputs or found.intersection(node.inputs):
+            found.add(node)
+    return found
+
+
+def needs_all_bits(saved: Node, roots: list[Node]) -> bool:
+    return any(node.operation in _SENSITIVE for node in _after(saved, roots))
 
 
 def identity(node: Node) -> tuple[Any, ...]:
@@ -18,10 +35,7 @@ def needs(
     nodes: list[Node], acc: Node, roots: list[Node], with_masks: bool
 ) -> tuple[list[Node], list[Node]]:
     """The comparisons, and the program's other values, that `roots` take from the product."""
-    follows, own = {acc}, set(nodes)
-    for node in reachable(roots):
-        if follows.intersection(node.inputs):
-            follows.add(node)
+    follows, own = {acc, *_after(acc, roots)}, set(nodes)
     masks: dict[tuple[Any, ...], Node] = {}
     values, seen, pending = [], set(), [*roots]
     while pending:

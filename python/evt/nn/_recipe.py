@@ -74,8 +74,7 @@ class _Scaler:
         self.recipe = recipe
         self._history: Tensor | None = None
         if like is not None:
-            with torch.inference_mode(False):
-                self.settings(like)
+            self.settings(like)
 
     def settings(self, like: Tensor) -> Settings:
         if (recipe := self.recipe) is None:
@@ -83,5 +82,6 @@ class _Scaler:
         is_delayed = recipe.scaling == "delayed"
         if is_delayed and (self._history is None or self._history.device != like.device):
             shape = STEPS + recipe.history, 2 * TENSORS
-            self._history = torch.zeros(shape, dtype=torch.float32, device=like.device)
+            with torch.inference_mode(False):
+                self._history = torch.zeros(shape, dtype=torch.float32, device=like.device)
         return recipe.scaling, recipe.gradients or FP8[int(is_delayed)], self._history
