@@ -158,7 +158,8 @@ def test_delayed_scales_follow_the_history(device):
 @pytest.mark.parametrize("name", RECIPES)
 def test_checkpoints_and_the_compiler_change_no_bit(device, name):
     layer = make("gated", RECIPES[name]).to(device)
-    checkpointed, compiled = copy.deepcopy(layer), copy.deepcopy(layer)
+    checkpointed, compiled = copy.deepcopy(layer), copy.deepcopy(layer).to("meta")
+    compiled.to_empty(device=device).load_state_dict(layer.state_dict())
     torch.compiler.reset()
     graph = torch.compile(compiled, fullgraph=True, backend="aot_eager", dynamic=True)
     for size, tokens in ((1, 139), (8, 139), (8, 50)):
@@ -224,6 +225,7 @@ def test_experts_train(device, name):
     assert not found[3][2].any() and not found[4][2].any()
     for pair in zip(found, expected, strict=True):
         assert_near(*pair, 0.15 if RECIPES[name] else 0.02)
+    assert not any(each.any() for each in step(layer, x[:0], seed[:0]))
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def _within(matrix: Tensor, rows: Tensor, cols: Tensor | None = None) -> Tensor:
 
 def _grouped(multiply: Any, a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
     """With zeros after the last group."""
-    out = a.new_zeros(len(a), b.shape[-2], dtype=multiply.keywords["out_dtype"])
+    out = a.new_zeros(a.shape[0], b.shape[-2], dtype=multiply.keywords["out_dtype"])
     return multiply(a, b, row_groups=ends, out=out)  # type: ignore[no-any-return]
 
 
@@ -159,7 +159,7 @@ def _clamped(rows: Tensor, count: int) -> Tensor:
 def _of_b(multiply: Any, d: Tensor, a: Tensor, given: Mapping[str, Any], shape: Shape) -> Any:
     a, d = torch.atleast_2d(a), torch.atleast_2d(d)
     if (rows := given.get("gather_rows")) is not None:
-        a = torch.nn.functional.pad(a, (0, 0, 0, 1))[_clamped(rows, len(a))]
+        a = torch.nn.functional.pad(a, (0, 0, 0, 1))[_clamped(rows, a.shape[0])]
     if (shapes := given.get("group_shapes")) is not None:
         a = _within(a, shapes[:, 0], shapes[:, 2])
     counts, ends = given.get("valid_rows"), given.get("row_groups")

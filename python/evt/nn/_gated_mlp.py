@@ -15,7 +15,7 @@ from ._checkpoint import FP8, Entries
 from ._children import can_bypass
 from ._linear import _Projection
 from ._recipe import Fp8Recipe, _Scaler
-from ._trained import can_train, rows_of
+from ._trained import Scaled, can_train, rows_of
 from ._weights import weights_of
 from ._whole import merge
 
@@ -31,7 +31,7 @@ def _trainable(children: dict[str, torch.nn.Module], recipe: Fp8Recipe | None) -
     return _Scaler(recipe, next(children["down_proj"].parameters(), None))
 
 
-class GatedMLP(torch.nn.Module):
+class GatedMLP(Scaled):
     """`down(activation(gate(x)) * up(x))`, with a result of the type of `x`.
 
     The gate and up projections are one product, whose epilogue applies the gate. In e4m3 that
@@ -54,8 +54,7 @@ class GatedMLP(torch.nn.Module):
     gate_proj: Any
     up_proj: Any
     down_proj: Any
-    #: Only a trainable one has it.
-    _scaler: _Scaler | None = None
+    _is_trainable = False
 
     def __init__(
         self,
@@ -75,7 +74,7 @@ class GatedMLP(torch.nn.Module):
             raise ValueError(f"`down_proj`: expected {len(gate['weight'])} features, found {found}")
         merged = _merging.merged(gate, up) if gate and up else None
         if trainable:
-            self._scaler = _trainable(children, recipe)
+            self._is_trainable, self._scaler = True, _trainable(children, recipe)
         elif recipe is not None:
             raise ValueError("`recipe`: expected None, unless the layer is `trainable`")
         elif gate and up and down:
@@ -87,11 +86,11 @@ class GatedMLP(torch.nn.Module):
 
     def _merge(self) -> None:
         """Makes the gate's and the up's weights views of one tensor, for one product."""
-        if self._scaler is not None:
+        if self._is_trainable:
             merge([each._parameters.get("weight") for each in (self.gate_proj, self.up_proj)])
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(fn, recurse)
         self._merge()
         return self
 
@@ -137,7 +136,7 @@ class GatedMLP(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """`x` of ... x K gives as many features as `down_proj` has rows."""
         dtype, down, scaler = result_dtype(x), self.down_proj, self._scaler
-        if scaler is not None and can_train(x, scaler, [self.gate_proj, self.up_proj, down]):
+        if self._is_trainable and can_train(x, scaler, [self.gate_proj, self.up_proj, down]):
             return self._trained(x, scaler)
         first = self.gate_up_proj if "gate_up_proj" in self._modules else None
         if first is None:

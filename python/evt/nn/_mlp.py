@@ -10,11 +10,11 @@ from torch import Tensor
 from .. import _native
 from ._activations import activate, unflatten
 from ._recipe import Fp8Recipe, _Scaler
-from ._trained import can_train, rows_of
+from ._trained import Scaled, can_train, rows_of
 from ._weights import weights_of
 
 
-class MLP(torch.nn.Module):
+class MLP(Scaled):
     """`fc2(activation(fc1(x)))`, with autograd. It shares the two layers' parameters.
 
     The forward pass fuses the bias and the activation, and the backward pass fuses the
@@ -27,9 +27,6 @@ class MLP(torch.nn.Module):
         activation: Any that the fusions take.
         recipe: How to train in fp8.
     """
-
-    # The pickles of version 0.1.0 have none of their own.
-    _scaler = _Scaler()
 
     def __init__(
         self,

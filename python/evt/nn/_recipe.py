@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from .._tiles import FP8
 
@@ -73,15 +74,25 @@ class _Scaler:
         check(recipe)
         self.recipe = recipe
         self._history: Tensor | None = None
-        if like is not None:
-            self.settings(like)
+        self.follow(like)
+
+    def follow(self, like: Tensor | None) -> None:
+        """Starts a history on the device of `like`, if it needs one and has none there."""
+        if like is None or self.recipe is None or self.recipe.scaling != "delayed":
+            return
+        if self._history is None or self._history.device != like.device:
+            self._start(self.recipe.history, like.device)
+
+    # A compiled graph can write the history only if that is one of its inputs.
+    @_disable_dynamo
+    def _start(self, steps: int, device: torch.device) -> None:
+        with torch.inference_mode(False):
+            shape = STEPS + steps, 2 * TENSORS
+            self._history = torch.zeros(shape, dtype=torch.float32, device=device)
 
     def settings(self, like: Tensor) -> Settings:
         if (recipe := self.recipe) is None:
             return None
-        is_delayed = recipe.scaling == "delayed"
-        if is_delayed and (self._history is None or self._history.device != like.device):
-            shape = STEPS + recipe.history, 2 * TENSORS
-            with torch.inference_mode(False):
-                self._history = torch.zeros(shape, dtype=torch.float32, device=like.device)
-        return recipe.scaling, recipe.gradients or FP8[int(is_delayed)], self._history
+        self.follow(like)
+        usual = FP8[1] if recipe.scaling == "delayed" else FP8[0]
+        return recipe.scaling, recipe.gradients or usual, self._history

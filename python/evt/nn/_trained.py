@@ -43,7 +43,19 @@ def rows_of(x: Tensor, weight: Tensor) -> Tensor:
     return matrix(autocast(x, autocast_dtype(x)), weight.shape[-1])
 
 
-class Linear(nn.Linear):
+class Scaled(nn.Module):
+    """A layer that may have a recipe, whose history moves with it."""
+
+    # The pickles of version 0.1.0 have none of their own.
+    _scaler = _Scaler()
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._scaler.follow(next(self.parameters(), None))
+        return self
+
+
+class Linear(Scaled, nn.Linear):
     """`torch.nn.Linear`, whose products may be fp8 and whose weight may have a `main_grad`.
 
     Args:

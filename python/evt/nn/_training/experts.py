@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._passes import backward_pass, whole_in_graph
-from ..._routines import combine_experts, group_by_expert
+from ..._routines import BLOCK, combine_experts, group_by_expert
 from .._recipe import Settings
 from .._weights import Weights
 from .passes import mlp
@@ -26,9 +26,31 @@ def mixture(
 ) -> Any:
     """For each row of `x`, the weighted sum of the results of the experts that it has `chosen`."""
     tokens, ends, positions = group_by_expert(chosen, len(down[0][0]))
+    if settings is not None:
+        tokens, ends, positions = _in_whole_blocks(tokens, ends, positions, chosen)
     rows = _Gather.apply(x, tokens, positions)  # type: ignore[no-untyped-call]
     y = mlp(rows, gate_up, down, activation, True, settings, None, ends)
     return _Combine.apply(y, weights, tokens, positions)  # type: ignore[no-untyped-call]
+
+
+def _in_whole_blocks(
+    tokens: Tensor, ends: Tensor, positions: Tensor, chosen: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same groups, each padded with rows of the first token that no choice has.
+
+    No block of scales then holds two experts' rows, or rows that were never written, and the
+    weights' gradient takes half the time.
+    """
+    counts = ends.diff(prepend=ends.new_zeros(1))
+    padding = -counts % BLOCK
+    shifts = padding.cumsum(0, dtype=torch.int32)
+    moved = positions + (shifts - padding)[chosen.clamp(0, len(ends) - 1)]
+    moved = moved.where(positions >= 0, -1)
+    # A whole number of blocks, with a last row for the position -1 to write.
+    rows = (tokens.shape[0] // BLOCK + len(ends) + 1) * BLOCK if tokens.shape[0] else 0
+    padded = tokens.new_zeros(rows)
+    padded[moved] = torch.arange(chosen.shape[0], dtype=tokens.dtype, device=tokens.device)[:, None]
+    return padded, ends + shifts, moved
 
 
 class _Gather(torch.autograd.Function):
@@ -61,7 +83,10 @@ class _Combine(torch.autograd.Function):
         y, weights, tokens, positions = ctx.saved_tensors
         with backward_pass("a mixture", gradient):
             # A choice that is no expert has the position -1, which is the one after the last row.
-            picked, of_rows = gradient.index_select(0, tokens), weights.new_zeros(len(tokens) + 1)
+            picked, of_rows = (
+                gradient.index_select(0, tokens),
+                weights.new_zeros(tokens.shape[0] + 1),
+            )
             of_rows[positions] = weights
             d_weights = None
             if y is not None:

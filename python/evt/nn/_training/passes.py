@@ -59,7 +59,7 @@ class _Linear(torch.autograd.Function):
         operands = _added(residual)
         if rotation is not None:
             epilogue = _epilogues.rotated(_epilogues.NO_NORM, rotation[1])
-            operands = {"table": rotation[0], "period": len(rotation[0])}
+            operands = {"table": rotation[0], "period": rotation[0].shape[0]}
         with without_autocast(x):
             y, kept = stage.forward(tensors, epilogue, x, **operands)
         ctx.save_for_backward(*kept)
@@ -73,7 +73,7 @@ class _Linear(torch.autograd.Function):
             g = dy.contiguous()
             if rotation is not None:
                 cos, sin = rotation[0].chunk(2, -1)
-                back = {"table": torch.cat([cos, -sin], -1), "period": len(cos)}
+                back = {"table": torch.cat([cos, -sin], -1), "period": cos.shape[0]}
                 g = epilogues.rotation(rotation[1])(g, **back)
             dx, found = stage.backward([*ctx.saved_tensors], g)
             precision.end_step()
@@ -91,7 +91,7 @@ def mlp(
     residual: Tensor | None = None,
     ends: Tensor | None = None,
 ) -> Any:
-    """With `ends` the weights are experts', and the rows are in groups."""
+    """With `ends` the weights are experts', and the rows are in groups: in fp8, of whole blocks."""
     precision = Precision(x.dtype, settings)
     one = Stage(precision, 0, first, wants_gradient([x]), ends)
     other = Stage(precision, 1, second, wants_gradient([x, *_tensors(first)]), ends)
@@ -109,15 +109,9 @@ class _Call:
         has_groups: bool,
     ) -> None:
         self.precision, self.stages = precision, stages
-        self.activation, self.is_gated, self.has_groups = activation, is_gated, has_groups
+        self.activation, self.is_gated = activation, is_gated
         self.measures = precision.scaling == "row"
         self.has_second_derivative = precision.scaling is None and not (is_gated or has_groups)
-
-    def outputs(self, count: int, like: Tensor, *shape: int) -> dict[str, Any]:
-        """Rows after the last group are not written, and yet share their blocks' scales."""
-        if not self.has_groups or self.precision.scaling is None:
-            return {}
-        return {"out": (like.new_zeros(shape), *[None] * (count - 1))}
 
 
 class _TrainedMLP(torch.autograd.Function):
@@ -127,8 +121,7 @@ class _TrainedMLP(torch.autograd.Function):
         keeps, later = second.needs_input, tensors[first.count :]
         epilogue = epilogues.activated(call.activation, call.is_gated, keeps, call.measures)
         with without_autocast(x):
-            outputs = call.outputs(1 + keeps, x, len(x), later[0].shape[-1])
-            (h, *rest), of_first = first.forward(tensors[: first.count], epilogue, x, **outputs)
+            (h, *rest), of_first = first.forward(tensors[: first.count], epilogue, x)
             z, amax = rest[0] if keeps else None, tuple(rest[keeps:])
             y, of_second = second.forward(later, epilogues.linear, h, amax, **_added(residual))
         inputs = (x, *tensors) if call.has_second_derivative else ()
@@ -146,7 +139,7 @@ class _TrainedMLP(torch.autograd.Function):
             return None, dx, d_residual, *found
         of_first, of_second, sums = saved[:one], saved[one : one + other], first.needs_bias
         epilogue = epilogues.deactivated(call.activation, call.is_gated, sums, call.measures)
-        operands = {} if z is None else {"z": z, **call.outputs(1, z, *z.shape)}
+        operands = {} if z is None else {"z": z}
         # These are the largest tensors of a layer, and the first stage needs none of them.
         ctx.maybe_clear_saved_tensors()
         del z, saved
