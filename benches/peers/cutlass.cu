@@ -5,7 +5,7 @@
 //   MAINLOOP           the kernel schedule, which also selects fast or promoted fp8 accumulation
 //   TILE_M, TILE_N     the tile of one block
 
-// CUTLASS would clear each amax with a memset of its own. `flagship` clears both with one.
+// CUTLASS would clear each amax with a memset of its own. `enqueue` clears both with one.
 #define CUTLASS_SKIP_REDUCTION_INIT
 
 #include <cutlass/cutlass.h>
@@ -16,25 +16,7 @@
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
-// Mirrored by `Call` in benches/suite/cutlass.rs. Matrices are packed, and pointers are the
-// device's.
-struct Call {
-  const void* a;     // [m, k]
-  const void* b;     // [n, k]
-  const void* bias;  // [n], bf16
-  void* d;           // [m, n]
-  void* aux;         // [m, n]
-  const float* scale_a;  // a null scale is 1
-  const float* scale_b;
-  const float* scale_d;
-  const float* scale_aux;
-  float* amax;  // of D, then of Aux; CUTLASS computes them for fp8 outputs alone
-  cudaStream_t stream;
-  int m, n, k;
-  int sm_count;
-  int swizzle;  // 1, 2, 4 or 8
-  int along_n;  // the raster order: along N if not 0, else along M
-};
+#include "call.h"
 
 namespace peer {
 
@@ -112,7 +94,7 @@ Gemm::Arguments arguments(const Call& call) {
 }  // namespace peer
 
 // Enqueues one call. Returns null, or a static string that says why it could not.
-extern "C" __attribute__((visibility("default"))) const char* flagship(const Call* call) {
+extern "C" __attribute__((visibility("default"))) const char* enqueue(const Call* call) {
   const auto args = peer::arguments(*call);
   cutlass::Status status = peer::Gemm::can_implement(args);
   if (status != cutlass::Status::kSuccess) return cutlassGetStatusString(status);

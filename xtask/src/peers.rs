@@ -11,6 +11,8 @@ use crate::shell::{self, Workspace, progress, root};
 use crate::tools::conda_prefix;
 
 const CUTLASS_SOURCE: &str = "benches/peers/cutlass.cu";
+const CUTLASS_SM80_SOURCE: &str = "benches/peers/cutlass_sm80.cu";
+const SHARED_HEADER: &str = "benches/peers/call.h";
 const SWIGLU_SOURCE: &str = "benches/peers/swiglu.cu";
 
 /// Both are pinned, so that every machine times the same peer.
@@ -39,6 +41,17 @@ const KERNELS: [(&str, &str, &str, [u32; 2]); 6] = [
     ("bf16-cooperative", "bfloat16_t", "Cooperative", [128, 256]),
 ];
 
+/// The name and element type of each sm80 computation, and whether it has the visitor tree.
+const SM80_KERNELS: [(&str, &str, bool); 3] = [
+    ("plain-bf16", "cutlass::bfloat16_t", false),
+    ("plain-int8", "int8_t", false),
+    ("fused-bf16", "cutlass::bfloat16_t", true),
+];
+
+/// Each is built with these tiles, bytes of K in a stage, and stages.
+const SM80_TILES: [[u32; 4]; 5] =
+    [[128, 256, 128, 3], [256, 128, 128, 3], [128, 128, 128, 3], [128, 128, 64, 5], [256, 128, 64, 4]];
+
 /// Puts a shared object for each kernel in `target/peers`, compiling those that are not cached.
 pub fn run() -> Result<()> {
     let cache = Cache::per_user()?;
@@ -46,7 +59,8 @@ pub fn run() -> Result<()> {
     fs::create_dir_all(&folder)?;
     let build = |file: &str, source: &str, macros: &[String]| -> Result<()> {
         let source = root().join(source);
-        let key = digest((file, fs::read(&source)?, macros, FLAGS, CUDA, CUTLASS));
+        let texts = (fs::read(&source)?, fs::read(root().join(SHARED_HEADER))?);
+        let key = digest((file, texts, macros, FLAGS, CUDA, CUTLASS));
         let entry = cache.ensure(&format!("peers/{key}"), |entry| {
             progress(format_args!("compiling {file}, which may take a minute"));
             compile(&source, macros, &entry.join(file)).map(|()| Vec::new())
@@ -63,6 +77,20 @@ pub fn run() -> Result<()> {
             format!("-DTILE_N={n}"),
         ];
         build(&format!("cutlass-{name}-{m}x{n}.so"), CUTLASS_SOURCE, &macros)?;
+    }
+    for (name, element, is_fused) in SM80_KERNELS {
+        for [m, n, line, stages] in SM80_TILES {
+            let macros = [
+                format!("-DELEMENT={element}"),
+                format!("-DFUSED={}", u8::from(is_fused)),
+                format!("-DTILE_M={m}"),
+                format!("-DTILE_N={n}"),
+                format!("-DLINE={line}"),
+                format!("-DSTAGES={stages}"),
+            ];
+            let file = format!("cutlass-sm80-{name}-{m}x{n}x{line}B-{stages}.so");
+            build(&file, CUTLASS_SM80_SOURCE, &macros)?;
+        }
     }
     println!("The peers, with CUTLASS {CUTLASS}, are in {}", folder.display());
     Ok(())
