@@ -1,7 +1,7 @@
 //! A way to divide a problem on the GPU, and its name.
 
 use crate::Error;
-use evt_kernels::spec::sm90::{SLAB_ROWS, Team};
+use evt_kernels::spec::launch::{SLAB_ROWS, Team};
 use std::fmt;
 use std::str::FromStr;
 

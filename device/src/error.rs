@@ -59,7 +59,7 @@ pub enum Error {
     /// The simulator found a mistake in the kernel.
     #[cfg(feature = "simulator")]
     #[error("the simulator stopped the kernel: {0}")]
-    Simulator(#[from] evt_kernels::isa::sm90::simulator::Report),
+    Simulator(#[from] evt_kernels::isa::simulator::Report),
 }
 
 impl Error {

@@ -12,9 +12,9 @@ use evt_core::__private::{Kind, Location};
 use evt_core::element::DType;
 use evt_kernels::entry::Thread;
 use evt_kernels::instance::{Description, Instance};
-use evt_kernels::isa::sm90::TensorMap;
-use evt_kernels::isa::sm90::simulator::{self, Launch, Region};
-use evt_kernels::spec::sm90::{COUNTER_BYTES, MAX_MAPS};
+use evt_kernels::isa::TensorMap;
+use evt_kernels::isa::simulator::{self, Launch, Region};
+use evt_kernels::spec::launch::{COUNTER_BYTES, MAX_MAPS};
 use evt_kernels::spec::{self, Group, SCALE_DEPTH, View};
 
 pub use simulator::{Fault, Problem, Report};

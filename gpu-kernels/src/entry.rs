@@ -3,9 +3,9 @@
 
 use crate::block::{Compiled, Config, Context};
 use crate::instance::Instance;
-use crate::isa::sm90::TensorMap;
+use crate::isa::TensorMap;
 use crate::source::Matrices;
-use crate::spec::sm90::*;
+use crate::spec::launch::*;
 use crate::{arch, helper};
 use evt_core::__private::Signature;
 

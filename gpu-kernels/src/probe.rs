@@ -7,7 +7,7 @@
 use crate::block::{Compiled, Config, for_each_operand};
 use crate::epilogue::site::Visit;
 use crate::instance::{Description, Instance};
-use crate::spec::sm90::MAX_VARIANTS;
+use crate::spec::launch::MAX_VARIANTS;
 use core::hint::black_box;
 use evt_core::__private::Signature;
 use evt_core::fold::Fold;

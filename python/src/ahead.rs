@@ -2,7 +2,7 @@
 
 use evt_device::__private::Handle;
 use evt_device::{Error, Gpu};
-use evt_kernels::spec::sm90::MAX_VARIANTS;
+use evt_kernels::spec::launch::MAX_VARIANTS;
 use evt_python::{Kernel, exception};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pyo3::exceptions::PyRuntimeError;

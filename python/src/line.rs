@@ -5,7 +5,7 @@ use anyhow::Result;
 use evt_build::internal::{Kit, Rejected};
 use evt_device::__private::Supplier;
 use evt_kernels::instance::Exported;
-use evt_kernels::spec::sm90::MAX_VARIANTS;
+use evt_kernels::spec::launch::MAX_VARIANTS;
 use pyo3::PyErr;
 use pyo3::exceptions::{PyImportError, PyRuntimeError, PyTypeError};
 use std::io::{self, Write};

@@ -49,8 +49,13 @@ const SM80_KERNELS: [(&str, &str, bool); 3] = [
 ];
 
 /// Each is built with these tiles, bytes of K in a stage, and stages.
-const SM80_TILES: [[u32; 4]; 5] =
-    [[128, 256, 128, 3], [256, 128, 128, 3], [128, 128, 128, 3], [128, 128, 64, 5], [256, 128, 64, 4]];
+const SM80_TILES: [[u32; 4]; 5] = [
+    [128, 256, 128, 3],
+    [256, 128, 128, 3],
+    [128, 128, 128, 3],
+    [128, 128, 64, 5],
+    [256, 128, 64, 4],
+];
 
 /// Puts a shared object for each kernel in `target/peers`, compiling those that are not cached.
 pub fn run() -> Result<()> {

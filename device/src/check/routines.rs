@@ -8,7 +8,7 @@ use evt_core::__private::{
     Argument, Kind, OfChooseExperts, OfCombineExperts, OfGroupByExpert, OfMeasureTiles,
     OfScaleRows, OfScaleTiles, OperandInfo, RawView, Routine, Span,
 };
-use evt_kernels::spec::sm90::{MOST_CHOSEN, MOST_EXPERTS};
+use evt_kernels::spec::launch::{MOST_CHOSEN, MOST_EXPERTS};
 use evt_kernels::spec::{Origin, SCALE_DEPTH, Slot};
 
 /// A routine's arguments, once each is known to be of its operand's kind.

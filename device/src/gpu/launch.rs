@@ -15,7 +15,7 @@ use crate::plan::{Blueprint, Machine, Step};
 use crate::{Error, Options};
 use cudarc::driver::sys::{self, CUlaunchAttributeID as AttributeId};
 use evt_core::__private::Location;
-use evt_kernels::spec::sm90::{MAX_MAPS, MAX_VARIANTS, SOLO_SHARED_BYTES};
+use evt_kernels::spec::launch::{MAX_MAPS, MAX_VARIANTS, SOLO_SHARED_BYTES};
 use lru::LruCache;
 use std::ffi::c_void;
 use std::num::NonZero;

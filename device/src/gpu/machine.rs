@@ -7,7 +7,7 @@ use crate::Error;
 use crate::plan::{MOST_GPCS, Machine};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
-use evt_kernels::spec::sm90::{SHARED_BYTES, THREADS};
+use evt_kernels::spec::launch::{SHARED_BYTES, THREADS};
 use std::ptr;
 
 /// Shared memory alone limits all but solo blocks to one on an SM, so an empty kernel can stand in.

@@ -7,7 +7,7 @@ use crate::handle::Handle;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUjit_option};
 use cudarc::driver::{DriverError, result};
 use evt_kernels::instance::Code;
-use evt_kernels::spec::sm90::{MAX_VARIANTS, SHARED_BYTES};
+use evt_kernels::spec::launch::{MAX_VARIANTS, SHARED_BYTES};
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;

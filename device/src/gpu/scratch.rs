@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 /// The counter comes first, and leaves the workspace aligned.
-const COUNTER_BYTES: usize = evt_kernels::spec::sm90::COUNTER_BYTES as usize;
+const COUNTER_BYTES: usize = evt_kernels::spec::launch::COUNTER_BYTES as usize;
 
 /// A launch that needs more than an arena may keep takes it for itself alone, which costs a few
 /// microseconds. This much holds the largest tiles of stream-K.

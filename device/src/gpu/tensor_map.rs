@@ -3,7 +3,7 @@
 use super::driver::describe;
 use crate::Error;
 use cudarc::driver::sys::{self, CUtensorMapDataType as Type, CUtensorMapSwizzle as Swizzle};
-use evt_kernels::isa::sm90::TensorMapSpec;
+use evt_kernels::isa::TensorMapSpec;
 use std::ptr;
 
 /// Fills `map`, whose type has the alignment that the driver asks for.

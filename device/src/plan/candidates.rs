@@ -8,7 +8,7 @@ use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_core::__private::Kind;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{
+use evt_kernels::spec::launch::{
     Cut, Divisor, K_BLOCK_BYTES, KBlock, Order, SLAB_ROWS, Spread, Streamed, Variant,
 };
 use evt_kernels::spec::{Grouping, Problem};

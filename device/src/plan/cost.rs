@@ -1,7 +1,7 @@
 //! The cost model: roughly how many cycles of a Hopper a configuration takes.
 
 use super::{Weights, Work};
-use evt_kernels::spec::sm90::{K_BLOCK_BYTES, Team};
+use evt_kernels::spec::launch::{K_BLOCK_BYTES, Team};
 
 const LINE: f64 = K_BLOCK_BYTES as f64;
 /// What the plain loader takes to ask for a gathered row.

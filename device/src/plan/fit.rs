@@ -6,7 +6,7 @@ use super::shared_memory::SharedMemory;
 use super::strands::Strands;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
-use evt_kernels::spec::sm90::{
+use evt_kernels::spec::launch::{
     Cut, K_BLOCK_BYTES, KBlock, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed,
     Team, Variant, split_bytes,
 };

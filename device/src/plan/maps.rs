@@ -2,7 +2,7 @@
 
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_kernels::isa::sm90::TensorMapSpec;
+use evt_kernels::isa::TensorMapSpec;
 use evt_kernels::spec::{Matrix, View};
 
 /// Why TMA cannot move a matrix.

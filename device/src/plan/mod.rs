@@ -25,7 +25,7 @@ pub use {weights::Weights, work::Work};
 use crate::call::Call;
 use crate::{Config, Error, Options};
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::MAX_VARIANTS;
+use evt_kernels::spec::launch::MAX_VARIANTS;
 use product::ProductPlan;
 use routine::RoutinePlan;
 use std::fmt;

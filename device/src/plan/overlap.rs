@@ -6,7 +6,7 @@ use super::workspace::input_shape;
 use crate::Config;
 use crate::call::Call;
 use evt_core::__private::Kind;
-use evt_kernels::spec::sm90::{Early, Eviction, HeadStart, K_BLOCK_BYTES, PlainLoads};
+use evt_kernels::spec::launch::{Early, Eviction, HeadStart, K_BLOCK_BYTES, PlainLoads};
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot};
 
 /// With up to this many rows, a product is bound by reading B.

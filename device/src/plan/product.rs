@@ -9,7 +9,7 @@ use super::{Machine, Work};
 use crate::call::Call;
 use crate::{Error, Options};
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{Order, Totals};
+use evt_kernels::spec::launch::{Order, Totals};
 use std::fmt;
 
 /// The launches of a product.

@@ -6,7 +6,7 @@ use crate::call::Call;
 use evt_core::__private::{MAX_OPERANDS, OperandInfo};
 use evt_core::element::DType;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{PlainLoads, is_boxed};
+use evt_kernels::spec::launch::{PlainLoads, is_boxed};
 use evt_kernels::spec::{Grouping, Origin, Problem};
 use std::fmt;
 

@@ -5,7 +5,7 @@ use crate::Options;
 use crate::call::Call;
 use evt_core::__private::Routine;
 use evt_kernels::spec::Problem;
-use evt_kernels::spec::sm90::{
+use evt_kernels::spec::launch::{
     Divisor, Order, Params, Placed, Placement, SERVICE_THREADS, Schedule, UNIT, row_threads,
 };
 

@@ -6,7 +6,7 @@ use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::Origin;
-use evt_kernels::spec::sm90::{
+use evt_kernels::spec::launch::{
     BARRIER_BYTES, Footprint, KBlock, MAX_STAGES, RECORD_HEADER_BYTES, SHARED_BYTES, Schedule,
     Team, Variant, output_box_bytes, padded_rows, scale_bytes, solo_shared_bytes, swap_bytes,
 };

@@ -8,8 +8,8 @@ use super::workspace::input_shape;
 use crate::Error;
 use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
-use evt_kernels::isa::sm90::TensorMapSpec;
-use evt_kernels::spec::sm90::{
+use evt_kernels::isa::TensorMapSpec;
+use evt_kernels::spec::launch::{
     EDGE_MAP, Feed, HeadStart, K_BLOCK_BYTES, MAX_MAPS, MAX_VARIANTS, Params, Placed, Placement,
     PlainLoads, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase,
     Task, Totals, box_cols, first_map,

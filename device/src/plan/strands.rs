@@ -1,6 +1,6 @@
 //! How many of the service kernel's threads share each result that it folds.
 
-use evt_kernels::spec::sm90::{PARTIALS_IN_FLIGHT, SERVICE_THREADS};
+use evt_kernels::spec::launch::{PARTIALS_IN_FLIGHT, SERVICE_THREADS};
 
 /// With no more than these, a block has eight adjacent results, and so reads whole sectors.
 const COALESCED: u32 = SERVICE_THREADS / 8;

@@ -5,7 +5,7 @@ use super::candidates::{Candidate, Planner};
 use super::operands::{CACHE_LINE, Operands, SECTOR, straddling};
 use crate::Config;
 use evt_kernels::spec::Grouping;
-use evt_kernels::spec::sm90::{KBlock, Team, Variant};
+use evt_kernels::spec::launch::{KBlock, Team, Variant};
 
 /// A candidate's work. Sizes are those of the mean group.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
 use evt_core::element::DType;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::sm90::{SLAB_ROWS, Totals};
+use evt_kernels::spec::launch::{SLAB_ROWS, Totals};
 use evt_kernels::spec::{Grouping, Origin, Problem, View};
 
 const ALIGNMENT: u128 = 256;

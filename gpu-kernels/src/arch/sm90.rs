@@ -13,7 +13,7 @@ use crate::block::{
     await_barriers, init_barriers,
 };
 use crate::epilogue::{Cover, Epilogue, totals};
-use crate::isa::sm90;
+use crate::isa;
 use crate::load::{Loader, PlainLoader, TmaLoader, head_start, operands};
 use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, Widened, clear_missing_rows};
 use crate::schedule::split_k::SplitK;
@@ -21,7 +21,7 @@ use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
 use crate::schedule::{KSplit, Scheduler, WarpPosition, split_k, stream_k};
 use crate::source::Source;
-use crate::spec::sm90::{PRODUCER_WARPS, Variant};
+use crate::spec::launch::{PRODUCER_WARPS, Variant};
 
 /// How the threads' registers are shared out. A producer's and two consumers' add up to no more than
 /// 3 * 168, or 3 * 128 in a kernel that may run as solo blocks.
@@ -51,17 +51,15 @@ impl Registers {
 /// The body of one thread.
 #[inline]
 pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
-    let warp = sm90::uniform(sm90::thread_index() / 32);
+    let warp = isa::uniform(isa::thread_index() / 32);
     if !cx.schedule.yields_late {
-        sm90::let_next_kernel_start();
+        isa::let_next_kernel_start();
     }
 
     if warp < PRODUCER_WARPS {
         match const { Registers::of(&C::SHAPE) } {
-            Registers::Spare => sm90::release_registers::<56>(),
-            Registers::Solo | Registers::Third | Registers::Tight => {
-                sm90::release_registers::<40>()
-            }
+            Registers::Spare => isa::release_registers::<56>(),
+            Registers::Solo | Registers::Third | Registers::Tight => isa::release_registers::<40>(),
         }
         match warp {
             0 => TmaLoader::run::<S>(cx),
@@ -69,7 +67,7 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
             2 => load_operands::<C, S>(cx),
             _ => PlainLoader::run::<S>(cx),
         }
-        sm90::sync_warp();
+        isa::sync_warp();
         split_k::stand_by(cx);
     } else {
         head_start(cx, warp - PRODUCER_WARPS);
@@ -78,10 +76,10 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
         init_barriers(cx, warp - PRODUCER_WARPS, loaders, arrivals);
         await_barriers(cx);
         match const { Registers::of(&C::SHAPE) } {
-            Registers::Solo => sm90::acquire_registers::<168>(),
-            Registers::Third => sm90::acquire_registers::<120>(),
-            Registers::Spare => sm90::acquire_registers::<224>(),
-            Registers::Tight => sm90::acquire_registers::<232>(),
+            Registers::Solo => isa::acquire_registers::<168>(),
+            Registers::Third => isa::acquire_registers::<120>(),
+            Registers::Spare => isa::acquire_registers::<224>(),
+            Registers::Tight => isa::acquire_registers::<232>(),
         }
         consume::<C>(cx, warp - PRODUCER_WARPS);
     }
@@ -92,7 +90,7 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
 unsafe fn pick_tiles(cx: &Context) {
     await_barriers(cx);
     if !cx.problem.is_known() {
-        sm90::wait_for_previous_kernel();
+        isa::wait_for_previous_kernel();
     }
     let mut scheduler = Scheduler::new(cx);
     let (mut cursor, mut stages_taken) = (Cursor::default(), 0);
@@ -105,14 +103,14 @@ unsafe fn pick_tiles(cx: &Context) {
     };
 
     // Hiding this keeps the optimiser from compiling the scheduler twice.
-    let mut is_first = sm90::opaque(1);
+    let mut is_first = isa::opaque(1);
     while let Some(tile) = scheduler.next(cx) {
         let stage = Cursor::after(stages_taken, cx.schedule.stages);
         describe(&Tile { stage, ..tile }, (is_first != 0) & cx.schedule.order.foreseen);
         if is_first != 0 {
             stream_k::announce(cx);
         }
-        is_first = sm90::opaque(0);
+        is_first = isa::opaque(0);
         stages_taken = (stages_taken + tile.k_blocks) % (2 * cx.schedule.stages).max(1);
     }
     if cx.is_ping_pong() {
@@ -129,7 +127,7 @@ unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
         TmaLoader::prefetch::<S>(cx, &first);
     }
     operands::prefetch_maps::<C>(cx);
-    sm90::wait_for_previous_kernel();
+    isa::wait_for_previous_kernel();
     // Each record keeps its scalars until the group changes; `fresh` of them hold this group's.
     let (mut cursor, mut group, mut fresh, mut present) = (Cursor::default(), 0, 0, 0);
     loop {
@@ -164,12 +162,12 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
 
     let await_turn = || {
         if ping_pong {
-            sm90::named_barrier_sync(WARPGROUP_TURN_BARRIER + warpgroup, 256);
+            isa::named_barrier_sync(WARPGROUP_TURN_BARRIER + warpgroup, 256);
         }
     };
     let pass_turn = || {
         if ping_pong {
-            sm90::named_barrier_arrive(WARPGROUP_TURN_BARRIER + (warpgroup ^ 1), 256);
+            isa::named_barrier_arrive(WARPGROUP_TURN_BARRIER + (warpgroup ^ 1), 256);
         }
     };
     let mut cursor = Cursor::default();
@@ -179,7 +177,7 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
     }
     let mut epilogue = Epilogue::<C>::new(cx, warp);
     let mut idle = true;
-    sm90::wait_for_previous_kernel();
+    isa::wait_for_previous_kernel();
 
     loop {
         let (record, tile) = Tile::await_next(cx, cursor);

@@ -1,8 +1,8 @@
 //! What a kernel knows at compile time.
 
 use crate::instance::{Description, Instance};
-use crate::isa::sm90::MmaType;
-use crate::spec::sm90::{
+use crate::isa::MmaType;
+use crate::spec::launch::{
     KBlock, MAX_CUTS, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
 };
 use core::marker::PhantomData;

@@ -1,9 +1,9 @@
 //! A launch, as a thread sees it.
 
 use super::Shape;
-use crate::isa::sm90;
-use crate::isa::sm90::TensorMap;
-use crate::spec::sm90::{CONSUMER_WARPS, Params, Placed, SLAB_ROWS, Schedule, Team, padded_rows};
+use crate::isa;
+use crate::isa::TensorMap;
+use crate::spec::launch::{CONSUMER_WARPS, Params, Placed, SLAB_ROWS, Schedule, Team, padded_rows};
 use crate::spec::{Group, Matrix, Problem, View};
 use evt_core::operand::GateOrder;
 
@@ -39,7 +39,7 @@ impl<'a> Context<'a> {
     /// The address of an offset in the block's shared memory.
     #[inline(always)]
     pub fn shared(&self, offset: u32) -> u32 {
-        sm90::shared_base() + offset
+        isa::shared_base() + offset
     }
 
     #[inline(always)]
@@ -106,7 +106,7 @@ impl<'a> Context<'a> {
     /// The lowest rank among them.
     #[inline(always)]
     pub fn first_sharer(&self) -> u32 {
-        sm90::cluster_rank() & !(self.multicast_size() - 1)
+        isa::cluster_rank() & !(self.multicast_size() - 1)
     }
 
     /// The blocks that split each tile's K.
@@ -124,18 +124,18 @@ impl<'a> Context<'a> {
     #[inline(always)]
     pub fn multicast_place(&self) -> [u32; 2] {
         let (rank, rows) =
-            (sm90::cluster_rank() & (self.multicast_size() - 1), self.schedule.cluster[0]);
+            (isa::cluster_rank() & (self.multicast_size() - 1), self.schedule.cluster[0]);
         [rank & (rows - 1), rank >> (rows / 2)]
     }
 
     #[inline(always)]
     pub unsafe fn group(&self, index: u32) -> Group {
-        self.problem.group(index, |address| sm90::load_global::<u32>(address).cast_signed())
+        self.problem.group(index, |address| isa::load_global::<u32>(address).cast_signed())
     }
 
     #[inline(always)]
     pub unsafe fn matrix(&self, view: &View, group: u32) -> Matrix {
-        view.of_group(group, |address| sm90::load_global(address))
+        view.of_group(group, |address| isa::load_global(address))
     }
 
     /// One part of a matrix of `parts` parts and `cols` narrow columns, as a matrix of its own.
@@ -157,5 +157,5 @@ impl<'a> Context<'a> {
 /// The thread's place in its warp.
 #[inline(always)]
 pub fn lane() -> u32 {
-    sm90::thread_index() % 32
+    isa::thread_index() % 32
 }

@@ -1,8 +1,8 @@
 //! The rings that pass work between warps, and their barriers.
 
 use super::Context;
-use crate::isa::sm90;
-use crate::spec::sm90::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES, PRODUCER_WARPS};
+use crate::isa;
+use crate::spec::launch::{MAX_DEPTH, MAX_RECORDS, MAX_STAGES, PRODUCER_WARPS};
 
 /// Named barriers. Those of the warpgroups are followed by the second warpgroup's.
 const BLOCK_BARRIER: u32 = 0;
@@ -62,26 +62,26 @@ impl Cursor {
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     pub unsafe fn wait_written(self, cx: &Context, barrier: Barrier) {
-        sm90::mbarrier_wait(barrier.at(cx, self.index), self.phase);
+        isa::mbarrier_wait(barrier.at(cx, self.index), self.phase);
     }
 
     /// Waits for what the last phase's readers signal. On the first phase it returns at once.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     pub unsafe fn wait_read(self, cx: &Context, barrier: Barrier) {
-        sm90::mbarrier_wait(barrier.at(cx, self.index), self.phase ^ 1);
+        isa::mbarrier_wait(barrier.at(cx, self.index), self.phase ^ 1);
     }
 
     /// Every lane arrives for its own accesses, which is what compute-sanitizer can follow.
     #[inline(always)]
     pub unsafe fn signal(self, cx: &Context, barrier: Barrier) {
-        sm90::mbarrier_arrive(barrier.at(cx, self.index));
+        isa::mbarrier_arrive(barrier.at(cx, self.index));
     }
 
     /// Every lane arrives once its asynchronous copies have landed.
     #[inline(always)]
     pub unsafe fn signal_copies(self, cx: &Context, barrier: Barrier) {
-        sm90::copy_async_arrive(barrier.at(cx, self.index));
+        isa::copy_async_arrive(barrier.at(cx, self.index));
     }
 }
 
@@ -91,35 +91,35 @@ impl Cursor {
 #[inline]
 pub unsafe fn init_barriers(cx: &Context, warp: u32, loaders: u32, arrivals: u32) {
     let readers = cx.schedule.team.warps_per_tile();
-    if sm90::elect_one() {
+    if isa::elect_one() {
         let mut stage = warp;
         while stage < cx.schedule.stages {
-            sm90::mbarrier_init(Barrier::Full.at(cx, stage), arrivals);
-            sm90::mbarrier_init(Barrier::Empty.at(cx, stage), readers * cx.multicast_size());
+            isa::mbarrier_init(Barrier::Full.at(cx, stage), arrivals);
+            isa::mbarrier_init(Barrier::Empty.at(cx, stage), readers * cx.multicast_size());
             stage += cx.consumer_warps();
         }
         let from_last = cx.consumer_warps() - 1 - warp;
         if from_last < MAX_RECORDS {
-            sm90::mbarrier_init(Barrier::Described.at(cx, from_last), 1);
-            sm90::mbarrier_init(Barrier::Loaded.at(cx, from_last), 2 * 32);
-            sm90::mbarrier_init(Barrier::Free.at(cx, from_last), 32 * (readers + loaders));
+            isa::mbarrier_init(Barrier::Described.at(cx, from_last), 1);
+            isa::mbarrier_init(Barrier::Loaded.at(cx, from_last), 2 * 32);
+            isa::mbarrier_init(Barrier::Free.at(cx, from_last), 32 * (readers + loaders));
         }
         if cx.shape.boxed_inputs != 0 {
             for buffer in 0..cx.schedule.input_depth {
-                sm90::mbarrier_init(Barrier::Input.at(cx, warp * MAX_DEPTH + buffer), 1);
+                isa::mbarrier_init(Barrier::Input.at(cx, warp * MAX_DEPTH + buffer), 1);
             }
         }
-        sm90::fence_mbarrier_init();
+        isa::fence_mbarrier_init();
     }
-    sm90::sync_warp();
+    isa::sync_warp();
 }
 
 /// Every warp calls this once, before it uses an mbarrier.
 #[inline(always)]
 pub unsafe fn await_barriers(cx: &Context) {
     if cx.cluster_size() > 1 {
-        sm90::meet_cluster();
+        isa::meet_cluster();
     } else {
-        sm90::named_barrier_meet(BLOCK_BARRIER, 32 * (PRODUCER_WARPS + cx.consumer_warps()));
+        isa::named_barrier_meet(BLOCK_BARRIER, 32 * (PRODUCER_WARPS + cx.consumer_warps()));
     }
 }

@@ -2,9 +2,9 @@
 
 use super::Context;
 use super::pipeline::{Barrier, Cursor};
-use crate::isa::sm90;
+use crate::isa;
 use crate::spec::SCALE_DEPTH;
-use crate::spec::sm90::PlainLoads;
+use crate::spec::launch::PlainLoads;
 
 /// A tile of one group's output and a range of K. In a cluster it may lie wholly past the edge.
 #[derive(Clone, Copy, Default)]
@@ -71,15 +71,15 @@ impl Tile {
     #[inline(always)]
     pub unsafe fn describe(&self, cx: &Context, cursor: Cursor) {
         let record = Self::record(cx, cursor);
-        if sm90::elect_one() {
-            sm90::store_shared(record, [self.group, self.row, self.col, self.first_row]);
-            sm90::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
+        if isa::elect_one() {
+            isa::store_shared(record, [self.group, self.row, self.col, self.first_row]);
+            isa::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
             let pair = u64::from(self.stage.index) << 32 | u64::from(self.k_blocks);
-            sm90::store_shared(record + 32, pair);
-            sm90::store_shared(record + 40, self.stage.phase);
-            sm90::mbarrier_arrive(Barrier::Described.at(cx, cursor.index));
+            isa::store_shared(record + 32, pair);
+            isa::store_shared(record + 40, self.stage.phase);
+            isa::mbarrier_arrive(Barrier::Described.at(cx, cursor.index));
         }
-        sm90::sync_warp();
+        isa::sync_warp();
     }
 
     /// Waits for the record at `cursor`, and returns its address and its tile, which may be an end
@@ -96,11 +96,11 @@ impl Tile {
     /// its descriptors in uniform registers.
     #[inline(always)]
     pub unsafe fn read(record: u32) -> Self {
-        let pass = |word| sm90::uniform(word);
+        let pass = |word| isa::uniform(word);
         let (place, extent): ([u32; 4], [u32; 4]) =
-            (sm90::load_shared(record), sm90::load_shared(record + 16));
+            (isa::load_shared(record), isa::load_shared(record + 16));
         let (pair, phase): (u64, u32) =
-            (sm90::load_shared(record + 32), sm90::load_shared(record + 40));
+            (isa::load_shared(record + 32), isa::load_shared(record + 40));
         Self {
             group: pass(place[0]),
             row: pass(place[1]),

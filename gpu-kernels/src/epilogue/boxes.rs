@@ -2,9 +2,9 @@
 
 use super::{Corner, Work};
 use crate::block::{Context, lane};
+use crate::isa;
 use crate::isa::elements::swizzled;
-use crate::isa::sm90;
-use crate::spec::sm90::{SLAB_ROWS, box_cols};
+use crate::spec::launch::{SLAB_ROWS, box_cols};
 
 #[derive(Clone, Copy)]
 pub struct Box {
@@ -73,8 +73,8 @@ impl Route for ByTma {
     #[inline(always)]
     unsafe fn store(cx: &Context, work: &Work, piece: Piece) {
         let (map, at) = piece.in_map(cx, work);
-        if sm90::elect_one() {
-            sm90::tma_store(map, at, piece.shared.address, cx.schedule.output_eviction.0);
+        if isa::elect_one() {
+            isa::tma_store(map, at, piece.shared.address, cx.schedule.output_eviction.0);
         }
     }
 }

@@ -4,9 +4,9 @@
 //! producer does it for all the warps at once, and leaves it in the tile's record.
 
 use crate::block::{Config, Context, Tile, lane};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::{CONSUMER_WARPS, SLAB_ROWS};
+use crate::spec::launch::{CONSUMER_WARPS, SLAB_ROWS};
 use evt_core::__private::Signature;
 
 /// Elements of 1, 2 and 4 bytes, as a set.
@@ -64,14 +64,14 @@ impl Cover {
 
         let cover = Self { slabs, chunks, whole_rows, whole_cols, tma_sizes, is_plain };
         if lane() < CONSUMER_WARPS {
-            sm90::store_shared(Self::address(record, warp), cover.pack());
+            isa::store_shared(Self::address(record, warp), cover.pack());
         }
     }
 
     /// The record must be loaded.
     #[inline(always)]
     pub unsafe fn read(record: u32, warp: u32) -> Self {
-        let bits = sm90::uniform(sm90::load_shared::<u16>(Self::address(record, warp)).into());
+        let bits = isa::uniform(isa::load_shared::<u16>(Self::address(record, warp)).into());
         Self {
             slabs: bits & 3,
             chunks: bits >> 2 & 15,

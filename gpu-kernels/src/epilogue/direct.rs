@@ -3,10 +3,10 @@
 use super::Work;
 use super::boxes::{Box, Piece, Route};
 use crate::block::{Context, lane};
+use crate::isa;
 use crate::isa::elements::{load_global, load_shared, store_global, store_shared, swizzled};
-use crate::isa::sm90;
 use crate::spec::Matrix;
-use crate::spec::sm90::SLAB_ROWS;
+use crate::spec::launch::SLAB_ROWS;
 
 pub struct Direct;
 
@@ -20,13 +20,13 @@ impl Route for Direct {
         let wide = aligned && matrix.col_stride == bytes.into();
         let per_lane = if wide { 16 / bytes } else { 1 };
         // Every lane makes the same turns, so that ptxas sees the warp stay together.
-        for turn in 0..sm90::uniform(SLAB_ROWS * shared.cols / 32 / per_lane) {
+        for turn in 0..isa::uniform(SLAB_ROWS * shared.cols / 32 / per_lane) {
             let at = (32 * turn + lane()) * per_lane;
             let (row, col) = shared.place(!wide && window.runs_down(), at);
             if window.has(row, col) {
                 let (from, to) = (shared.element(row, col), matrix.at(row, col));
                 if wide {
-                    sm90::store_global(to, sm90::load_shared::<[u32; 4]>(from));
+                    isa::store_global(to, isa::load_shared::<[u32; 4]>(from));
                 } else {
                     store_global(to, bytes, load_shared(from, bytes));
                 }
@@ -49,10 +49,10 @@ pub unsafe fn load(cx: &Context, work: &Work, piece: Piece) {
             (lane() / 2, (lane() % 2 + 2 * half) * shared.cols / 4)
         };
         if window.has(row, col) {
-            sm90::prefetch_global(window.matrix.at(row, col));
+            isa::prefetch_global(window.matrix.at(row, col));
         }
     }
-    for turn in 0..sm90::opaque(SLAB_ROWS * shared.cols / 32) {
+    for turn in 0..isa::opaque(SLAB_ROWS * shared.cols / 32) {
         let at = 32 * turn + lane();
         let (row, col) = shared.place(window.runs_down(), at);
         let bits =

@@ -2,7 +2,7 @@
 
 use super::{Corner, Work};
 use crate::block::{Config, lane};
-use crate::isa::sm90;
+use crate::isa;
 use evt_core::node::Fragment;
 
 /// The chunk must have an element inside the matrix, and the whole warp must call this.
@@ -20,7 +20,7 @@ pub unsafe fn repeat<C: Config, const N: usize>(
         for i in 0..N {
             if i < narrow * parts {
                 let offer = if last < 8 { words[0][i] } else { words[1][i] };
-                let edge = sm90::shuffle_from(offer, holder);
+                let edge = isa::shuffle_from(offer, holder);
                 words[0][i] = if lane() / 4 > last { edge } else { words[0][i] };
                 words[1][i] = if lane() / 4 + 8 > last { edge } else { words[1][i] };
             }
@@ -36,7 +36,7 @@ pub unsafe fn repeat<C: Config, const N: usize>(
             for i in 0..narrow {
                 offer |= if col(i) == last { words[r][first + i] } else { 0 };
             }
-            let edge = sm90::shuffle_from(offer, holder);
+            let edge = isa::shuffle_from(offer, holder);
             for i in 0..narrow {
                 words[r][first + i] = if col(i) > last { edge } else { words[r][first + i] };
             }

@@ -1,7 +1,7 @@
 //! Taking fragments out of the accumulators.
 
 use crate::block::{Accumulators, Config, Context};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::split_k::Split;
 use evt_core::node::Fragment;
 
@@ -49,13 +49,13 @@ pub fn later_fragment<C: Config, const N: usize>(
         ($($index:literal)*) => {$(
             if const { $index < C::SHAPE.slabs() * C::SHAPE.chunks() } {
                 if at == $index {
-                    return fragment::<C, N>(results, $index, sm90::opaque);
+                    return fragment::<C, N>(results, $index, isa::opaque);
                 }
             }
         )*};
     }
     branches!(2 3 4 5 6 7 8 9 10 11);
-    fragment::<C, N>(results, 1, sm90::opaque)
+    fragment::<C, N>(results, 1, isa::opaque)
 }
 
 /// The sum of a fragment over the blocks that split K.

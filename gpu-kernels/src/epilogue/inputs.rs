@@ -5,8 +5,8 @@ use super::direct;
 use super::partials::merge_lanes;
 use super::{Corner, Work};
 use crate::block::{Barrier, Config, Context, lane};
-use crate::isa::sm90;
-use crate::spec::sm90::{MAX_DEPTH, SLAB_ROWS};
+use crate::isa;
+use crate::spec::launch::{MAX_DEPTH, SLAB_ROWS};
 use evt_core::__private::{Operand, Signature, TypeSet, decode_pair};
 use evt_core::element::{DType, Element, bf16, e4m3, e5m2, f16};
 use evt_core::node::Fragment;
@@ -71,13 +71,13 @@ impl Inputs {
         let mut bytes = 0;
         for_each_piece::<C>(cx, work, corner, buffer, true, |piece| {
             let ((map, at), to) = (piece.in_map(cx, work), piece.shared);
-            if sm90::elect_one() {
-                sm90::tma_load(to.address, map, at, barrier, cx.schedule.input_eviction.0);
+            if isa::elect_one() {
+                isa::tma_load(to.address, map, at, barrier, cx.schedule.input_eviction.0);
             }
             bytes += SLAB_ROWS * to.line_bytes();
         });
-        if sm90::elect_one() {
-            sm90::mbarrier_arrive_expecting(barrier, bytes);
+        if isa::elect_one() {
+            isa::mbarrier_arrive_expecting(barrier, bytes);
         }
     }
 
@@ -88,7 +88,7 @@ impl Inputs {
         }
         // Asking L2 for the chunks that the ring cannot yet hold only holds up A and B.
         for number in
-            0..sm90::opaque((work.cover.slabs * work.cover.chunks).min(cx.schedule.input_depth))
+            0..isa::opaque((work.cover.slabs * work.cover.chunks).min(cx.schedule.input_depth))
         {
             self.request::<C>(cx, work, number, number);
         }
@@ -102,8 +102,8 @@ impl Inputs {
         }
         let (buffer, barrier) = self.place(cx, work, 0);
         for_each_piece::<C>(cx, work, corner, buffer, false, |piece| direct::load(cx, work, piece));
-        sm90::mbarrier_wait(barrier, u32::from(self.taken & cx.schedule.input_depth != 0));
-        sm90::sync_warp();
+        isa::mbarrier_wait(barrier, u32::from(self.taken & cx.schedule.input_depth != 0));
+        isa::sync_warp();
         buffer
     }
 
@@ -115,7 +115,7 @@ impl Inputs {
         }
         self.taken = self.taken.wrapping_add(1);
         let depth = cx.schedule.input_depth;
-        sm90::sync_warp();
+        isa::sync_warp();
         if number + depth < work.cover.slabs * work.cover.chunks {
             self.request::<C>(cx, work, number + depth, depth - 1);
         }
@@ -155,16 +155,16 @@ unsafe fn read_as<C: Config, O: Operand, T: Element, const N: usize>(
     for sixteen in 0..const { C::SHAPE.operand_len(&O::TYPE) / 4 } {
         let (from, within) = (first.after((sixteen / per_box) as u32), sixteen % per_box);
         let matrices =
-            if dtype.bytes() == 2 { sm90::load_matrices(from.matrices(within)) } else { [0; 4] };
+            if dtype.bytes() == 2 { isa::load_matrices(from.matrices(within)) } else { [0; 4] };
         for at in 0..4 {
             let (r, eight) = (at % 2, at / 2);
             let pair = from.pair(r, 2 * within + eight);
             let i = 4 * sixteen + 2 * eight;
             [words[r][i], words[r][i + 1]] = match const { size_of::<T>() } {
-                1 => decode_pair(dtype, sm90::load_shared::<u16>(pair).into()),
+                1 => decode_pair(dtype, isa::load_shared::<u16>(pair).into()),
                 2 => decode_pair(dtype, matrices[at]),
                 _ => {
-                    let both: u64 = sm90::load_shared(pair);
+                    let both: u64 = isa::load_shared(pair);
                     [both as u32, (both >> 32) as u32]
                 }
             };
@@ -189,7 +189,7 @@ pub unsafe fn read_bits<const N: usize>(
         let wanted = i < cx.shape.chunk_cols as usize / 32
             && row < work.tile.end_row
             && 8 * byte < work.tile.cols;
-        if wanted { sm90::load_global::<u8>(matrix.at(row, byte)).into() } else { 0 }
+        if wanted { isa::load_global::<u8>(matrix.at(row, byte)).into() } else { 0 }
     });
     let runs = Fragment::<u32, N>::from_fn(|r, i| {
         if i >= cx.shape.chunk_cols as usize / 32 {

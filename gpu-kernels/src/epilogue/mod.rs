@@ -21,7 +21,7 @@ mod work;
 pub use cover::Cover;
 
 use crate::block::{Accumulators, Barrier, Config, Context, Cursor, Tile};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::WarpPosition;
 use core::marker::PhantomData;
 use evt_core::__private::{MAX_OPERANDS, Scope, Signature};
@@ -85,9 +85,8 @@ impl<'a, C: Config> Epilogue<'a, C> {
         let work = Work::new::<C>(self.cx, position, record, tile);
         for at in 0..const { C::Epilogue::OPERANDS.len() } {
             if C::SHAPE.scalars >> at & 1 != 0 {
-                self.scalars[at] = sm90::uniform(sm90::load_shared(
-                    record + self.cx.operands[at].placement.shared,
-                ));
+                self.scalars[at] =
+                    isa::uniform(isa::load_shared(record + self.cx.operands[at].placement.shared));
             }
         }
         // With one warp to a scheduler, nothing hides the 80 cycles that skipping a slow route takes.
@@ -147,7 +146,7 @@ impl<'a, C: Config> Epilogue<'a, C> {
             (slab, chunk) =
                 if chunk + 1 == work.cover.chunks { (slab + 1, 0) } else { (slab, chunk + 1) };
             if const { C::SHAPE.slabs() * C::SHAPE.chunks() == 1 }
-                || slab == sm90::opaque(work.cover.slabs)
+                || slab == isa::opaque(work.cover.slabs)
             {
                 break;
             }
@@ -189,6 +188,6 @@ impl<'a, C: Config> Epilogue<'a, C> {
     #[inline(always)]
     pub unsafe fn finish(&mut self, warp: u32) {
         totals::finish::<C>(self.cx, warp, &self.cells);
-        sm90::tma_store_wait::<0>();
+        isa::tma_store_wait::<0>();
     }
 }

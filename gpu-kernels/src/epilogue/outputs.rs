@@ -5,8 +5,8 @@ use super::direct::Direct;
 use super::partials::merge_lanes;
 use super::{Corner, Work};
 use crate::block::{Config, Context, lane};
-use crate::isa::sm90;
-use crate::spec::sm90::box_cols;
+use crate::isa;
+use crate::spec::launch::box_cols;
 use evt_core::__private::{Operand, encode, encode_pair};
 use evt_core::element::{Element, Number};
 use evt_core::node::Fragment;
@@ -50,10 +50,10 @@ impl Outputs {
     unsafe fn acquire(&mut self, cx: &Context, work: &Work) -> u32 {
         let (warp, depth) = (work.position.warp, work.output_depth);
         if depth == 1 {
-            sm90::tma_store_wait::<0>();
+            isa::tma_store_wait::<0>();
         }
-        sm90::tma_store_wait::<1>();
-        sm90::sync_warp();
+        isa::tma_store_wait::<1>();
+        isa::sync_warp();
         let index = warp * depth + (self.filled & (depth - 1));
         self.filled = self.filled.wrapping_add(1);
         cx.shared(cx.schedule.outputs) + index * cx.shape.output_box_bytes
@@ -78,16 +78,16 @@ unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
             let (r, eight) = (at % 2, 2 * sixteen + at / 2);
             let pair = [values[r][first + 2 * eight], values[r][first + 2 * eight + 1]];
             match const { size_of::<T>() } {
-                1 => sm90::store_shared(to.pair(r, eight), encode_pair(T::DTYPE, pair) as u16),
+                1 => isa::store_shared(to.pair(r, eight), encode_pair(T::DTYPE, pair) as u16),
                 2 => matrices[at] = encode_pair(T::DTYPE, pair),
-                _ => sm90::store_shared(
+                _ => isa::store_shared(
                     to.pair(r, eight),
                     encode(T::DTYPE, pair[0]) | encode(T::DTYPE, pair[1]) << 32,
                 ),
             }
         }
         if const { size_of::<T>() == 2 } {
-            sm90::store_matrices(to.matrices(sixteen), matrices);
+            isa::store_matrices(to.matrices(sixteen), matrices);
         }
     }
 }
@@ -96,8 +96,8 @@ unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
 unsafe fn send(cx: &Context, work: &Work, piece: Piece) {
     let by_tma =
         work.has_map(piece.operand) & (work.cover.tma_sizes & piece.shared.element_bytes != 0);
-    sm90::fence_async_proxy();
-    sm90::sync_warp();
+    isa::fence_async_proxy();
+    isa::sync_warp();
     if by_tma {
         ByTma::store(cx, work, piece);
     } else {
@@ -105,7 +105,7 @@ unsafe fn send(cx: &Context, work: &Work, piece: Piece) {
         Direct::store(cx, work, piece);
     }
     // Every box is one bulk group, even an empty one, so that counting groups counts boxes.
-    sm90::tma_store_commit();
+    isa::tma_store_commit();
 }
 
 /// Writes a one-bit matrix, which is too small to need a box, straight to global memory.
@@ -131,7 +131,7 @@ pub unsafe fn store_bits<C: Config, V: Number, const N: usize>(
             (corner.row + lane() / 4 + 8 * r as u32, corner.col + 32 * run as u32 + lane() % 4 * 8);
         if row < work.tile.end_row && col < work.tile.cols {
             let inside = (1 << (work.tile.cols - col).min(8)) - 1;
-            sm90::store_global(matrix.at(row, col / 8), (bits & inside) as u8);
+            isa::store_global(matrix.at(row, col / 8), (bits & inside) as u8);
         }
     }
 }

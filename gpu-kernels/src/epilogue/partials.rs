@@ -1,10 +1,10 @@
 //! Partial results of reductions: where they lie, and how states move between threads.
 
 use crate::block::Context;
+use crate::isa;
 use crate::isa::elements::{load_global, store_global};
-use crate::isa::sm90;
 use crate::spec::Grouping;
-use crate::spec::sm90::{PARTIALS_IN_FLIGHT, Placed, SLAB_ROWS};
+use crate::spec::launch::{PARTIALS_IN_FLIGHT, Placed, SLAB_ROWS};
 use bytemuck::Pod;
 use evt_core::__private::{Kind, Operand, decode, encode};
 use evt_core::fold::Fold;
@@ -50,7 +50,7 @@ pub unsafe fn exchange<T: Pod>(value: T, mask: u32) -> T {
     let mut other = value;
     let words = bytemuck::bytes_of_mut(&mut other).as_chunks_mut::<4>().0;
     for at in 0..size_of::<T>() / 4 {
-        words[at] = sm90::shuffle_xor(u32::from_ne_bytes(words[at]), mask).to_ne_bytes();
+        words[at] = isa::shuffle_xor(u32::from_ne_bytes(words[at]), mask).to_ne_bytes();
     }
     other
 }
@@ -113,12 +113,12 @@ impl Partials {
 
 #[inline(always)]
 pub unsafe fn store_partial<T: Pod>(address: u64, state: T) {
-    write_state(state, |offset, word| sm90::store_global(address + u64::from(offset), word));
+    write_state(state, |offset, word| isa::store_global(address + u64::from(offset), word));
 }
 
 #[inline(always)]
 pub unsafe fn load_partial<T: Pod>(address: u64) -> T {
-    read_state(|offset| sm90::load_global_uncached(address + u64::from(offset)))
+    read_state(|offset| isa::load_global_uncached(address + u64::from(offset)))
 }
 
 /// Merges a one-word `state` into the word at `address`, in the lanes that have one.
@@ -127,11 +127,11 @@ pub unsafe fn load_partial<T: Pod>(address: u64) -> T {
 /// be diverged, and keep nothing in uniform registers for the rest of the kernel.
 #[inline(always)]
 pub unsafe fn merge_atomically<F: Fold>(address: u64, mut state: Option<F::State>) {
-    let mut seen = if state.is_some() { sm90::load_global_uncached(address) } else { 0 };
-    while sm90::warp_sum(u32::from(state.is_some())) != 0 {
+    let mut seen = if state.is_some() { isa::load_global_uncached(address) } else { 0 };
+    while isa::warp_sum(u32::from(state.is_some())) != 0 {
         if let Some(own) = state {
             let (merged, expected) = (F::merge(from_words([seen, 0, 0, 0]), own), seen);
-            seen = sm90::atomic_compare_exchange(address, expected, to_words(merged)[0]);
+            seen = isa::atomic_compare_exchange(address, expected, to_words(merged)[0]);
             state = state.filter(|_| seen != expected);
         }
     }

@@ -10,9 +10,9 @@ use super::partials::{
 use super::site::Visit;
 use super::{Cells, Work};
 use crate::block::{Config, Context, WARPGROUP_BARRIER, for_each_operand, lane};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::{Placed, SLAB_ROWS};
+use crate::spec::launch::{Placed, SLAB_ROWS};
 use evt_core::__private::{Backend, Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
 use evt_core::node::{Fragment, Site};
@@ -41,9 +41,9 @@ unsafe fn clear_columns<C: Config, O: Operand>(cx: &Context, index: usize, warp:
     for turn in 0..cols / 32 {
         let cell =
             column_cell::<C, O>(cx, cx.operands[index].placement.shared, warp, 32 * turn + lane());
-        write_state(O::Fold::IDENTITY, |offset, word| sm90::store_shared(cell + offset, word));
+        write_state(O::Fold::IDENTITY, |offset, word| isa::store_shared(cell + offset, word));
     }
-    sm90::sync_warp();
+    isa::sync_warp();
 }
 
 #[inline]
@@ -134,9 +134,8 @@ pub unsafe fn fold_columns<C: Config, O: Operand, const N: usize>(
                 site.work.position.warp,
                 part as u32 * C::SHAPE.tile_cols + col,
             );
-            let state =
-                O::Fold::merge(read_state(|offset| sm90::load_shared(cell + offset)), state);
-            write_state(state, |offset, word| sm90::store_shared(cell + offset, word));
+            let state = O::Fold::merge(read_state(|offset| isa::load_shared(cell + offset)), state);
+            write_state(state, |offset, word| isa::store_shared(cell + offset, word));
         }
     }
 }
@@ -197,7 +196,7 @@ unsafe fn finish_slab_of<C: Config, O: Operand>(
         let has_row = (lane() % 4 < 2) & (row < tile.end_row);
         publish::<C, O>(cx, work, index, [along_n, row], has_row.then_some(state));
     }
-    sm90::sync_warp();
+    isa::sync_warp();
 }
 
 /// Joins the warpgroup's per-column results, and hands them on.
@@ -205,11 +204,11 @@ unsafe fn finish_slab_of<C: Config, O: Operand>(
 pub unsafe fn finish_columns<C: Config>(cx: &Context, work: &Work) {
     let warp = work.position.warp;
     if C::SHAPE.per_col_outputs & work.present != 0 {
-        sm90::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
+        isa::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
         for_each_operand!(C, [cx: &Context<'_>, work: &Work], PerColOut,
             |O, AT| finish_columns_of::<C, O>(cx, work, AT));
-        sm90::sync_warp();
-        sm90::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
+        isa::sync_warp();
+        isa::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
     }
 }
 
@@ -228,8 +227,8 @@ unsafe fn finish_columns_of<C: Config, O: Operand>(cx: &Context, work: &Work, in
         let mut state = O::Fold::IDENTITY;
         for other in 0..warps {
             let cell = column_cell::<C, O>(cx, shared, warp / 4 * 4 + other, at);
-            state = O::Fold::merge(state, read_state(|offset| sm90::load_shared(cell + offset)));
-            write_state(O::Fold::IDENTITY, |offset, word| sm90::store_shared(cell + offset, word));
+            state = O::Fold::merge(state, read_state(|offset| isa::load_shared(cell + offset)));
+            write_state(O::Fold::IDENTITY, |offset, word| isa::store_shared(cell + offset, word));
         }
         let output =
             if parts == 1 { col } else { cx.problem.gate.column(part as usize, col, tile.cols) };

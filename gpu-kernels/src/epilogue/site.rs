@@ -4,10 +4,10 @@ use super::outputs::{Outputs, store_bits};
 use super::partials::merge_lanes;
 use super::{Cells, Corner, Work, edges, inputs, reductions};
 use crate::block::{Config, Context, lane};
+use crate::isa;
 use crate::isa::elements::{load_global, store_global};
-use crate::isa::sm90;
 use crate::spec::View;
-use crate::spec::sm90::is_boxed;
+use crate::spec::launch::is_boxed;
 use core::marker::PhantomData;
 use evt_core::__private::{
     Backend, Bindings, Kind, MAX_FIELDS, MAX_OPERANDS, Needs, Operand, Permit, Scope, Signature,
@@ -148,7 +148,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
         let address = self.work.record + self.checked::<O>(index);
         let is_seed = const { O::TYPE.types.contains(DType::U64) };
         // SAFETY: see the type.
-        if is_seed { unsafe { sm90::load_shared(address) } } else { self.scalars[index].into() }
+        if is_seed { unsafe { isa::load_shared(address) } } else { self.scalars[index].into() }
     }
 
     #[inline(always)]
@@ -157,7 +157,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
             + self.checked::<O>(index)
             + 4 * (self.row_index(0) - self.work.tile.row);
         // SAFETY: see the type.
-        unsafe { [sm90::load_shared(first), sm90::load_shared(first + 4 * 8)] }
+        unsafe { [isa::load_shared(first), isa::load_shared(first + 4 * 8)] }
     }
 
     #[inline]
@@ -166,14 +166,14 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
             + self.checked::<O>(index)
             + 4 * (self.corner.col - self.work.tile.col);
         // Or LLVM would work out each load's address apart.
-        let mine = sm90::opaque(first + 16 * (lane() % 4));
+        let mine = isa::opaque(first + 16 * (lane() % 4));
         let narrow = Self::PAIRING.narrow_len(N);
         let mut words = [0; N];
         for four in 0..const { C::SHAPE.operand_len(&O::TYPE) / 4 } {
             let col =
                 (4 * four / narrow) as u32 * C::SHAPE.tile_cols + (4 * four % narrow) as u32 * 4;
             // SAFETY: see the type.
-            let loaded: [u32; 4] = unsafe { sm90::load_shared(mine + 4 * col) };
+            let loaded: [u32; 4] = unsafe { isa::load_shared(mine + 4 * col) };
             words[4 * four..][..4].copy_from_slice(&loaded);
         }
         words

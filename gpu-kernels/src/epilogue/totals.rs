@@ -13,9 +13,9 @@ use super::partials::{
     write_result, write_state,
 };
 use crate::block::{CONSUMERS_BARRIER, Config, Context, for_each_operand, lane};
-use crate::isa::sm90;
+use crate::isa;
 use crate::spec::Origin;
-use crate::spec::sm90::{Placed, Totals};
+use crate::spec::launch::{Placed, Totals};
 use evt_core::__private::Operand;
 use evt_core::fold::Fold;
 
@@ -43,9 +43,9 @@ unsafe fn join<O: Operand>(cx: &Context, warp: u32, cells: &Cells, level: Level,
     let mine: State<O> = match level {
         Level::Warp => from_words(cells[index][0]),
         Level::Block if lane() >= cx.consumer_warps() => O::Fold::IDENTITY,
-        Level::Block => read_state(|offset| sm90::load_shared(of_warp(lane()) + offset)),
+        Level::Block => read_state(|offset| isa::load_shared(of_warp(lane()) + offset)),
         Level::Grid => {
-            let count = (sm90::block_count() + 31 - lane()) / 32;
+            let count = (isa::block_count() + 31 - lane()) / 32;
             merge_partials::<O::Fold>(O::Fold::IDENTITY, count, |turn| of_block(lane() + 32 * turn))
         }
     };
@@ -53,12 +53,12 @@ unsafe fn join<O: Operand>(cx: &Context, warp: u32, cells: &Cells, level: Level,
     if lane() == 0 {
         match level {
             Level::Warp => {
-                write_state(state, |offset, word| sm90::store_shared(of_warp(warp) + offset, word))
+                write_state(state, |offset, word| isa::store_shared(of_warp(warp) + offset, word))
             }
             Level::Block if O::TYPE.is_amax && cx.schedule.totals == Totals::Atomic => {
-                sm90::atomic_max(placed.slot.view.address, to_words(state)[0])
+                isa::atomic_max(placed.slot.view.address, to_words(state)[0])
             }
-            Level::Block => store_partial(of_block(sm90::block_index()), state),
+            Level::Block => store_partial(of_block(isa::block_index()), state),
             Level::Grid => write_result::<O>(placed, placed.slot.view.address, state),
         }
     }
@@ -73,9 +73,9 @@ fn meeting_threads(cx: &Context) -> u32 {
 /// Counts the block at `counter`, which the last to come leaves at zero. Returns how many came before.
 #[inline(always)]
 unsafe fn take_ticket(counter: u64) -> u32 {
-    let ticket = if lane() == 0 { sm90::atomic_count(counter, sm90::block_count() - 1) } else { 0 };
-    sm90::sync_warp();
-    sm90::shuffle_from(ticket, 0)
+    let ticket = if lane() == 0 { isa::atomic_count(counter, isa::block_count() - 1) } else { 0 };
+    isa::sync_warp();
+    isa::shuffle_from(ticket, 0)
 }
 
 /// By one producer warp. The first block to get here resets any atomic outputs, and the others
@@ -94,16 +94,16 @@ pub unsafe fn prepare<C: Config>(cx: &Context) {
                     write_result::<O>(placed, placed.slot.view.address, O::Fold::IDENTITY);
                 }
             });
-            sm90::flip_flag(is_reset);
+            isa::flip_flag(is_reset);
         }
-        sm90::sync_warp();
-        sm90::await_flag(is_reset);
-        sm90::sync_warp();
-        if take_ticket(left) == sm90::block_count() - 1 {
-            sm90::store_global(is_reset, 0u32);
+        isa::sync_warp();
+        isa::await_flag(is_reset);
+        isa::sync_warp();
+        if take_ticket(left) == isa::block_count() - 1 {
+            isa::store_global(is_reset, 0u32);
         }
     }
-    sm90::named_barrier_arrive(CONSUMERS_BARRIER, meeting_threads(cx));
+    isa::named_barrier_arrive(CONSUMERS_BARRIER, meeting_threads(cx));
 }
 
 #[inline]
@@ -116,12 +116,12 @@ pub unsafe fn finish<C: Config>(cx: &Context, warp: u32, cells: &Cells) {
             |O, AT| join::<O>(cx, warp, cells, level, AT));
     };
     join_all(Level::Warp);
-    sm90::sync_warp();
-    sm90::named_barrier_sync(CONSUMERS_BARRIER, meeting_threads(cx));
+    isa::sync_warp();
+    isa::named_barrier_sync(CONSUMERS_BARRIER, meeting_threads(cx));
     if warp == 0 {
         join_all(Level::Block);
         if cx.schedule.totals == Totals::InOrder
-            && take_ticket(cx.schedule.counter) == sm90::block_count() - 1
+            && take_ticket(cx.schedule.counter) == isa::block_count() - 1
         {
             join_all(Level::Grid);
         }

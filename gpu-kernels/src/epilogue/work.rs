@@ -2,7 +2,7 @@
 
 use super::cover::{ALL_SIZES, Cover};
 use crate::block::{Config, Context, Tile};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::WarpPosition;
 
 /// A warp's rows of one tile.
@@ -45,7 +45,7 @@ impl Work {
             position,
             tile: *tile,
             record,
-            present: sm90::uniform(sm90::load_shared(record + Tile::PRESENT_OFFSET))
+            present: isa::uniform(isa::load_shared(record + Tile::PRESENT_OFFSET))
                 & !C::SHAPE.unsupported,
             row: tile.row + position.slab_row(),
             cover: Cover::read(record, position.warp),

@@ -2,8 +2,8 @@
 
 use super::units::address;
 use crate::block::{Context, lane};
-use crate::isa::sm90;
-use crate::spec::sm90::{MOST_EXPERTS, SERVICE_THREADS};
+use crate::isa;
+use crate::spec::launch::{MOST_EXPERTS, SERVICE_THREADS};
 use evt_core::__private::OfChooseExperts::{self, *};
 use evt_core::__private::{logit_of, rank_of};
 use evt_core::math;
@@ -15,15 +15,15 @@ const TAKEN: u32 = 0;
 
 #[inline(always)]
 pub unsafe fn run(cx: &Context) {
-    let mut token = (sm90::block_index() * SERVICE_THREADS + sm90::thread_index()) / 32;
-    sm90::wait_for_previous_kernel();
+    let mut token = (isa::block_index() * SERVICE_THREADS + isa::thread_index()) / 32;
+    isa::wait_for_previous_kernel();
     while token < cx.problem.rows {
         if cx.problem.cols <= 128 {
             choose::<4>(cx, token)
         } else {
             choose::<LOGITS>(cx, token)
         }
-        token += sm90::block_count() * (SERVICE_THREADS / 32);
+        token += isa::block_count() * (SERVICE_THREADS / 32);
     }
 }
 
@@ -33,7 +33,7 @@ unsafe fn choose<const COUNT: usize>(cx: &Context, token: u32) {
     let (experts, top, mut ranks) = (cx.problem.cols, cx.problem.depth, [TAKEN; COUNT]);
     let expert = |at: usize| 32 * at as u32 + lane();
     for at in 0..COUNT {
-        let logit = f32::from_bits(sm90::load_global(address(
+        let logit = f32::from_bits(isa::load_global(address(
             &slot(Logits).view,
             token,
             expert(at).min(experts - 1),
@@ -46,15 +46,15 @@ unsafe fn choose<const COUNT: usize>(cx: &Context, token: u32) {
         for at in 0..COUNT {
             (best, first) = if ranks[at] > best { (ranks[at], expert(at)) } else { (best, first) };
         }
-        let highest = sm90::warp_max(best);
-        let winner = !sm90::warp_max(if best == highest { !first } else { 0 });
+        let highest = isa::warp_max(best);
+        let winner = !isa::warp_max(if best == highest { !first } else { 0 });
         for at in 0..COUNT {
             ranks[at] = if expert(at) == winner { TAKEN } else { ranks[at] };
         }
         (own_expert, own_rank) =
             if lane() == choice { (winner, highest) } else { (own_expert, own_rank) };
     }
-    let greatest = logit_of(sm90::shuffle_from(own_rank, 0));
+    let greatest = logit_of(isa::shuffle_from(own_rank, 0));
     let power = |rank: u32| if rank == TAKEN { 0.0 } else { math::exp(logit_of(rank) - greatest) };
     let mut sum = power(own_rank);
     if slot(OverAll).words[0] != 0 {
@@ -63,12 +63,12 @@ unsafe fn choose<const COUNT: usize>(cx: &Context, token: u32) {
         }
     }
     for level in 0..5 {
-        sum += f32::from_bits(sm90::shuffle_xor(sum.to_bits(), 1 << level));
+        sum += f32::from_bits(isa::shuffle_xor(sum.to_bits(), 1 << level));
     }
     if lane() < top {
-        sm90::store_global(address(&slot(Chosen).view, token, lane()), own_expert);
+        isa::store_global(address(&slot(Chosen).view, token, lane()), own_expert);
         let weight = power(own_rank) * math::recip(sum);
-        sm90::store_global(address(&slot(Weights).view, token, lane()), weight.to_bits());
+        isa::store_global(address(&slot(Weights).view, token, lane()), weight.to_bits());
     }
-    sm90::sync_warp();
+    isa::sync_warp();
 }

@@ -4,9 +4,9 @@
 use super::units::{Access, MOST_HELD, address, given, is_in_vectors, read_float};
 use super::{for_my_share, split};
 use crate::block::{Config, Context};
-use crate::isa::sm90;
+use crate::isa;
 use crate::spec::View;
-use crate::spec::sm90::UNIT;
+use crate::spec::launch::UNIT;
 use evt_core::__private::OfCombineExperts::{self, *};
 use evt_core::element::DType;
 use evt_core::math::fma;
@@ -17,7 +17,7 @@ pub unsafe fn run<C: Config>(cx: &Context) {
     let residual = given(cx, Residual as usize).unwrap_or(d);
     let is_usual = |view| is_in_vectors(view, cx.shape.inputs.0, cx.problem.cols);
     let weights = cx.operands[Weights as usize].slot.view.dtype;
-    sm90::wait_for_previous_kernel();
+    isa::wait_for_previous_kernel();
     match (is_usual(y) & is_usual(d) & is_usual(residual), weights) {
         (true, DType::F32) => sum::<C, true>(cx, DType::F32),
         (true, _) => sum::<C, true>(cx, weights),
@@ -46,7 +46,7 @@ unsafe fn sum<C: Config, const IN_VECTORS: bool>(cx: &Context, weights_type: DTy
                 ([u32::MAX; MOST_HELD], [0.0; MOST_HELD], [[0; _]; MOST_HELD]);
             for at in 0..at_once {
                 let choice = (first + at as u32).min(top - 1);
-                let row = sm90::load_global(address(view(Positions), token, choice));
+                let row = isa::load_global(address(view(Positions), token, choice));
                 rows[at] = if first + (at as u32) < top { row } else { u32::MAX };
                 factors[at] = read_float(&weights, token, choice);
             }

@@ -5,8 +5,8 @@ use crate::block::{Context, lane};
 use crate::epilogue::partials::{
     Partials, State, merge_in_batches, merge_lanes, merge_partials, store_partial, write_result,
 };
-use crate::isa::sm90;
-use crate::spec::sm90::{SLAB_ROWS, Task};
+use crate::isa;
+use crate::spec::launch::{SLAB_ROWS, Task};
 use crate::spec::{Group, Grouping, Origin};
 use evt_core::__private::{Kind, Operand, ReduceMode};
 use evt_core::fold::Fold;
@@ -79,14 +79,14 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
 
 #[inline(always)]
 unsafe fn end_of(cx: &Context, group: u32) -> u32 {
-    cx.problem.size(group, cx.problem.rows, |at| sm90::load_global::<u32>(at).cast_signed())
+    cx.problem.size(group, cx.problem.rows, |at| isa::load_global::<u32>(at).cast_signed())
 }
 
 /// A group of rows that ends no sooner than any other. Ends may fall, as where zeros pad them.
 #[inline(always)]
 unsafe fn furthest_group(cx: &Context) -> u32 {
     let last = cx.problem.groups - 1;
-    if sm90::uniform(end_of(cx, last)) == cx.problem.rows {
+    if isa::uniform(end_of(cx, last)) == cx.problem.rows {
         return last;
     }
     let ranked = |turn: u32| {
@@ -95,7 +95,7 @@ unsafe fn furthest_group(cx: &Context) -> u32 {
     };
     let count = strands::share(cx.problem.groups.into(), lane(), 32);
     let own = merge_in_batches(0, 0, count, ranked, u64::max);
-    sm90::sync_warp();
+    isa::sync_warp();
     merge_lanes::<32, _>(own, u64::max) as u32
 }
 

@@ -5,9 +5,9 @@
 
 use super::meet;
 use crate::block::{Context, lane};
+use crate::isa;
 use crate::isa::elements::load_global;
-use crate::isa::sm90;
-use crate::spec::sm90::SERVICE_THREADS;
+use crate::spec::launch::SERVICE_THREADS;
 use evt_core::__private::OfGroupByExpert::{self, *};
 use evt_core::element::DType;
 
@@ -17,14 +17,14 @@ const RUN: u32 = 16;
 
 #[inline(always)]
 pub unsafe fn run(cx: &Context) {
-    sm90::wait_for_previous_kernel();
-    let mut expert = sm90::block_index();
+    isa::wait_for_previous_kernel();
+    let mut expert = isa::block_index();
     while expert <= cx.problem.groups {
         match cx.operands[Chosen as usize].slot.view.dtype {
             DType::I64 => place::<8>(cx, expert),
             _ => place::<4>(cx, expert),
         }
-        expert += sm90::block_count();
+        expert += isa::block_count();
     }
 }
 
@@ -37,14 +37,14 @@ unsafe fn for_my_runs<const BYTES: u32>(
 ) {
     let (count, experts) = (cx.problem.rows * cx.problem.cols, cx.problem.groups);
     let share = count.div_ceil(SERVICE_THREADS * RUN) * 32 * RUN;
-    let mut first = sm90::uniform(sm90::thread_index() / 32) * share;
+    let mut first = isa::uniform(isa::thread_index() / 32) * share;
     let (all, end) = (cx.operands[Chosen as usize].slot.view.address, count.min(first + share));
     let place = |choice: u32| all + u64::from(BYTES) * u64::from(choice);
     while first < end {
         let (own, mut chosen) = (first + RUN * lane(), [0; _]);
         if all.is_multiple_of(16) & (first + 32 * RUN <= end) {
             for four in 0..RUN * BYTES / 16 {
-                let words: [u32; 4] = sm90::load_global(place(own) + u64::from(16 * four));
+                let words: [u32; 4] = isa::load_global(place(own) + u64::from(16 * four));
                 for at in 0..16 / BYTES as usize {
                     let is_large = BYTES == 8 && words[2 * at % 4 + 1] != 0;
                     let low = if is_large { u32::MAX } else { words[at * BYTES as usize / 4] };
@@ -65,7 +65,7 @@ unsafe fn for_my_runs<const BYTES: u32>(
 #[inline(always)]
 unsafe fn place<const BYTES: u32>(cx: &Context, expert: u32) {
     let write = |operand: OfGroupByExpert, at: u32, value: u32| {
-        sm90::store_global(
+        isa::store_global(
             cx.operands[operand as usize].slot.view.address + 4 * u64::from(at),
             value,
         );
@@ -77,25 +77,25 @@ unsafe fn place<const BYTES: u32>(cx: &Context, expert: u32) {
             own += u32::from(chosen[at] == expert);
         }
     });
-    let warp = sm90::thread_index() / 32;
-    let counts = u64::from(sm90::warp_sum(own)) << 32 | u64::from(sm90::warp_sum(earlier));
+    let warp = isa::thread_index() / 32;
+    let counts = u64::from(isa::warp_sum(own)) << 32 | u64::from(isa::warp_sum(earlier));
     // The last expert's counts may not have been read yet.
     meet();
     if lane() == 0 {
-        sm90::store_shared(cx.shared(8 * warp), counts);
+        isa::store_shared(cx.shared(8 * warp), counts);
     }
     meet();
     let (mut next, mut end) = (0, 0);
     for other in 0..WARPS {
-        let counts: u64 = sm90::load_shared(cx.shared(8 * other));
+        let counts: u64 = isa::load_shared(cx.shared(8 * other));
         let (earlier, own) = (counts as u32, (counts >> 32) as u32);
         (next, end) = (next + earlier + own * u32::from(other < warp), end + earlier + own);
     }
     let exists = expert < cx.problem.groups;
-    if exists & (sm90::thread_index() == 0) {
+    if exists & (isa::thread_index() == 0) {
         write(Ends, expert, end);
     }
-    sm90::sync_warp();
+    isa::sync_warp();
     if counts >> 32 == 0 {
         return;
     }
@@ -106,11 +106,11 @@ unsafe fn place<const BYTES: u32>(cx: &Context, expert: u32) {
         }
         let mut through_mine = matches.count_ones();
         for level in 0..5 {
-            let before = sm90::shuffle_from(through_mine, lane().wrapping_sub(1 << level) % 32);
+            let before = isa::shuffle_from(through_mine, lane().wrapping_sub(1 << level) % 32);
             through_mine += if lane() >= 1 << level { before } else { 0 };
         }
         let mut row = next + through_mine - matches.count_ones();
-        next += sm90::shuffle_from(through_mine, 31);
+        next += isa::shuffle_from(through_mine, 31);
         while matches != 0 {
             let choice = first + matches.trailing_zeros();
             let (token, _) = cx.schedule.order.per_group.divide(choice);
@@ -118,6 +118,6 @@ unsafe fn place<const BYTES: u32>(cx: &Context, expert: u32) {
             write(Positions, choice, if exists { row } else { u32::MAX });
             (row, matches) = (row + 1, matches & (matches - 1));
         }
-        sm90::sync_warp();
+        isa::sync_warp();
     });
 }

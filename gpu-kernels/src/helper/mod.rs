@@ -14,14 +14,14 @@ mod tiles;
 mod units;
 
 use crate::block::{CONSUMERS_BARRIER, Config, Context, for_each_operand};
-use crate::isa::sm90;
-use crate::spec::sm90::{SERVICE_THREADS, Task};
+use crate::isa;
+use crate::spec::launch::{SERVICE_THREADS, Task};
 use evt_core::__private::{Routine, Signature};
 
 /// The body of one thread.
 #[inline]
 pub unsafe fn run<C: Config>(cx: &Context) {
-    sm90::let_next_kernel_start();
+    isa::let_next_kernel_start();
     if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ScaleRows)) } {
         scale_rows::run::<C>(cx);
     } else if const { matches!(C::Epilogue::ROUTINE, Some(Routine::ScaleTiles)) } {
@@ -41,7 +41,7 @@ pub unsafe fn run<C: Config>(cx: &Context) {
 
 #[inline(always)]
 unsafe fn serve<C: Config>(cx: &Context, task: Task) {
-    sm90::wait_for_previous_kernel();
+    isa::wait_for_previous_kernel();
     match task {
         Task::Repack => repack::repack::<C>(cx),
         Task::Sum => sum::sum::<C>(cx),
@@ -55,23 +55,23 @@ unsafe fn serve<C: Config>(cx: &Context, task: Task) {
 /// By all the block's threads.
 #[inline(always)]
 unsafe fn meet() {
-    sm90::sync_warp();
-    sm90::named_barrier_sync(CONSUMERS_BARRIER, SERVICE_THREADS);
+    isa::sync_warp();
+    isa::named_barrier_sync(CONSUMERS_BARRIER, SERVICE_THREADS);
 }
 
 /// The value of the lane whose number differs in bit `level`.
 #[inline(always)]
 unsafe fn across(value: f32, level: u32) -> f32 {
-    f32::from_bits(sm90::shuffle_xor(value.to_bits(), 1 << level))
+    f32::from_bits(isa::shuffle_xor(value.to_bits(), 1 << level))
 }
 
 /// Calls `each` with this thread's share of `0..count`.
 #[inline(always)]
 fn for_my_share(count: u64, mut each: impl FnMut(u64)) {
-    let mut at = u64::from(sm90::block_index() * SERVICE_THREADS + sm90::thread_index());
+    let mut at = u64::from(isa::block_index() * SERVICE_THREADS + isa::thread_index());
     while at < count {
         each(at);
-        at += u64::from(sm90::block_count() * SERVICE_THREADS);
+        at += u64::from(isa::block_count() * SERVICE_THREADS);
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::{for_my_share, split};
 use crate::block::{Config, Context};
+use crate::isa;
 use crate::isa::elements::{load_global, round_to_tf32};
-use crate::isa::sm90;
 use evt_core::element::DType;
 
 /// Each thread collects 16 bytes of a row, with zeros past its end.
@@ -25,7 +25,7 @@ pub unsafe fn repack<C: Config>(cx: &Context) {
         for at in 0..const { 16 / C::SHAPE.input_bytes() } {
             let mut col = first + at;
             if C::SHAPE.variant.is_packed() && problem.a_cols != 0 && col < problem.depth {
-                col = sm90::load_global(problem.a_cols + 4 * u64::from(col));
+                col = isa::load_global(problem.a_cols + 4 * u64::from(col));
             }
             if col < problem.depth {
                 let bits = load_global(from.at(row, col), bytes);
@@ -38,6 +38,6 @@ pub unsafe fn repack<C: Config>(cx: &Context) {
             let byte = at * C::SHAPE.input_bytes();
             words[byte as usize / 4] |= elements[at as usize] << (byte % 4 * 8);
         }
-        sm90::store_global(cx.matrix(&problem.b, group as u32).at(row, first), words);
+        isa::store_global(cx.matrix(&problem.b, group as u32).at(row, first), words);
     });
 }

@@ -6,9 +6,9 @@
 use super::units::{Access, Values, address, given, is_in_vectors, read_float};
 use super::{across, meet};
 use crate::block::{Config, Context, lane};
-use crate::isa::sm90;
+use crate::isa;
 use crate::spec::SCALE_DEPTH;
-use crate::spec::sm90::{HELD_UNITS, SERVICE_THREADS, UNIT, row_threads};
+use crate::spec::launch::{HELD_UNITS, SERVICE_THREADS, UNIT, row_threads};
 use core::marker::PhantomData;
 use evt_core::__private::OfScaleRows::{self, *};
 use evt_core::fold::{AbsMax, Fold, SumOfSquares};
@@ -71,20 +71,20 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
     unsafe fn all(&self) {
         let (rows, shift) = (self.cx.problem.rows, self.threads.trailing_zeros());
         let at_once = SERVICE_THREADS >> shift;
-        let (mut first, mut turn) = (sm90::block_index() * at_once, 0);
-        if self.is_norm && sm90::block_index() == 0 {
+        let (mut first, mut turn) = (isa::block_index() * at_once, 0);
+        if self.is_norm && isa::block_index() == 0 {
             // Weights have left the cache since they were last read.
             let weight = &self.cx.operands[Weight as usize].slot.view;
-            let col = (32 * sm90::thread_index()).min(self.cx.problem.cols.saturating_sub(1));
-            sm90::prefetch_into_l2(address(weight, 0, col));
+            let col = (32 * isa::thread_index()).min(self.cx.problem.cols.saturating_sub(1));
+            isa::prefetch_into_l2(address(weight, 0, col));
         }
-        self.prefetch(first + (sm90::thread_index() >> shift));
-        sm90::wait_for_previous_kernel();
+        self.prefetch(first + (isa::thread_index() >> shift));
+        isa::wait_for_previous_kernel();
         while first < rows {
             // Threads with no row still meet the others. They read the last, and write nothing.
-            let row = first + (sm90::thread_index() >> shift);
+            let row = first + (isa::thread_index() >> shift);
             self.one(row.min(rows - 1), row < rows, turn % 2);
-            (first, turn) = (first + sm90::block_count() * at_once, turn + 1);
+            (first, turn) = (first + isa::block_count() * at_once, turn + 1);
         }
     }
 
@@ -96,9 +96,9 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
         let ahead =
             row + ((LINES_AHEAD * step) >> (32 - problem.cols.saturating_sub(1).leading_zeros()));
         if IN_VECTORS && ahead < problem.rows {
-            let mut col = step * (sm90::thread_index() & (self.threads - 1));
+            let mut col = step * (isa::thread_index() & (self.threads - 1));
             while col < problem.cols {
-                sm90::prefetch_into_l2(address(&operands[X as usize].slot.view, ahead, col));
+                isa::prefetch_into_l2(address(&operands[X as usize].slot.view, ahead, col));
                 col += step * self.threads;
             }
         }
@@ -107,7 +107,7 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
     /// The column of the thread's unit `at`, among those from column `first`.
     #[inline(always)]
     fn col(&self, first: u32, at: usize) -> u32 {
-        first + UNIT * (at as u32 * self.threads + (sm90::thread_index() & (self.threads - 1)))
+        first + UNIT * (at as u32 * self.threads + (isa::thread_index() & (self.threads - 1)))
     }
 
     /// The thread's units from column `first`, and their sum of squares. Past the row's end it reads the
@@ -171,12 +171,12 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
             }
             if let Some(scales) = row_scales {
                 let amax = match given(cx, RowAmax as usize) {
-                    Some(known) => f32::from_bits(sm90::load_global(address(known, 0, row))),
+                    Some(known) => f32::from_bits(isa::load_global(address(known, 0, row))),
                     None => amax * factor,
                 };
                 let scale = self.scale_of.call((amax,));
                 if writes & (self.col(0, 0) == 0) {
-                    sm90::store_global(address(scales, 0, row), scale.to_bits());
+                    isa::store_global(address(scales, 0, row), scale.to_bits());
                 }
                 factor *= 1.0 / scale;
             }
@@ -206,16 +206,16 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
             amax = AbsMax::merge(amax, across(amax, level));
             sum = if self.is_norm { sum + across(sum, level) } else { 0.0 };
         }
-        let (warp, warps) = (sm90::thread_index() / 32, self.threads / 32);
+        let (warp, warps) = (isa::thread_index() / 32, self.threads / 32);
         let cell = |warp: u32| self.cx.shared(8 * (parity * SERVICE_THREADS / 32 + warp));
         if lane() == 0 {
             let pair = u64::from(sum.to_bits()) << 32 | u64::from(amax.to_bits());
-            sm90::store_shared(cell(warp), pair);
+            isa::store_shared(cell(warp), pair);
         }
         meet();
         let (first, mut sum) = (warp & !(warps - 1), 0.0);
         for other in 0..SERVICE_THREADS / 32 {
-            let pair: u64 = if other < warps { sm90::load_shared(cell(first + other)) } else { 0 };
+            let pair: u64 = if other < warps { isa::load_shared(cell(first + other)) } else { 0 };
             amax = AbsMax::merge(amax, f32::from_bits(pair as u32));
             sum += f32::from_bits((pair >> 32) as u32);
         }
@@ -234,7 +234,7 @@ impl<'a, C: Config, const IN_VECTORS: bool> Rows<'a, C, IN_VECTORS> {
             let scale = self.scale_of.call((amax * factor,));
             if (col < cols) & col.is_multiple_of(SCALE_DEPTH) {
                 let scales = &operands[BlockScales as usize].slot.view;
-                sm90::store_global(address(scales, row, col / SCALE_DEPTH), scale.to_bits());
+                isa::store_global(address(scales, row, col / SCALE_DEPTH), scale.to_bits());
             }
             factor *= 1.0 / scale;
         }

@@ -3,8 +3,8 @@
 use super::meet;
 use crate::block::Context;
 use crate::epilogue::partials::{read_state, write_state};
-use crate::isa::sm90;
-use crate::spec::sm90::{SERVICE_SHARED_BYTES, SERVICE_THREADS};
+use crate::isa;
+use crate::spec::launch::{SERVICE_SHARED_BYTES, SERVICE_THREADS};
 use bytemuck::Pod;
 
 /// How many of `count` items fall to `strand`, if `strands` take them in turn.
@@ -25,10 +25,10 @@ pub unsafe fn fold<T: Pod>(
     merge: impl Fn(T, T) -> T,
     finish: impl Fn(u64, T),
 ) {
-    let (thread, width) = (sm90::thread_index(), SERVICE_THREADS >> strands.trailing_zeros());
+    let (thread, width) = (isa::thread_index(), SERVICE_THREADS >> strands.trailing_zeros());
     let strand = thread >> width.trailing_zeros();
     let cell = |thread: u32| cx.shared(thread * (SERVICE_SHARED_BYTES / SERVICE_THREADS));
-    let mut first = u64::from(sm90::block_index() * width);
+    let mut first = u64::from(isa::block_index() * width);
     while first < outputs {
         let output = first + u64::from(thread & (width - 1));
         let mut state = if output < outputs { gather(output, strand) } else { T::zeroed() };
@@ -36,12 +36,12 @@ pub unsafe fn fold<T: Pod>(
         while step < strands {
             let turn = if output < outputs { strand & (2 * step - 1) } else { u32::MAX };
             if turn == step {
-                write_state(state, |offset, word| sm90::store_shared(cell(thread) + offset, word));
+                write_state(state, |offset, word| isa::store_shared(cell(thread) + offset, word));
             }
             meet();
             if turn == 0 {
                 let other = cell(thread + step * width);
-                state = merge(state, read_state(|offset| sm90::load_shared(other + offset)));
+                state = merge(state, read_state(|offset| isa::load_shared(other + offset)));
             }
             step *= 2;
         }
@@ -49,6 +49,6 @@ pub unsafe fn fold<T: Pod>(
             finish(output, state);
         }
         meet();
-        first += u64::from(sm90::block_count() * width);
+        first += u64::from(isa::block_count() * width);
     }
 }

@@ -3,8 +3,8 @@
 use super::strands;
 use crate::block::{Config, Context};
 use crate::epilogue::partials::merge_in_batches;
-use crate::isa::sm90;
-use crate::spec::sm90::Spread;
+use crate::isa;
+use crate::spec::launch::Spread;
 
 /// Leaves the sum where the first part was. An output is four accumulators.
 #[inline]
@@ -20,10 +20,10 @@ pub unsafe fn sum<C: Config>(cx: &Context) {
         sum
     };
     let gather = |output, strand| {
-        let load = |turn| sm90::load_global_uncached(place(output, strand + turn * strands));
+        let load = |turn| isa::load_global_uncached(place(output, strand + turn * strands));
         let count = strands::share(ways.into(), strand, strands);
         merge_in_batches([0; 4], [0; 4], count, load, add)
     };
-    let finish = |output, sum: [u32; 4]| sm90::store_global(place(output, 0), sum);
+    let finish = |output, sum: [u32; 4]| isa::store_global(place(output, 0), sum);
     strands::fold(cx, (part_bytes / 16).into(), strands, gather, add, finish);
 }

@@ -6,9 +6,9 @@
 use super::units::{Access, Values, address, bytes_of, given};
 use super::{across, meet};
 use crate::block::{Config, Context, lane};
+use crate::isa;
 use crate::isa::elements::load_global;
-use crate::isa::sm90;
-use crate::spec::sm90::UNIT;
+use crate::spec::launch::UNIT;
 use crate::spec::{SCALE_DEPTH, View};
 use evt_core::__private::{OfMeasureTiles, OfScaleTiles, Span, decode};
 use evt_core::fold::{AbsMax, Fold};
@@ -36,7 +36,7 @@ struct Tile<'a> {
 /// Where the thread's square starts in the tile.
 #[inline(always)]
 fn offset() -> [u32; 2] {
-    let warp = sm90::thread_index() / 32;
+    let warp = isa::thread_index() / 32;
     [32 * (warp / 2) + UNIT * (lane() / 8), 64 * (warp % 2) + UNIT * (lane() % 8)]
 }
 
@@ -56,20 +56,20 @@ fn is_aligned(view: &View, bytes: usize) -> bool {
 #[inline(always)]
 unsafe fn prefetch(cx: &Context, number: u32) {
     let (x, (batch, [row, col])) = (&cx.operands[0].slot.view, cx.problem.square(number));
-    let [row, col] = [row + sm90::thread_index() / 2, col + SIDE / 2 * (sm90::thread_index() % 2)];
+    let [row, col] = [row + isa::thread_index() / 2, col + SIDE / 2 * (isa::thread_index() % 2)];
     if (number < cx.problem.depth) & (row < cx.problem.rows) & (col < cx.problem.cols) {
-        sm90::prefetch_into_l2(address(&of_batch(x, batch), row, col));
+        isa::prefetch_into_l2(address(&of_batch(x, batch), row, col));
     }
 }
 
 #[inline(always)]
 unsafe fn for_each_tile<'a>(cx: &'a Context<'a>, each: impl Fn(Tile<'a>)) {
-    let mut number = sm90::block_index();
+    let mut number = isa::block_index();
     while number < cx.problem.depth {
         let (batch, corner) = cx.problem.square(number);
         prefetch(cx, number + TILES_AHEAD);
         each(Tile { cx, batch, corner });
-        number += sm90::block_count();
+        number += isa::block_count();
     }
 }
 
@@ -99,7 +99,7 @@ impl Tile<'_> {
             }
         } else {
             // Each column enters at the right, so that a loop needs no index into registers.
-            for col in col..col + sm90::opaque(UNIT) {
+            for col in col..col + isa::opaque(UNIT) {
                 for at in 0..HELD {
                     let from = address(&x, row(at), col);
                     let bits = if col < problem.cols {
@@ -112,7 +112,7 @@ impl Tile<'_> {
                 }
             }
         }
-        sm90::sync_warp();
+        isa::sync_warp();
         square
     }
 
@@ -130,7 +130,7 @@ impl Tile<'_> {
                 cols[at] = AbsMax::merge(cols[at], across(cols[at], level));
             }
         }
-        let ([row, col], thread) = (offset(), sm90::thread_index());
+        let ([row, col], thread) = (offset(), isa::thread_index());
         if lane().is_multiple_of(8) {
             self.write_cells(SIDE * (col / 64) + row, rows);
         }
@@ -142,7 +142,7 @@ impl Tile<'_> {
         let mut amax = 0.0;
         for part in 0..4 {
             let cell = self.cx.shared(4 * (first + SIDE * (part & (parts - 1))));
-            amax = AbsMax::merge(amax, f32::from_bits(sm90::load_shared(cell)));
+            amax = AbsMax::merge(amax, f32::from_bits(isa::load_shared(cell)));
         }
         amax
     }
@@ -154,9 +154,9 @@ impl Tile<'_> {
         for row in square {
             amax = AbsMax::push_all(amax, row);
         }
-        let of_warp = sm90::warp_max(amax.abs().to_bits());
+        let of_warp = isa::warp_max(amax.abs().to_bits());
         if lane() == 0 {
-            sm90::store_shared(self.cx.shared(4 * (sm90::thread_index() / 32)), of_warp);
+            isa::store_shared(self.cx.shared(4 * (isa::thread_index() / 32)), of_warp);
         }
         meet();
         AbsMax::push_all(0.0, &self.read_cells(0))
@@ -165,13 +165,13 @@ impl Tile<'_> {
     #[inline(always)]
     unsafe fn write_cells(self, first: u32, values: Values) {
         let [low, high]: [[u32; 4]; 2] = bytemuck::cast(values);
-        sm90::store_shared(self.cx.shared(4 * first), low);
-        sm90::store_shared(self.cx.shared(4 * first + 16), high);
+        isa::store_shared(self.cx.shared(4 * first), low);
+        isa::store_shared(self.cx.shared(4 * first + 16), high);
     }
 
     #[inline(always)]
     unsafe fn read_cells(self, first: u32) -> Values {
-        let half = |at: u32| sm90::load_shared::<[u32; 4]>(self.cx.shared(4 * first + 16 * at));
+        let half = |at: u32| isa::load_shared::<[u32; 4]>(self.cx.shared(4 * first + 16 * at));
         bytemuck::cast([half(0), half(1)])
     }
 
@@ -192,15 +192,15 @@ impl Tile<'_> {
         if is_aligned(&d, 1) & (col + UNIT <= cols) {
             for at in 0..HELD {
                 if row + (at as u32) < rows {
-                    sm90::store_global(address(&d, row + at as u32, 0) + u64::from(col), units[at]);
+                    isa::store_global(address(&d, row + at as u32, 0) + u64::from(col), units[at]);
                 }
             }
             return;
         }
-        for col in col..sm90::opaque(cols.min(col + UNIT)) {
+        for col in col..isa::opaque(cols.min(col + UNIT)) {
             for at in 0..HELD {
                 if row + (at as u32) < rows {
-                    sm90::store_global(address(&d, row + at as u32, col), units[at] as u8);
+                    isa::store_global(address(&d, row + at as u32, col), units[at] as u8);
                 }
                 units[at] >>= 8;
             }
@@ -229,16 +229,16 @@ fn cell_of(cx: &Context, side: u32, operands: [usize; 2], batch: u32, [row, col]
 /// The bits of magnitudes have their order, with NaN the greatest.
 #[inline(always)]
 unsafe fn raise(cell: u64, amax: f32) {
-    sm90::atomic_max(cell, amax.abs().to_bits());
+    isa::atomic_max(cell, amax.abs().to_bits());
 }
 
 #[inline(always)]
 pub unsafe fn scale<C: Config>(cx: &Context) {
     use OfScaleTiles::*;
     let word = |operand: OfScaleTiles| cx.operands[operand as usize].slot.words[0];
-    let (span, thread) = (Span::of(word(SpanOf)), sm90::thread_index());
+    let (span, thread) = (Span::of(word(SpanOf)), isa::thread_index());
     let scale_of = ScaleOfAmax::to_narrow(C::SHAPE.inputs.1).power_of_two(word(PowerOfTwo) != 0);
-    sm90::wait_for_previous_kernel();
+    isa::wait_for_previous_kernel();
     for_each_tile(
         cx,
         #[inline(always)]
@@ -249,7 +249,7 @@ pub unsafe fn scale<C: Config>(cx: &Context) {
             let (batch, [down, along]) = span.place(tile.batch, row.min(rows - 1), col);
             let cell = |operands| cell_of(cx, side, operands, batch, [down, along]);
             let known = cell([Amax as usize, TAmax as usize]);
-            let mut amax = if known == 0 { 0.0 } else { f32::from_bits(sm90::load_global(known)) };
+            let mut amax = if known == 0 { 0.0 } else { f32::from_bits(isa::load_global(known)) };
 
             let (square, seen) = (tile.load::<C>(), given(cx, Seen as usize));
             if span == Span::Block {
@@ -266,9 +266,9 @@ pub unsafe fn scale<C: Config>(cx: &Context) {
             let scale = scale_of.call((amax,));
             let place = cell([Scales as usize, TScales as usize]);
             if (place != 0) & (row < rows) & span.starts_at(tile.batch, row, col) {
-                sm90::store_global(place, scale.to_bits());
+                isa::store_global(place, scale.to_bits());
             }
-            sm90::store_shared(cx.shared(4 * (FACTORS + thread)), (1.0 / scale).to_bits());
+            isa::store_shared(cx.shared(4 * (FACTORS + thread)), (1.0 / scale).to_bits());
             meet();
             if let Some(d) = given(cx, D as usize) {
                 tile.store::<C>(d, 0, &square);
@@ -284,9 +284,9 @@ pub unsafe fn scale<C: Config>(cx: &Context) {
 #[inline(always)]
 pub unsafe fn measure<C: Config>(cx: &Context) {
     use OfMeasureTiles::*;
-    let thread = sm90::thread_index();
-    sm90::wait_for_previous_kernel();
-    let is_known = |view: &View| f32::from_bits(sm90::load_global(view.address)) > 0.0;
+    let thread = isa::thread_index();
+    isa::wait_for_previous_kernel();
+    let is_known = |view: &View| f32::from_bits(isa::load_global(view.address)) > 0.0;
     if given(cx, Unless as usize).is_some_and(is_known) {
         return;
     }
@@ -301,8 +301,8 @@ pub unsafe fn measure<C: Config>(cx: &Context) {
             if (place != 0) & (row < rows) {
                 raise(place, amax);
             }
-            sm90::sync_warp();
-            let of_warp = f32::from_bits(sm90::warp_max(amax.abs().to_bits()));
+            isa::sync_warp();
+            let of_warp = f32::from_bits(isa::warp_max(amax.abs().to_bits()));
             if let Some(all) = given(cx, All as usize).filter(|_| (lane() == 0) & (thread < SIDE)) {
                 raise(all.address, of_warp);
             }

@@ -1,9 +1,9 @@
 //! How a routine's thread moves a *unit*: eight neighbours in a row.
 
 use crate::block::{Config, Context};
+use crate::isa;
 use crate::isa::elements::{load_global, store_global};
-use crate::isa::sm90;
-use crate::spec::sm90::UNIT;
+use crate::spec::launch::UNIT;
 use crate::spec::{Origin, View};
 use evt_core::__private::{TypeSet, decode, decode_pair, encode, encode_pair};
 use evt_core::element::DType;
@@ -89,7 +89,7 @@ impl Access {
         };
         let from = address(view, row, 0) + u64::from(col) * dtype.bytes() as u64;
         for half in 0..dtype.bytes() / 2 {
-            let four: [u32; 4] = sm90::load_global(from + 16 * half as u64);
+            let four: [u32; 4] = isa::load_global(from + 16 * half as u64);
             for at in 0..4 {
                 words[4 * half + at] = four[at];
             }
@@ -125,12 +125,12 @@ impl Access {
         let to = address(view, row, 0) + u64::from(col) * dtype.bytes() as u64;
         let pair = |at: usize| encode_pair(dtype, [values[2 * at], values[2 * at + 1]]);
         match dtype.bytes() {
-            1 => sm90::store_global(to, bytes_of(dtype, values)),
-            2 => sm90::store_global(to, [pair(0), pair(1), pair(2), pair(3)]),
+            1 => isa::store_global(to, bytes_of(dtype, values)),
+            2 => isa::store_global(to, [pair(0), pair(1), pair(2), pair(3)]),
             _ => {
                 let [first, second]: [[u32; 4]; 2] = bytemuck::cast(values);
-                sm90::store_global(to, first);
-                sm90::store_global(to + 16, second);
+                isa::store_global(to, first);
+                isa::store_global(to + 16, second);
             }
         }
     }

@@ -7,7 +7,7 @@ mod origin;
 pub use exported::Exported;
 pub use origin::code_from;
 
-use crate::spec::sm90::{MAX_CUTS, MAX_VARIANTS, Params, Variant, check_resources};
+use crate::spec::launch::{MAX_CUTS, MAX_VARIANTS, Params, Variant, check_resources};
 #[cfg(not(target_arch = "nvptx64"))]
 use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{

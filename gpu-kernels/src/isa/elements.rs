@@ -1,7 +1,7 @@
 //! Single elements, of a size that may be known only at run time, and swizzled boxes of them.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
-use super::sm90;
+use crate::isa;
 
 macro_rules! sized_accesses {
     ($($load:ident = $word_load:ident, $store:ident = $word_store:ident, $address:ty;)*) => {$(
@@ -9,10 +9,10 @@ macro_rules! sized_accesses {
         #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
         pub unsafe fn $load(address: $address, bytes: u32) -> u64 {
             match bytes {
-                1 => sm90::$word_load::<u8>(address).into(),
-                2 => sm90::$word_load::<u16>(address).into(),
-                4 => sm90::$word_load::<u32>(address).into(),
-                _ => sm90::$word_load(address),
+                1 => isa::$word_load::<u8>(address).into(),
+                2 => isa::$word_load::<u16>(address).into(),
+                4 => isa::$word_load::<u32>(address).into(),
+                _ => isa::$word_load(address),
             }
         }
 
@@ -20,10 +20,10 @@ macro_rules! sized_accesses {
         #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
         pub unsafe fn $store(address: $address, bytes: u32, bits: u64) {
             match bytes {
-                1 => sm90::$word_store(address, bits as u8),
-                2 => sm90::$word_store(address, bits as u16),
-                4 => sm90::$word_store(address, bits as u32),
-                _ => sm90::$word_store(address, bits),
+                1 => isa::$word_store(address, bits as u8),
+                2 => isa::$word_store(address, bits as u16),
+                4 => isa::$word_store(address, bits as u32),
+                _ => isa::$word_store(address, bits),
             }
         }
     )*};

@@ -4,10 +4,10 @@
 //! consumers' path.
 
 use crate::block::{Config, Context, Tile, for_each_operand, lane, per_col_offset};
+use crate::isa;
 use crate::isa::elements::load_global;
-use crate::isa::sm90;
 use crate::spec::Origin;
-use crate::spec::sm90::Placed;
+use crate::spec::launch::Placed;
 use evt_core::__private::{Kind, OperandType, Signature, TypeSet, decode, decode_pair};
 use evt_core::element::DType;
 
@@ -15,9 +15,9 @@ use evt_core::element::DType;
 #[inline(always)]
 pub unsafe fn prefetch_maps<C: Config>(cx: &Context) {
     for index in 0..const { C::Epilogue::OPERANDS.len() } {
-        if (C::SHAPE.boxed & cx.schedule.mapped) >> index & 1 != 0 && sm90::elect_one() {
+        if (C::SHAPE.boxed & cx.schedule.mapped) >> index & 1 != 0 && isa::elect_one() {
             for part in 0..cx.shape.parts(index) as usize {
-                sm90::prefetch_tensor_map(cx.map(cx.shape.first_map[index] + part));
+                isa::prefetch_tensor_map(cx.map(cx.shape.first_map[index] + part));
             }
         }
     }
@@ -44,8 +44,8 @@ pub unsafe fn load_scalars<C: Config>(cx: &Context, record: u32, group: u32) -> 
         let switch = cx.shape.unread_if_zero[index];
         present &= !(switch.map_or(0, |other| *zeros >> other & 1) << index);
     }
-    if sm90::elect_one() {
-        sm90::store_shared(record + Tile::PRESENT_OFFSET, present);
+    if isa::elect_one() {
+        isa::store_shared(record + Tile::PRESENT_OFFSET, present);
     }
     present
 }
@@ -71,8 +71,8 @@ unsafe fn load_scalar(
         let bits = load_global(cx.matrix(&slot.view, group).address, dtype.bytes() as u32);
         value = if dtype == DType::U64 { bits } else { decode(dtype, bits).into() };
     }
-    if is_scalar && sm90::elect_one() {
-        sm90::store_shared(record + placement.shared, value);
+    if is_scalar && isa::elect_one() {
+        isa::store_shared(record + placement.shared, value);
     }
     *zeros |= u32::from(value as u32 & !(1 << 31) == 0) << index;
 }
@@ -106,11 +106,11 @@ unsafe fn load_vector(
     // most. Lanes past the edge repeat the last value, which keeps the warp together.
     if dtype == DType::Bf16 && valid == count && is_packed {
         let at = (8 * lane()).min(count - 8);
-        let pairs: [u32; 4] = sm90::load_global(vector.at(0, first) + u64::from(2 * at));
+        let pairs: [u32; 4] = isa::load_global(vector.at(0, first) + u64::from(2 * at));
         if 8 * lane() < count {
             for pair in 0..4 {
                 let [low, high] = decode_pair(DType::Bf16, pairs[pair]);
-                sm90::store_shared(
+                isa::store_shared(
                     place(at + 2 * pair as u32),
                     u64::from(high) << 32 | u64::from(low),
                 );
@@ -118,13 +118,13 @@ unsafe fn load_vector(
         }
         return;
     }
-    for turn in 0..sm90::opaque(count / 32) {
+    for turn in 0..isa::opaque(count / 32) {
         let from = vector.at(0, first + (32 * turn + lane()).min(valid.saturating_sub(1)));
         let to = place(lane()) + 128 * turn;
         match dtype.bytes() as u32 {
-            _ if valid == 0 => sm90::store_shared(to, slot.words[0]),
-            4 => sm90::copy_async::<4>(to, from, 4),
-            bytes => sm90::store_shared(to, decode(dtype, load_global(from, bytes))),
+            _ if valid == 0 => isa::store_shared(to, slot.words[0]),
+            4 => isa::copy_async::<4>(to, from, 4),
+            bytes => isa::store_shared(to, decode(dtype, load_global(from, bytes))),
         }
     }
 }

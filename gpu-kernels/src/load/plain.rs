@@ -5,14 +5,14 @@
 
 use super::Loader;
 use crate::block::{Barrier, Context, Cursor, Tile, await_barriers, lane};
+use crate::isa;
 use crate::isa::elements::{load_global, round_to_tf32, store_shared, swizzled};
-use crate::isa::sm90;
 use crate::source::Source;
 use crate::source::gathered::GatheredRows;
 use crate::source::group_scales::GroupScales;
 use crate::source::scales::{self, PackedScales, Scales};
 use crate::spec::Matrix;
-use crate::spec::sm90::{Feed, K_BLOCK_BYTES, PlainLoads};
+use crate::spec::launch::{Feed, K_BLOCK_BYTES, PlainLoads};
 use evt_core::element::DType;
 
 pub struct PlainLoader;
@@ -46,7 +46,7 @@ impl Loader for PlainLoader {
                 GroupScales::new(cx, &first).prefetch(cx, &first);
             }
         }
-        sm90::wait_for_previous_kernel();
+        isa::wait_for_previous_kernel();
         loop {
             let (record, tile) = Tile::await_next(cx, cursor);
             if tile.is_end() {
@@ -138,12 +138,12 @@ unsafe fn fill_stage<S: Source>(cx: &Context, record: u32, k: u32, stage: u32) {
     if Tile::read(record).loads_plainly(cx, k) {
         let to = cx.shared(stage * cx.schedule.stage_bytes);
         let sides = if cx.shape.is_gated() { 3 } else { 2 };
-        for side in 0..sm90::opaque(sides) {
+        for side in 0..isa::opaque(sides) {
             let tile = Tile::read(record);
             copy_side(cx, &tile, Side::new::<S>(cx, &tile, side, k, to), k);
         }
         let is_cut = cx.shape.block_scaled && k < Tile::read(record).first_k;
-        for side in 0..if is_cut { sm90::opaque(sides) } else { 0 } {
+        for side in 0..if is_cut { isa::opaque(sides) } else { 0 } {
             let tile = Tile::read(record);
             copy_first_units(cx, &tile, Side::new::<S>(cx, &tile, side, k, to), k);
         }
@@ -192,7 +192,7 @@ unsafe fn copy_side(cx: &Context, tile: &Tile, side: Side, k: u32) {
         if lane % 8 >= first_unit {
             copy_lines(cx, lane, to, rows, matrix, [valid_rows, valid_k]);
         }
-        return sm90::sync_warp();
+        return isa::sync_warp();
     }
     // Transposed, each 64 rows are a box whose lines run along them, one for each element of K.
     let transposed = cx.shape.transposes() && transposed;
@@ -234,9 +234,9 @@ unsafe fn copy_lines(
             if line < valid_lines { count } else { 0 },
         );
         if is_direct {
-            sm90::copy_async::<16>(at, address, count * bytes);
+            isa::copy_async::<16>(at, address, count * bytes);
         } else {
-            for element in 0..sm90::opaque(per_unit) {
+            for element in 0..isa::opaque(per_unit) {
                 let from = address.wrapping_add(u64::from(element) * from.col_stride);
                 let bits = if element < count { load_global(from, bytes) } else { 0 };
                 store_shared(
@@ -261,23 +261,23 @@ unsafe fn copy_first_units(cx: &Context, tile: &Tile, side: Side, k: u32) {
         let from = |at: u32| u32::MAX.unbounded_shl(8 * at.saturating_sub(last + 4 * word).min(4));
         from(start) & !from(end)
     };
-    for turn in 0..sm90::opaque(rows.div_ceil(32)) {
+    for turn in 0..isa::opaque(rows.div_ceil(32)) {
         let (line, mut words) = (32 * turn + lane() + tile.zero(), [0u32; 4]);
         let (place, is_valid) = (|at| to + swizzled(line, at, K_BLOCK_BYTES), line < valid_rows);
         if line < rows {
             if is_valid & is_readable {
-                words = sm90::load_global(matrix.at(line, last));
+                words = isa::load_global(matrix.at(line, last));
             }
-            for unit in 0..sm90::opaque(last / 16) {
-                sm90::store_shared(place(16 * unit), [0u32; 4]);
+            for unit in 0..isa::opaque(last / 16) {
+                isa::store_shared(place(16 * unit), [0u32; 4]);
             }
             let [first, second, third, fourth] = words;
             let words = [first & kept(0), second & kept(1), third & kept(2), fourth & kept(3)];
-            sm90::store_shared(place(last), words);
-            for at in start..sm90::opaque(if is_valid & !is_readable { end } else { 0 }) {
-                sm90::store_shared(place(at), sm90::load_global::<u8>(matrix.at(line, at)));
+            isa::store_shared(place(last), words);
+            for at in start..isa::opaque(if is_valid & !is_readable { end } else { 0 }) {
+                isa::store_shared(place(at), isa::load_global::<u8>(matrix.at(line, at)));
             }
         }
-        sm90::sync_warp();
+        isa::sync_warp();
     }
 }

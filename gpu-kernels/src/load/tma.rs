@@ -2,23 +2,23 @@
 
 use super::Loader;
 use crate::block::{Barrier, Context, Cursor, Tile, await_barriers};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::foreseen_tile;
 use crate::source::Source;
-use crate::spec::sm90::{EDGE_MAP, Early, Feed, K_BLOCK_BYTES, PlainLoads};
+use crate::spec::launch::{EDGE_MAP, Early, Feed, K_BLOCK_BYTES, PlainLoads};
 
 #[inline]
 unsafe fn prefetch_maps(cx: &Context) {
     let maps = if cx.shape.is_gated() { 3 } else { 2 };
-    if cx.schedule.plain_loads != PlainLoads::Always && sm90::elect_one() {
+    if cx.schedule.plain_loads != PlainLoads::Always && isa::elect_one() {
         if cx.schedule.plain_loads != PlainLoads::Gathered {
-            sm90::prefetch_tensor_map(cx.map(0));
+            isa::prefetch_tensor_map(cx.map(0));
         }
         for map in 1..maps {
-            sm90::prefetch_tensor_map(cx.map(map));
+            isa::prefetch_tensor_map(cx.map(map));
         }
         if cx.schedule.trims_a {
-            sm90::prefetch_tensor_map(cx.map(EDGE_MAP));
+            isa::prefetch_tensor_map(cx.map(EDGE_MAP));
         }
     }
 }
@@ -142,8 +142,8 @@ impl Share {
         while k_block < k_blocks.min(tile.k_blocks) {
             let k = start(tile.start_of_k_blocks(cx) + k_block * cx.shape.k_block_depth());
             self.for_each_box::<ANY>(cx, [row, k, group], |_, map, at| {
-                if sm90::elect_one() {
-                    sm90::tma_prefetch(map, at, self.feed.eviction.0);
+                if isa::elect_one() {
+                    isa::tma_prefetch(map, at, self.feed.eviction.0);
                 }
             });
             k_block += takers;
@@ -155,14 +155,14 @@ impl Share {
         let policy = self.feed.eviction.0;
         if self.is_shared {
             self.for_each_box::<BOXES>(cx, origin, |offset, map, at| {
-                if sm90::elect_one() {
-                    sm90::tma_load_multicast(to + offset, map, at, full, self.ranks, policy);
+                if isa::elect_one() {
+                    isa::tma_load_multicast(to + offset, map, at, full, self.ranks, policy);
                 }
             });
         } else {
             self.for_each_box::<BOXES>(cx, origin, |offset, map, at| {
-                if sm90::elect_one() {
-                    sm90::tma_load(to + offset, map, at, full, policy);
+                if isa::elect_one() {
+                    isa::tma_load(to + offset, map, at, full, policy);
                 }
             });
         }
@@ -198,7 +198,7 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
 
     let (mut k, mut left) = (tile.start_of_k_blocks(cx), tile.k_blocks);
     // As late as can be, so that the first load follows it at once.
-    sm90::wait_for_previous_kernel();
+    isa::wait_for_previous_kernel();
     while left > 0 {
         // Up to the end of the ring, every address simply grows.
         let run = left.min(cx.schedule.stages - stage.index);
@@ -206,17 +206,17 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
             (cx.shared(stage.index * cx.schedule.stage_bytes), Barrier::Full.at(cx, stage.index));
         let (end, last_phase) = (full + 8 * run, stage.phase ^ 1);
         loop {
-            sm90::mbarrier_wait(full + 8 * Barrier::Empty as u32, last_phase);
+            isa::mbarrier_wait(full + 8 * Barrier::Empty as u32, last_phase);
             if A == ANY && tile.loads_plainly(cx, k) {
-                if sm90::elect_one() {
-                    sm90::mbarrier_arrive(full);
+                if isa::elect_one() {
+                    isa::mbarrier_arrive(full);
                 }
             } else {
-                if sm90::elect_one() {
+                if isa::elect_one() {
                     for at in 1..a_boxes + 1 {
-                        sm90::leave_unspecified(to + at * box_bytes - left_bytes, left_bytes);
+                        isa::leave_unspecified(to + at * box_bytes - left_bytes, left_bytes);
                     }
-                    sm90::mbarrier_arrive_expecting(full, expected);
+                    isa::mbarrier_arrive_expecting(full, expected);
                 }
                 b.load::<B>(cx, to + a_boxes * box_bytes, [col, in_b(cx, k), group_b], full);
                 if has_a {
@@ -226,7 +226,7 @@ unsafe fn fill<const A: Boxes, const B: Boxes>(
                     }
                 }
             }
-            (to, full) = (sm90::opaque(to + cx.schedule.stage_bytes), sm90::opaque(full + 8));
+            (to, full) = (isa::opaque(to + cx.schedule.stage_bytes), isa::opaque(full + 8));
             k += cx.shape.k_block_depth();
             if full == end {
                 break;
@@ -305,7 +305,7 @@ impl Loader for TmaLoader {
             }
             (_, tile) = Tile::await_next(cx, cursor);
         }
-        sm90::let_next_kernel_start();
+        isa::let_next_kernel_start();
         // The block must outlive the last signals that the cluster's other blocks send it.
         for _ in 0..cx.schedule.stages {
             stage.wait_read(cx, Barrier::Empty);

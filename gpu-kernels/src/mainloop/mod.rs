@@ -12,7 +12,7 @@ pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped, wid
 
 use crate::block::{Accumulators, Config, Tile, lane};
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::SLAB_ROWS;
+use crate::spec::launch::SLAB_ROWS;
 use evt_core::__private::Signature;
 
 /// A loop over K.

@@ -6,8 +6,8 @@
 use super::stages::Instruction;
 use super::{Mainloop, Stages};
 use crate::block::{Accumulators, Config, lane};
-use crate::isa::sm90;
-use crate::isa::sm90::MmaShape;
+use crate::isa;
+use crate::isa::MmaShape;
 use evt_core::math::fma;
 
 pub struct Promoted;
@@ -60,15 +60,15 @@ unsafe fn k_blocks<C: Config, const CUT: usize, const BY_COLUMNS: bool>(
                     stages.wait_for_stage();
                 }
             }
-            sm90::wgmma_wait::<0>();
-            sm90::wgmma_collect(product);
+            isa::wgmma_wait::<0>();
+            isa::wgmma_collect(product);
 
             if is_last && !BY_COLUMNS {
                 stages.release(stage, true);
             }
             scales.add::<C, BY_COLUMNS>(sum, product, corner(piece));
             if is_last && BY_COLUMNS {
-                sm90::sync_warp();
+                isa::sync_warp();
                 stages.release(stage, true);
             }
         }
@@ -97,9 +97,9 @@ impl Scales {
         let mine = of_a + 4 * (stages.position.slab_row() + lane() / 4);
         for at in 0..const { C::SHAPE.variant.cut(CUT).0 / 32 } {
             let row = 64 * (at / 2) + 8 * (at % 2);
-            scales.rows[at / 2][at % 2] = f32::from_bits(sm90::load_shared(mine + 4 * row as u32));
+            scales.rows[at / 2][at % 2] = f32::from_bits(isa::load_shared(mine + 4 * row as u32));
         }
-        let runs: [u32; 4] = sm90::load_shared(of_b);
+        let runs: [u32; 4] = isa::load_shared(of_b);
         for at in 0..4 {
             scales.runs[at] = f32::from_bits(runs[at]);
         }
@@ -118,8 +118,7 @@ impl Scales {
         for sixteen in 0..sum.len() / 8 {
             let col = col + 16 * sixteen as u32;
             let run = self.runs[(col / const { C::SHAPE.scale_cols() }) as usize].to_bits();
-            let cols =
-                if BY_COLUMNS { sm90::load_shared(self.columns + 4 * col) } else { [run; 4] };
+            let cols = if BY_COLUMNS { isa::load_shared(self.columns + 4 * col) } else { [run; 4] };
             for within in 0..8 {
                 let (at, of_col) =
                     (8 * sixteen + within, f32::from_bits(cols[within / 4 * 2 + within % 2]));

@@ -1,11 +1,11 @@
 //! A warpgroup's way through the stages, and the wgmma instructions that read them.
 
 use crate::block::{Barrier, Config, Context, Cursor, Tile, lane};
-use crate::isa::sm90;
-use crate::isa::sm90::{MmaShape, MmaType};
+use crate::isa;
+use crate::isa::{MmaShape, MmaType};
 use crate::schedule::WarpPosition;
 use crate::source::scales;
-use crate::spec::sm90::{K_BLOCK_BYTES, PlainLoads};
+use crate::spec::launch::{K_BLOCK_BYTES, PlainLoads};
 use core::marker::PhantomData;
 
 /// One wgmma covers 32 bytes of K.
@@ -89,7 +89,7 @@ impl<'a> Stages<'a> {
             coarse_scales: cx.shape.block_scaled && cx.scales_are_coarse(tile.cols),
             first_tiles: [after(position.first_row), after(lines_of_a)],
             first_full: Barrier::Full.at(cx, tile.zero()),
-            first_empty: sm90::shared_address_in(Barrier::Empty.at(cx, 0), rank),
+            first_empty: isa::shared_address_in(Barrier::Empty.at(cx, 0), rank),
             signals: lane() < cx.multicast_size(),
             may_load_plainly: cx.schedule.plain_loads as u32 + tile.zero()
                 != PlainLoads::Never as u32,
@@ -109,10 +109,8 @@ impl<'a> Stages<'a> {
     #[inline(always)]
     fn locate(&mut self) {
         let offset = self.stage.index * (self.cx.schedule.stage_bytes / 16);
-        self.tiles = [
-            sm90::opaque(self.first_tiles[0] + offset),
-            sm90::opaque(self.first_tiles[1] + offset),
-        ];
+        self.tiles =
+            [isa::opaque(self.first_tiles[0] + offset), isa::opaque(self.first_tiles[1] + offset)];
     }
 
     /// Moves to the next stage, and returns the index of the one that it leaves.
@@ -130,9 +128,9 @@ impl<'a> Stages<'a> {
     pub unsafe fn pass_over(&mut self) {
         core::hint::cold_path();
         while self.k_blocks > 0 {
-            sm90::mbarrier_wait(self.first_full + 8 * self.stage.index, self.stage.phase);
+            isa::mbarrier_wait(self.first_full + 8 * self.stage.index, self.stage.phase);
             // A lane that had yet to see this phase would miss it, once the stage is filled again.
-            sm90::sync_warp();
+            isa::sync_warp();
             let stage = self.advance();
             self.release(stage, true);
             self.k_blocks -= 1;
@@ -146,43 +144,43 @@ impl<'a> Stages<'a> {
         if self.k_blocks == 0 {
             return issued();
         }
-        sm90::wgmma_collect(results);
+        isa::wgmma_collect(results);
         let mut previous = 0;
         for k_block in 0..self.k_blocks {
             self.wait_for_stage();
             self.start_k_block::<S>(results, true);
             let current = self.advance();
-            sm90::wgmma_wait::<1>();
+            isa::wgmma_wait::<1>();
             self.release(previous, k_block > 0);
             previous = current;
         }
         issued();
-        sm90::wgmma_wait::<0>();
-        sm90::wgmma_collect(results);
+        isa::wgmma_wait::<0>();
+        isa::wgmma_collect(results);
         self.release(previous, true);
     }
 
     /// Starts the warpgroup's whole product of the stage, which replaces `results` unless it `adds`.
     #[inline(always)]
     pub unsafe fn start_k_block<S: Product>(&self, results: &mut [f32], adds: bool) {
-        sm90::wgmma_fence();
+        isa::wgmma_fence();
         for slice in 0..SLICES {
             for run in 0..S::RUNS {
                 let results = &mut results[run * S::STRIDE..][..S::N / 2];
                 self.multiply::<S>(results, [64 * run as u32, 0], slice, adds || slice > 0);
             }
         }
-        sm90::wgmma_commit();
+        isa::wgmma_commit();
     }
 
     /// Starts the product of the whole stage's 64 rows and `S::N` columns at `corner`.
     #[inline(always)]
     pub unsafe fn start_product<S: MmaShape>(&self, product: &mut [f32], corner: [u32; 2]) {
-        sm90::wgmma_fence();
+        isa::wgmma_fence();
         for slice in 0..SLICES {
             self.multiply::<S>(product, corner, slice, slice > 0);
         }
-        sm90::wgmma_commit();
+        isa::wgmma_commit();
     }
 
     #[inline(always)]
@@ -195,7 +193,7 @@ impl<'a> Stages<'a> {
     ) {
         let a = descriptor(self.tiles[0], row, slice, S::TRANSPOSED.0);
         let b = descriptor(self.tiles[1], col, slice, S::TRANSPOSED.1);
-        sm90::wgmma::<S>(results, a, b, add);
+        isa::wgmma::<S>(results, a, b, add);
     }
 
     /// Describes the current stage's A from its line `line`, as a second operand.
@@ -206,10 +204,10 @@ impl<'a> Stages<'a> {
 
     #[inline(always)]
     pub unsafe fn wait_for_stage(&self) {
-        sm90::mbarrier_wait(self.first_full + 8 * self.stage.index, self.stage.phase);
+        isa::mbarrier_wait(self.first_full + 8 * self.stage.index, self.stage.phase);
         if self.may_load_plainly {
             core::hint::cold_path();
-            sm90::fence_async_proxy();
+            isa::fence_async_proxy();
         }
     }
 
@@ -223,6 +221,6 @@ impl<'a> Stages<'a> {
     /// Tells each block whose loads reach this one that the warp has finished with a stage.
     #[inline(always)]
     pub unsafe fn release(&self, stage: u32, was_used: bool) {
-        sm90::mbarrier_arrive_in_cluster(self.first_empty + 8 * stage, was_used & self.signals);
+        isa::mbarrier_arrive_in_cluster(self.first_empty + 8 * stage, was_used & self.signals);
     }
 }

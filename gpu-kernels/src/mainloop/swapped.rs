@@ -7,9 +7,9 @@ use super::stages::Product;
 use super::transpose::{self, corner, place};
 use super::{Mainloop, Stages};
 use crate::block::{Accumulators, Config, per_col_offset};
-use crate::isa::sm90;
-use crate::isa::sm90::{MmaShape, MmaType};
-use crate::spec::sm90::SLAB_ROWS;
+use crate::isa;
+use crate::isa::{MmaShape, MmaType};
+use crate::spec::launch::SLAB_ROWS;
 use core::marker::PhantomData;
 use evt_core::math::fma;
 
@@ -61,8 +61,8 @@ unsafe fn promote<C: Config>(mut stages: Stages, sums: &mut [f32]) {
         stages.start_k_block::<Instruction<C>>(product, false);
         let scales = read_scales::<C>(&stages);
         let stage = stages.advance();
-        sm90::wgmma_wait::<0>();
-        sm90::wgmma_collect(product);
+        isa::wgmma_wait::<0>();
+        isa::wgmma_collect(product);
         stages.release(stage, true);
         for at in 0..const { C::SHAPE.variant.cols / 8 } {
             sums[at] = if C::SHAPE.block_scaled {
@@ -82,7 +82,7 @@ unsafe fn read_scales<C: Config>(stages: &Stages) -> Sums {
         return scales;
     }
     let ((of_a, of_b), (row, col)) = (stages.scales(), corner(stages.position));
-    let read = |address| f32::from_bits(sm90::load_shared(address));
+    let read = |address| f32::from_bits(isa::load_shared(address));
     for at in 0..4 {
         of_rows[at] = read(of_a + 4 * (row + place(at / 2 * 4 + at % 2).0));
     }

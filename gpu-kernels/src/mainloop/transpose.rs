@@ -2,9 +2,9 @@
 //! the usual layout, so that every tree runs unchanged.
 
 use crate::block::{Accumulators, Config, Context, WARPGROUP_BARRIER, lane};
-use crate::isa::sm90;
+use crate::isa;
 use crate::schedule::WarpPosition;
-use crate::spec::sm90::swap_bytes;
+use crate::spec::launch::swap_bytes;
 
 /// The row and the column of a thread's sum `at` of a slab, counted from its [`corner`].
 #[inline(always)]
@@ -34,7 +34,7 @@ fn buffer(cx: &Context, position: WarpPosition) -> u32 {
 
 #[inline(always)]
 unsafe fn meet(position: WarpPosition) {
-    sm90::named_barrier_sync(WARPGROUP_BARRIER + position.warp / 4, 128);
+    isa::named_barrier_sync(WARPGROUP_BARRIER + position.warp / 4, 128);
 }
 
 /// Gives the first warp the sums of a tile of one slab.
@@ -49,7 +49,7 @@ pub unsafe fn slab<C: Config>(
     // The first warp may not have read the last tile's yet.
     meet(position);
     for at in 0..const { C::SHAPE.variant.cols / 8 } {
-        sm90::store_shared(
+        isa::store_shared(
             buffer + offset(corner(position)) + offset(place(at)),
             sums[at].to_bits(),
         );
@@ -60,7 +60,7 @@ pub unsafe fn slab<C: Config>(
     if position.warp.is_multiple_of(4) {
         for eight in 0..const { C::SHAPE.variant.cols / 8 } {
             let words: [u32; 4] =
-                sm90::load_shared(buffer + offset((0, 8 * eight as u32)) + 16 * lane());
+                isa::load_shared(buffer + offset((0, 8 * eight as u32)) + 16 * lane());
             for at in 0..4 {
                 results[4 * eight + at] = f32::from_bits(words[at]);
             }
@@ -90,14 +90,14 @@ pub unsafe fn squares<C: Config>(
         for at in 0..32 {
             let (down, across) = (at as u32 % 2, at as u32 / 2 % 2 * 8);
             let to = buffer + in_square(row + down, col + across) + at as u32 / 4 * 8 * 256;
-            sm90::store_shared(to, sums[32 * square + at].to_bits());
+            isa::store_shared(to, sums[32 * square + at].to_bits());
         }
         meet(position);
         let first = 32 * (square % slabs * runs + square / slabs);
         for at in 0..16 {
             // What were this thread's columns are now its rows.
             let from = buffer + in_square(col, row + at as u32 / 2 % 4 * 8);
-            let pair: u64 = sm90::load_shared(from + at as u32 / 8 * 128 + at as u32 % 2 * 8 * 256);
+            let pair: u64 = isa::load_shared(from + at as u32 / 8 * 128 + at as u32 % 2 * 8 * 256);
             results[first + 2 * at] = f32::from_bits(pair as u32);
             results[first + 2 * at + 1] = f32::from_bits((pair >> 32) as u32);
         }

@@ -5,12 +5,12 @@
 
 use super::{Mainloop, Stages, transpose};
 use crate::block::{Accumulators, Config, lane};
+use crate::isa;
 use crate::isa::elements::swizzled;
-use crate::isa::sm90;
-use crate::isa::sm90::{MmaShape, MmaType};
+use crate::isa::{MmaShape, MmaType};
 use crate::source::group_scales;
+use crate::spec::launch::{K_BLOCK_BYTES, SLAB_ROWS, Variant};
 use crate::spec::packed::{LEAST_GROUP, code_of, scale_of};
-use crate::spec::sm90::{K_BLOCK_BYTES, SLAB_ROWS, Variant};
 use core::marker::PhantomData;
 use evt_core::__private::encode_pair;
 use evt_core::element::DType;
@@ -84,7 +84,7 @@ unsafe fn k_blocks<C: Config, const GROUP: usize>(
     let depth = const { C::SHAPE.k_block.depth as usize };
     // The columns that are widened at a time. Two such batches are in registers at once.
     let batch = if runs == 1 || rows == SLAB_ROWS as usize { STEP } else { STEP / 2 };
-    sm90::wgmma_collect(sums);
+    isa::wgmma_collect(sums);
     let mut previous = 0;
     for k_block in 0..stages.k_blocks {
         stages.wait_for_stage();
@@ -100,7 +100,7 @@ unsafe fn k_blocks<C: Config, const GROUP: usize>(
                     weights[slice][run] = widen::<C>(&codes[run], col % STEP, scales[run]);
                 }
             }
-            sm90::wgmma_fence();
+            isa::wgmma_fence();
             for slice in 0..batch / SLICE {
                 let col = first + slice * SLICE;
                 let a =
@@ -108,15 +108,15 @@ unsafe fn k_blocks<C: Config, const GROUP: usize>(
                 for run in 0..runs {
                     let chain = slice % const { chains(&C::SHAPE.variant) };
                     let sums = &mut sums[(chain * runs + run) * rows / 2..][..rows / 2];
-                    sm90::wgmma_from_registers::<Instruction<C>>(sums, weights[slice][run], a);
+                    isa::wgmma_from_registers::<Instruction<C>>(sums, weights[slice][run], a);
                 }
             }
-            sm90::wgmma_commit();
+            isa::wgmma_commit();
             let next = first + batch;
             if next.is_multiple_of(STEP) && next < depth {
                 codes = read_codes::<C>(&stages, next as u32);
             }
-            sm90::wgmma_wait::<1>();
+            isa::wgmma_wait::<1>();
             if first == 0 {
                 stages.release(previous, k_block > 0);
             }
@@ -124,8 +124,8 @@ unsafe fn k_blocks<C: Config, const GROUP: usize>(
         previous = stages.advance();
     }
     issued();
-    sm90::wgmma_wait::<0>();
-    sm90::wgmma_collect(sums);
+    isa::wgmma_wait::<0>();
+    isa::wgmma_collect(sums);
     stages.release(previous, true);
 }
 
@@ -141,7 +141,7 @@ unsafe fn read_codes<C: Config>(stages: &Stages, col: u32) -> Codes {
     for run in 0..const { C::SHAPE.variant.cols / 64 } {
         for two_units in 0..bits as usize / 4 {
             let byte = col * bits / 8 + 32 * two_units as u32;
-            let words = sm90::load_matrices((first ^ byte) + run as u32 * 64 * k_block.b_bytes);
+            let words = isa::load_matrices((first ^ byte) + run as u32 * 64 * k_block.b_bytes);
             for at in 0..4 {
                 codes[run][4 * two_units + at] = words[at];
             }
@@ -159,7 +159,7 @@ unsafe fn read_scales<C: Config>(stages: &Stages, col: u32) -> [[Scale; 2]; RUNS
     let mut scales = [[Scale::default(); 2]; RUNS];
     for at in 0..const { C::SHAPE.variant.cols / 32 } {
         let row = (64 * (at / 2) + 8 * (at % 2)) as u32;
-        scales[at / 2][at % 2] = Scale::of(C::SHAPE.inputs, sm90::load_shared(first + 4 * row));
+        scales[at / 2][at % 2] = Scale::of(C::SHAPE.inputs, isa::load_shared(first + 4 * row));
     }
     scales
 }
@@ -188,11 +188,11 @@ fn shifted((dtype, codes): (DType, DType), word: u32) -> u32 {
     // In 1024 as an f16, and in 128 as a bf16, the fraction's last bit is worth 1.
     let base = BOTH * if dtype == DType::F16 { 0x6400 } else { 0x4300 };
     if (dtype, codes) != (DType::Bf16, DType::W8) {
-        return sm90::mask_and_set(word, BOTH * code_of(u32::MAX, codes.code_bits()), base);
+        return isa::mask_and_set(word, BOTH * code_of(u32::MAX, codes.code_bits()), base);
     }
     // A bf16 has seven bits of fraction. The next one doubles the base, so it stands for 128.
-    let low = sm90::mask_and_set(word, BOTH * 0x7f, base);
-    sm90::subtract_pairs(dtype, low, sm90::mask_and_set(!word, BOTH * 0x80, base))
+    let low = isa::mask_and_set(word, BOTH * 0x7f, base);
+    isa::subtract_pairs(dtype, low, isa::mask_and_set(!word, BOTH * 0x80, base))
 }
 
 /// A thread's share of the slice at column `col` of a step.
@@ -204,8 +204,8 @@ fn widen<C: Config>(codes: &[u32; 8], col: usize, scales: [Scale; 2]) -> [u32; 4
     for at in 0..4 {
         let (word, Scale { factor, zero }) = (codes[2 * unit + at % 2], scales[at % 2]);
         let pair = shifted(inputs, word >> ((first_pair + at / 2) * bits));
-        let centred = sm90::subtract_pairs(inputs.0, pair, zero);
-        weights[at] = sm90::multiply_pairs(inputs.0, centred, factor);
+        let centred = isa::subtract_pairs(inputs.0, pair, zero);
+        weights[at] = isa::multiply_pairs(inputs.0, centred, factor);
     }
     weights
 }

@@ -2,7 +2,7 @@
 
 use super::split_k::{ROUND_BYTES, for_each_round, in_round, round_of};
 use crate::block::{Accumulators, Config, Context, Tile, lane};
-use crate::isa::sm90;
+use crate::isa;
 
 /// A consumer warp's place among those that work on its tile.
 #[inline(always)]
@@ -29,7 +29,7 @@ pub unsafe fn load<C: Config>(
     let from = address(cx, block, warp);
     for_each_round::<C>(cx, tile, |round| {
         let words: [u32; 4] =
-            sm90::load_global_uncached(from + u64::from(round as u32 * ROUND_BYTES));
+            isa::load_global_uncached(from + u64::from(round as u32 * ROUND_BYTES));
         for at in 0..4 {
             results[4 * round + in_round(&C::SHAPE, at)] = f32::from_bits(words[at]);
         }
@@ -46,7 +46,7 @@ pub unsafe fn store<C: Config>(
 ) {
     let to = address(cx, block, warp);
     for_each_round::<C>(cx, tile, |round| {
-        sm90::store_global(
+        isa::store_global(
             to + u64::from(round as u32 * ROUND_BYTES),
             round_of::<C>(results, round),
         );

@@ -10,7 +10,7 @@ pub mod stream_k;
 pub use order::{Scheduler, foreseen_tile};
 
 use crate::block::{Accumulators, Config, Context, Tile};
-use crate::spec::sm90::SLAB_ROWS;
+use crate::spec::launch::SLAB_ROWS;
 use split_k::Split;
 
 /// A consumer warp's place in a tile.

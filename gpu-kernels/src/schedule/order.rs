@@ -6,7 +6,7 @@
 
 use super::stream_k::Share;
 use crate::block::{Context, Tile, lane, start_of_k_block};
-use crate::isa::sm90;
+use crate::isa;
 use crate::spec::Group;
 
 pub struct Scheduler {
@@ -31,7 +31,7 @@ fn divide(number: u32, divisor: u32) -> (u32, u32) {
         if number < divisor { 0 } else { number >> log2(divisor) }
     } else {
         core::hint::cold_path();
-        number / sm90::opaque(divisor).max(1)
+        number / isa::opaque(divisor).max(1)
     };
     (quotient, number - quotient * divisor)
 }
@@ -92,11 +92,11 @@ fn block_tile(
     }
 }
 
-/// The block's first tile, if [`Order::foreseen`](crate::spec::sm90::Order::foreseen). The loader works it out while
+/// The block's first tile, if [`Order::foreseen`](crate::spec::launch::Order::foreseen). The loader works it out while
 /// the barriers are made, and starts its record.
 #[inline(always)]
 pub fn foreseen_tile(cx: &Context) -> Tile {
-    let (_, number) = cx.schedule.order.per_part.divide(sm90::cluster_index());
+    let (_, number) = cx.schedule.order.per_part.divide(isa::cluster_index());
     let (group, place) = place_in_batches(cx, number);
     block_tile(cx, (group, &cx.problem.whole()), place, None)
 }
@@ -115,7 +115,7 @@ fn grid(cx: &Context, group: &Group) -> [u32; 2] {
 impl Scheduler {
     #[inline(always)]
     pub fn new(cx: &Context) -> Self {
-        let cluster = sm90::cluster_index();
+        let cluster = isa::cluster_index();
         let (_, next) = cx.schedule.order.per_part.divide(cluster);
         Self { next, group: 0, group_start: 0, streamed: Share::of(cx, cluster) }
     }
@@ -148,7 +148,7 @@ impl Scheduler {
             (cx.problem.whole(), place)
         };
         // A cluster that splits K has one tile, even if overlapping groups make more than the grid holds.
-        self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + sm90::cluster_count() };
+        self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + isa::cluster_count() };
         Some(block_tile(cx, (self.group, &group), place, streamed))
     }
 
@@ -160,21 +160,21 @@ impl Scheduler {
             let group = cx.group(mine.min(cx.problem.groups.saturating_sub(1)));
             let group =
                 Group { cols: if mine < cx.problem.groups { group.cols } else { 0 }, ..group };
-            sm90::sync_warp();
+            isa::sync_warp();
             let [rows, cols] = grid(cx, &group);
             let mut end = rows * cols;
             for level in 0..5 {
-                let before = sm90::shuffle_from(end, lane().wrapping_sub(1 << level) % 32);
+                let before = isa::shuffle_from(end, lane().wrapping_sub(1 << level) % 32);
                 end = if lane() >= 1 << level { end.saturating_add(before) } else { end };
             }
             let end = end.saturating_add(self.group_start);
-            let passed = sm90::warp_sum(u32::from(end <= self.next));
+            let passed = isa::warp_sum(u32::from(end <= self.next));
             if passed > 0 {
-                self.group_start = sm90::shuffle_from(end, passed - 1);
+                self.group_start = isa::shuffle_from(end, passed - 1);
                 self.group += passed;
             }
             if passed < 32 || self.group >= cx.problem.groups {
-                let found = |word| sm90::shuffle_from(word, passed % 32);
+                let found = |word| isa::shuffle_from(word, passed % 32);
                 return Group {
                     first_row: found(group.first_row),
                     end_row: found(group.end_row),
@@ -191,8 +191,8 @@ impl Scheduler {
 /// their number.
 #[inline(always)]
 fn share_of_k_blocks(cx: &Context, k_blocks: u32) -> (u32, u32) {
-    let (spread_part, _) = cx.schedule.order.per_part.divide(sm90::cluster_index());
-    let part = if cx.split_k() > 1 { sm90::cluster_rank() } else { spread_part };
+    let (spread_part, _) = cx.schedule.order.per_part.divide(isa::cluster_index());
+    let part = if cx.split_k() > 1 { isa::cluster_rank() } else { spread_part };
     let (each, longer) = cx.schedule.order.ways.divide(k_blocks);
     (each * part + part.min(longer), each + u32::from(part < longer))
 }

@@ -6,7 +6,7 @@
 
 use super::{KSplit, WarpPosition};
 use crate::block::{Accumulators, Config, Context, Shape, Tile, lane};
-use crate::isa::sm90;
+use crate::isa;
 
 /// Four results from each lane.
 pub const ROUND_BYTES: u32 = 32 * 16;
@@ -57,7 +57,7 @@ impl Split {
     #[inline(always)]
     pub fn new(cx: &Context, warp: u32) -> Self {
         let (owner, place) =
-            if cx.split_k() > 1 { home(cx, warp) } else { (sm90::cluster_rank(), 0) };
+            if cx.split_k() > 1 { home(cx, warp) } else { (isa::cluster_rank(), 0) };
         Self { owner, place }
     }
 
@@ -71,13 +71,13 @@ impl Split {
     /// Whether this block's warp runs the epilogue of its rows.
     #[inline(always)]
     pub fn is_mine(self) -> bool {
-        self.owner == sm90::cluster_rank()
+        self.owner == isa::cluster_rank()
     }
 
     /// The four results from `first` on, as block `rank` sent them.
     #[inline(always)]
     pub unsafe fn received(self, cx: &Context, rank: u32, first: u32) -> [u32; 4] {
-        let words: [u32; 4] = sm90::load_shared(self.inbox(cx, rank) + first * (ROUND_BYTES / 4));
+        let words: [u32; 4] = isa::load_shared(self.inbox(cx, rank) + first * (ROUND_BYTES / 4));
         let result = |at: usize| words[in_round(cx.shape, at)];
         [result(0), result(1), result(2), result(3)]
     }
@@ -99,14 +99,14 @@ impl KSplit for SplitK {
         results: &Accumulators,
     ) {
         let (split, has_rows) = (position.split, tile.row + position.slab_row() < tile.end_row);
-        sm90::meet_cluster();
+        isa::meet_cluster();
         if has_rows {
-            let to = sm90::shared_address_in(split.inbox(cx, sm90::cluster_rank()), split.owner);
+            let to = isa::shared_address_in(split.inbox(cx, isa::cluster_rank()), split.owner);
             for_each_round::<C>(cx, tile, |round| {
-                sm90::store_cluster(to + round as u32 * ROUND_BYTES, round_of::<C>(results, round));
+                isa::store_cluster(to + round as u32 * ROUND_BYTES, round_of::<C>(results, round));
             });
         }
-        sm90::sync_cluster();
+        isa::sync_cluster();
     }
 }
 
@@ -114,7 +114,7 @@ impl KSplit for SplitK {
 #[inline(always)]
 pub unsafe fn stand_by(cx: &Context) {
     if cx.split_k() > 1 {
-        sm90::meet_cluster();
-        sm90::meet_cluster();
+        isa::meet_cluster();
+        isa::meet_cluster();
     }
 }

@@ -6,8 +6,8 @@
 
 use super::{KSplit, WarpPosition, carries};
 use crate::block::{Accumulators, Config, Context, Tile};
-use crate::isa::sm90;
-use crate::spec::sm90::SpreadPhase;
+use crate::isa;
+use crate::spec::launch::SpreadPhase;
 
 pub struct SpreadK;
 
@@ -27,7 +27,7 @@ impl KSplit for SpreadK {
     ) {
         if is_in(cx, SpreadPhase::Collect, tile.zero()) {
             core::hint::cold_path();
-            carries::load::<C>(cx, tile, sm90::block_index() + tile.zero(), position.warp, results);
+            carries::load::<C>(cx, tile, isa::block_index() + tile.zero(), position.warp, results);
         }
     }
 
@@ -44,6 +44,6 @@ impl KSplit for SpreadK {
         results: &Accumulators,
     ) {
         core::hint::cold_path();
-        carries::store::<C>(cx, tile, sm90::block_index() + tile.zero(), position.warp, results);
+        carries::store::<C>(cx, tile, isa::block_index() + tile.zero(), position.warp, results);
     }
 }

@@ -12,8 +12,8 @@
 
 use super::{KSplit, WarpPosition, carries};
 use crate::block::{Accumulators, Config, Context, Tile, lane};
-use crate::isa::sm90;
-use crate::spec::sm90::{CONSUMER_WARPS, STREAMING_WORDS, Streamed, TOTALS_WORDS};
+use crate::isa;
+use crate::spec::launch::{CONSUMER_WARPS, STREAMING_WORDS, Streamed, TOTALS_WORDS};
 
 /// The streamed k-blocks that a cluster has yet to take.
 pub struct Share {
@@ -80,13 +80,13 @@ const PATIENCE: u32 = 64;
 pub unsafe fn announce(cx: &Context) {
     if schedules_streams(cx) {
         core::hint::cold_path();
-        sm90::wait_for_previous_kernel();
+        isa::wait_for_previous_kernel();
         let hands_on =
-            !Share::of(cx, sm90::cluster_index()).end.is_multiple_of(k_blocks_per_tile(cx));
-        if hands_on & (sm90::cluster_rank() == 0) & (lane() == 0) {
-            sm90::flip_flag(word_of(cx, sm90::block_index(), PACT));
+            !Share::of(cx, isa::cluster_index()).end.is_multiple_of(k_blocks_per_tile(cx));
+        if hands_on & (isa::cluster_rank() == 0) & (lane() == 0) {
+            isa::flip_flag(word_of(cx, isa::block_index(), PACT));
         }
-        sm90::sync_warp();
+        isa::sync_warp();
     }
 }
 
@@ -94,17 +94,16 @@ pub unsafe fn announce(cx: &Context) {
 #[inline(always)]
 unsafe fn declines(cx: &Context) -> bool {
     let size = cx.multicast_size();
-    let giver = sm90::block_index() - size;
-    let pact = word_of(cx, giver - sm90::cluster_rank(), PACT);
-    let (mut expected, mut patience) = (STARTED, sm90::opaque(PATIENCE));
+    let giver = isa::block_index() - size;
+    let pact = word_of(cx, giver - isa::cluster_rank(), PACT);
+    let (mut expected, mut patience) = (STARTED, isa::opaque(PATIENCE));
     // The whole warp goes round, so that ptxas keeps the scheduler in uniform registers.
     let declined = loop {
         let declined = if expected == 0 { DECLINED } else { expected & DECLINED };
         let is_last = expected / VISIT + 1 == size;
         let new = if is_last { !expected & STARTED } else { (expected | declined) + VISIT };
-        let found =
-            if lane() == 0 { sm90::atomic_compare_exchange(pact, expected, new) } else { 0 };
-        let found = sm90::shuffle_from(found, 0);
+        let found = if lane() == 0 { isa::atomic_compare_exchange(pact, expected, new) } else { 0 };
+        let found = isa::shuffle_from(found, 0);
         if found == expected {
             break declined != 0;
         }
@@ -113,9 +112,9 @@ unsafe fn declines(cx: &Context) -> bool {
     };
     // The giver still hands on and flips its flags, which nobody would otherwise flip back.
     if declined & (lane() < cx.schedule.team.warps_per_tile()) {
-        sm90::flip_flag(word_of(cx, giver, lane()));
+        isa::flip_flag(word_of(cx, giver, lane()));
     }
-    sm90::sync_warp();
+    isa::sync_warp();
     declined
 }
 
@@ -123,7 +122,7 @@ unsafe fn declines(cx: &Context) -> bool {
 /// result would hold a register throughout.
 #[inline(always)]
 fn schedules_streams(cx: &Context) -> bool {
-    sm90::opaque(cx.schedule.streamed.share) != 0
+    isa::opaque(cx.schedule.streamed.share) != 0
 }
 
 pub struct StreamK;
@@ -139,11 +138,11 @@ impl KSplit for StreamK {
         if (cx.schedule.streamed.share == 0) | (tile.first_k == 0) {
             return;
         }
-        let giver = sm90::block_index() + tile.zero() - cx.multicast_size();
+        let giver = isa::block_index() + tile.zero() - cx.multicast_size();
         let flag = word_of(cx, giver, carries::place_of(cx, position.warp));
-        sm90::await_flag(flag);
-        sm90::sync_warp();
-        sm90::store_global(flag, 0u32);
+        isa::await_flag(flag);
+        isa::sync_warp();
+        isa::store_global(flag, 0u32);
         carries::load::<C>(cx, tile, giver, position.warp, results);
     }
 
@@ -159,12 +158,12 @@ impl KSplit for StreamK {
         position: WarpPosition,
         results: &Accumulators,
     ) {
-        let block = sm90::block_index() + tile.zero();
+        let block = isa::block_index() + tile.zero();
         carries::store::<C>(cx, tile, block, position.warp, results);
-        sm90::sync_warp();
-        if sm90::elect_one() {
-            sm90::flip_flag(word_of(cx, block, carries::place_of(cx, position.warp)));
+        isa::sync_warp();
+        if isa::elect_one() {
+            isa::flip_flag(word_of(cx, block, carries::place_of(cx, position.warp)));
         }
-        sm90::sync_warp();
+        isa::sync_warp();
     }
 }

@@ -1,10 +1,10 @@
 //! An A whose rows are named by index. Hopper's TMA cannot follow a list, so a warp copies them.
 
 use crate::block::{Context, Tile, lane};
+use crate::isa;
 use crate::isa::elements::swizzled;
-use crate::isa::sm90;
 use crate::spec::SCALE_DEPTH;
-use crate::spec::sm90::{K_BLOCK_BYTES, SLAB_ROWS};
+use crate::spec::launch::{K_BLOCK_BYTES, SLAB_ROWS};
 
 /// In the list, a row of zeros.
 const NONE: u32 = u32::MAX;
@@ -31,15 +31,15 @@ impl GatheredRows {
     #[inline(always)]
     pub unsafe fn list(cx: &Context, tile: &Tile) -> Self {
         let (rows, lane) = (tile.end_row.saturating_sub(tile.row), lane() + tile.zero());
-        sm90::sync_warp();
+        isa::sync_warp();
         for turn in 0..cx.padded_rows() / 32 {
             let row = 32 * turn + lane;
             let entry = cx.problem.a_rows + 4 * u64::from(tile.row + row);
-            let index = if row < rows { sm90::load_global(entry) } else { NONE };
+            let index = if row < rows { isa::load_global(entry) } else { NONE };
             let index = if index < cx.problem.a.extent { index } else { NONE };
-            sm90::store_shared(listed(cx, lane) + 4 * BATCH * turn, index);
+            isa::store_shared(listed(cx, lane) + 4 * BATCH * turn, index);
         }
-        sm90::sync_warp();
+        isa::sync_warp();
         Self { batches: rows.div_ceil(BATCH), lane }
     }
 
@@ -52,12 +52,12 @@ impl GatheredRows {
         let (bytes, a_boxes) = (cx.shape.input_bytes(), cx.shape.k_block.a_boxes);
         // Neighbouring fours of lanes then write different banks.
         let (first, unit) = (self.lane / 8 + (self.lane & 4), self.lane % 4);
-        for a_box in 0..if a_boxes == 1 { 1 } else { sm90::opaque(a_boxes) } {
+        for a_box in 0..if a_boxes == 1 { 1 } else { isa::opaque(a_boxes) } {
             let lines = cx.schedule.tile_rows * K_BLOCK_BYTES;
             let start = cx.shared(stage * cx.schedule.stage_bytes + a_box * lines);
             let filled = lines.min(self.batches * BATCH * K_BLOCK_BYTES);
             if self.lane == 0 {
-                sm90::leave_unspecified(start + filled, lines - filled);
+                isa::leave_unspecified(start + filled, lines - filled);
             }
             let col = k + (a_box * K_BLOCK_BYTES + 16 * unit) / bytes;
             let bound = |col| if col < cx.problem.depth { NONE } else { 0 };
@@ -65,11 +65,11 @@ impl GatheredRows {
             let from = cx.problem.a.address + u64::from(col) * u64::from(bytes);
             let mut to = start + swizzled(first, 16 * unit, K_BLOCK_BYTES);
             for batch in 0..self.batches {
-                let indices: [u32; 4] = sm90::load_shared(listed(cx, first) + 4 * BATCH * batch);
+                let indices: [u32; 4] = isa::load_shared(listed(cx, first) + 4 * BATCH * batch);
                 let (mut rows, mut zero) = ([0; 4], 0);
                 for at in 0..4 {
                     rows[at] =
-                        sm90::wide_multiply_add(indices[at], cx.problem.a.strides[1] as u32, from);
+                        isa::wide_multiply_add(indices[at], cx.problem.a.strides[1] as u32, from);
                     zero |= rows[at] as u32 & 1;
                 }
                 to |= zero;
@@ -78,7 +78,7 @@ impl GatheredRows {
                     if 8 * eighth < SLAB_ROWS as usize || !cx.is_swapped() {
                         let to = (to ^ (64 * half as u32)) + eighth as u32 * 8 * K_BLOCK_BYTES;
                         let from = rows[eighth].wrapping_add(64 * half as u64);
-                        sm90::copy_unit_async(to, from, indices[eighth] < bounds[half]);
+                        isa::copy_unit_async(to, from, indices[eighth] < bounds[half]);
                     }
                 }
                 to += BATCH * K_BLOCK_BYTES;
@@ -92,9 +92,9 @@ impl GatheredRows {
         let scales = cx.matrix(&cx.problem.scale_a, 0);
         for turn in 0..cx.padded_rows() / 32 {
             let offset = 128 * turn + 4 * self.lane;
-            let index = sm90::load_shared(listed(cx, self.lane) + 4 * BATCH * turn);
+            let index = isa::load_shared(listed(cx, self.lane) + 4 * BATCH * turn);
             let from = scales.at(index, k / SCALE_DEPTH);
-            sm90::copy_async::<4>(to + offset, from, 4 * u32::from(index != NONE));
+            isa::copy_async::<4>(to + offset, from, 4 * u32::from(index != NONE));
         }
     }
 }

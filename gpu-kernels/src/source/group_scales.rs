@@ -4,7 +4,7 @@
 //! k-block reaches. Past the edge they are zeros.
 
 use crate::block::{Context, Tile, lane};
-use crate::isa::sm90;
+use crate::isa;
 use crate::spec::Matrix;
 
 /// Where a stage's words lie.
@@ -50,7 +50,7 @@ impl GroupScales {
         let (shift, (address, count)) = (cx.problem.group_shift, self.fours[0]);
         for group in tile.first_k >> shift..(end + (1 << shift) - 1) >> shift {
             if count > 0 {
-                sm90::prefetch_into_l2(address + u64::from(group) * cx.problem.scale_b.strides[2]);
+                isa::prefetch_into_l2(address + u64::from(group) * cx.problem.scale_b.strides[2]);
             }
         }
     }
@@ -69,14 +69,14 @@ impl GroupScales {
                 let is_in_tile = 128 * turn + 4 * lane() < cols;
                 if self.is_packed {
                     if is_in_tile {
-                        sm90::copy_async::<16>(to, from, 4 * count);
+                        isa::copy_async::<16>(to, from, 4 * count);
                     }
                     continue;
                 }
                 for word in 0..4 {
                     let from = from.wrapping_add(u64::from(word) * self.step);
                     if is_in_tile {
-                        sm90::copy_async::<4>(to + 4 * word, from, 4 * u32::from(word < count));
+                        isa::copy_async::<4>(to + 4 * word, from, 4 * u32::from(word < count));
                     }
                 }
             }

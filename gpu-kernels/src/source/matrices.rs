@@ -2,7 +2,7 @@
 
 use super::Source;
 use crate::block::{Context, Tile};
-use crate::spec::sm90::Feed;
+use crate::spec::launch::Feed;
 use crate::spec::{Matrix, View};
 
 pub struct Matrices;

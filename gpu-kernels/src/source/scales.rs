@@ -4,8 +4,8 @@
 //! `scale_cols` columns where they are coarse, or else one for each column.
 
 use crate::block::{Context, Tile, lane, per_col_offset};
-use crate::isa::sm90;
-use crate::spec::sm90::scale_bytes;
+use crate::isa;
+use crate::spec::launch::scale_bytes;
 use crate::spec::{Matrix, SCALE_DEPTH};
 
 /// A tile's scales, as one lane sees them. Past the edge they are zeros.
@@ -66,7 +66,7 @@ impl Scales {
         for turn in 0..rows / 64 {
             for half in 0..2 {
                 let row = 64 * turn + 32 * half + lane();
-                sm90::copy_async::<4>(to + 4 * row, from, 4 * u32::from(row < self.rows));
+                isa::copy_async::<4>(to + 4 * row, from, 4 * u32::from(row < self.rows));
                 from = from.wrapping_add(self.a.row_stride.wrapping_mul(32));
             }
         }
@@ -78,12 +78,12 @@ impl Scales {
     pub unsafe fn copy_of_b(&self, cx: &Context, record: u32, k: u32, stage: u32) {
         let (block, to) = (k / SCALE_DEPTH, stage_address(cx, stage) + 4 * cx.padded_rows());
         if self.is_coarse {
-            return sm90::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), self.b_bytes);
+            return isa::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), self.b_bytes);
         }
         let tile = Tile::read(record);
-        for turn in 0..sm90::opaque(cx.shape.variant.cols as u32 / 32) {
+        for turn in 0..isa::opaque(cx.shape.variant.cols as u32 / 32) {
             let (row, bytes) = row_of(cx, &tile, 32 * turn + lane() + tile.zero());
-            sm90::copy_async::<4>(
+            isa::copy_async::<4>(
                 to + 128 * turn + per_col_offset(lane() + tile.zero()),
                 self.b.at(row, block),
                 bytes,
@@ -136,19 +136,19 @@ impl<const BY_COLUMNS: bool> PackedScales<BY_COLUMNS> {
             let row = 128 * turn + 4 * lane();
             if row < rows {
                 let bytes = 4 * scales.rows.saturating_sub(row).min(4);
-                sm90::copy_async::<16>(to + 4 * row, from + u64::from(512 * turn), bytes);
+                isa::copy_async::<16>(to + 4 * row, from + u64::from(512 * turn), bytes);
             }
         }
         let (from, cols) = (scales.b.at(0, block), cx.shape.variant.cols as u32);
         if !BY_COLUMNS {
-            return sm90::copy_async::<4>(to + 4 * (rows + lane()), from, scales.b_bytes);
+            return isa::copy_async::<4>(to + 4 * (rows + lane()), from, scales.b_bytes);
         }
         // Only pairs of columns stay together.
         let to = to + 4 * rows + per_col_offset(2 * lane() + tile.zero());
         for turn in 0..cols.div_ceil(64) {
             if 64 * turn + 2 * lane() < cols {
                 let bytes = scales.b_bytes.saturating_sub(256 * turn).min(8);
-                sm90::copy_async::<8>(to + 256 * turn, from + u64::from(256 * turn), bytes);
+                isa::copy_async::<8>(to + 256 * turn, from + u64::from(256 * turn), bytes);
             }
         }
     }

@@ -17,7 +17,7 @@ from .values import Result, Value, node_of
 
 #: As in `evt/src/operand/signature.rs`.
 _MOST_OPERANDS = 24
-#: As in `gpu-kernels/src/spec/sm90/layout.rs`.
+#: As in `gpu-kernels/src/spec/launch/layout.rs`.
 _MOST_MATRICES = 13
 _WIDTHS = {-1: "Half", 0: "Full", 1: "Double"}
 _MATRIX_TYPES = {"float": FLOATS, "int": ("i8", "u8", "i32"), "bool": ("bool",)}

@@ -2,7 +2,7 @@
 
 use super::report::{Checked, require};
 use super::shared::{CHUNK, swizzle};
-use crate::isa::sm90::MmaType;
+use crate::isa::MmaType;
 use std::{ops::Range, sync::LazyLock};
 
 /// The rows of A and of the result that each warp of a warpgroup has.

@@ -1,7 +1,7 @@
 //! Warpgroup matrix instructions. All 128 threads of a warpgroup execute each together.
 
 use super::converge;
-use crate::isa::sm90::{MmaShape, MmaType::*};
+use crate::isa::{MmaShape, MmaType::*};
 use core::arch::asm;
 
 /// `wgmma.fence`: needed before the first wgmma, and after any other use of its registers.

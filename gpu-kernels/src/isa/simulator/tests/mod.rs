@@ -6,7 +6,7 @@ mod reports;
 
 use super::instructions::*;
 use super::{Fault, Launch, Region, Report, encode_tensor_map, run};
-use crate::isa::sm90::{MmaShape, MmaType, TensorMap, TensorMapSpec};
+use crate::isa::{MmaShape, MmaType, TensorMap, TensorMapSpec};
 
 const SEEDS: std::ops::Range<u64> = 0..8;
 

@@ -1,7 +1,7 @@
 //! Each mistake is reported as what it is.
 
 use super::*;
-use crate::isa::sm90::simulator::Problem::{self, *};
+use crate::isa::simulator::Problem::{self, *};
 
 /// Runs `kernel` with the address of 64 read-only bytes, and expects the problem for every seed.
 #[track_caller]

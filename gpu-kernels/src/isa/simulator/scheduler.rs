@@ -19,7 +19,7 @@ thread_local! {
 /// Looks at the machine. `f` must not suspend.
 pub fn with_machine<T>(f: impl FnOnce(&mut Machine) -> T) -> T {
     MACHINE.with_borrow_mut(|machine| {
-        f(machine.as_mut().expect("sm90 instructions run only inside `simulator::run`"))
+        f(machine.as_mut().expect("instructions run only inside `simulator::run`"))
     })
 }
 

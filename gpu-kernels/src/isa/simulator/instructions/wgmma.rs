@@ -4,14 +4,14 @@
 //! owns the operands until its own wait. Results stay out of the kernel's sight until collected.
 
 use super::{require_same_offers, require_whole_warp, together};
-use crate::isa::sm90::simulator::{
+use crate::isa::simulator::{
     machine::{LANES, Machine, Offer},
     matrices::{Operand, WARP_ROWS, multiply},
     report::{Checked, require},
     scheduler::execute,
     shared::{CHUNK, Reader, Span},
 };
-use crate::isa::sm90::{MmaShape, MmaType};
+use crate::isa::{MmaShape, MmaType};
 use std::{collections::VecDeque, ops::Range};
 
 /// What accumulators hold while wgmma owns them: NaN as `f32`, and huge as `i32`.

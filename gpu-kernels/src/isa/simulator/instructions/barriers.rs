@@ -1,7 +1,7 @@
 //! Named barriers, the cluster barrier, mbarriers and fences.
 
 use super::{SIGNAL_ODDS, require_same_offers, together};
-use crate::isa::sm90::simulator::{
+use crate::isa::simulator::{
     Fault,
     machine::{LANES, Machine, Wait, split_address},
     mbarrier::{Mbarrier, Signal},

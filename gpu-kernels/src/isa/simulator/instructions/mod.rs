@@ -1,4 +1,4 @@
-//! The functions of `sm90::ptx`, file for file. Their documentation and contracts are there.
+//! The functions of `isa::ptx`, file for file. Their documentation and contracts are there.
 
 mod barriers;
 mod copies;

@@ -1,8 +1,8 @@
 //! Loads, stores and atomics.
 
 use super::{ACCESS_ODDS, SIGNAL_ODDS, require_whole_warp, together};
-use crate::isa::sm90::Word;
-use crate::isa::sm90::simulator::{
+use crate::isa::Word;
+use crate::isa::simulator::{
     machine::{Machine, split_address},
     report::{Checked, fail, require},
     scheduler::{execute, maybe_yield},

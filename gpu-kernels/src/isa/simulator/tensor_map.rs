@@ -2,7 +2,7 @@
 
 use super::report::{Checked, Report, require};
 use super::shared::{CHUNK, SharedMemory, Span, swizzle};
-use crate::isa::sm90::{TensorMap, TensorMapSpec};
+use crate::isa::{TensorMap, TensorMapSpec};
 use std::ops::Range;
 
 /// The first word of a map, which tells it from other bytes.

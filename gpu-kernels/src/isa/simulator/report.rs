@@ -79,8 +79,8 @@ pub(super) type Checked<T = ()> = Result<T, Report>;
 /// Returns a report of the given [`Problem`].
 macro_rules! fail {
     ($problem:ident, $($detail:tt)*) => {
-        return Err($crate::isa::sm90::simulator::Report::new(
-            $crate::isa::sm90::simulator::Problem::$problem,
+        return Err($crate::isa::simulator::Report::new(
+            $crate::isa::simulator::Problem::$problem,
             format!($($detail)*),
         ))
     };
@@ -90,7 +90,7 @@ macro_rules! fail {
 macro_rules! require {
     ($condition:expr, $($report:tt)*) => {
         if !$condition {
-            $crate::isa::sm90::simulator::report::fail!($($report)*);
+            $crate::isa::simulator::report::fail!($($report)*);
         }
     };
 }

@@ -4,7 +4,7 @@
 //! memory at once, and owns its source until the thread has waited for it.
 
 use super::SIGNAL_ODDS;
-use crate::isa::sm90::simulator::{
+use crate::isa::simulator::{
     Fault,
     machine::{Machine, Place},
     mbarrier::Signal,

@@ -1,7 +1,7 @@
 //! Who a thread is, what a warp does together, and the life of a grid.
 
 use super::{nothing, require_same_offers, together};
-use crate::isa::sm90::simulator::{
+use crate::isa::simulator::{
     machine::LANES,
     report::require,
     scheduler::{next_lane, with_machine},

@@ -1,4 +1,4 @@
-//! How a Hopper computes a problem: what is compiled in, and what the planner chooses at launch.
+//! How a GPU computes a problem: what is compiled in, and what the planner chooses at launch.
 
 mod layout;
 mod order;

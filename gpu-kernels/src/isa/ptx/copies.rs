@@ -1,6 +1,6 @@
 //! Asynchronous copies. `map` is the address of a `TensorMap`, and `at` the coordinates of a
 //! box's first element, innermost first, whose address must be a multiple of 16. `policy` is an
-//! [`Eviction`](crate::spec::sm90::Eviction)'s word.
+//! [`Eviction`](crate::spec::launch::Eviction)'s word.
 
 /// `prefetch.tensormap`.
 #[inline(always)]

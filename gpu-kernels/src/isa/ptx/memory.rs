@@ -1,7 +1,7 @@
 //! Loads, stores and atomics.
 
 use super::converge;
-use crate::isa::sm90::Word;
+use crate::isa::Word;
 use core::arch::asm;
 
 macro_rules! loads {
