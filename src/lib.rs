@@ -1,4 +1,4 @@
-//! Fused GEMM epilogues for NVIDIA Hopper, composed as Rust types.
+//! Fused GEMM epilogues for NVIDIA GPUs since Ampere, composed as Rust types.
 //!
 //! An [`epilogue`] is a function from named [operands](operand) to a tree of [nodes](node).
 //! [`kernels!`] pairs it with input types, and [`Kernel::run`] runs it on any [`Backend`]. The

@@ -73,6 +73,7 @@ pub fn apply(action: Action, problem: &Problem, copy: usize) -> anyhow::Result<(
         (F16, Plain) => {
             action.on(inputs::<f16>(problem, x), ScaledAcc::new(matrix_mut::<f16>(x.d, m)))
         }
+        (Int8, Plain) => action.on(inputs::<i8>(problem, x), RowwiseScaled::new(d())),
         (Bf16, LinearCombination) => {
             let arguments = fusions::LinearCombination::new(d()).c(c());
             action.on(wide(), arguments.alpha(problem.alpha).beta(problem.beta))

@@ -8,6 +8,8 @@ use crate::shapes::Set;
 pub enum Mainloop {
     Bf16,
     F16,
+    /// Summed in i32.
+    Int8,
     /// e4m3, summed in the tensor cores alone.
     Fast(Scales),
     /// e4m3, added into f32 registers every 128 of K.
@@ -81,12 +83,14 @@ pub struct Recipe {
     pub pass: Pass,
     /// Whether another kernel runs before each product, as in a model.
     pub is_interleaved: bool,
+    /// Whether evt runs its multistage kernel even on a Hopper.
+    pub is_multistage: bool,
 }
 
 impl Recipe {
     pub fn scales(self) -> Option<Scales> {
         match self.mainloop {
-            Mainloop::Bf16 | Mainloop::F16 => None,
+            Mainloop::Bf16 | Mainloop::F16 | Mainloop::Int8 => None,
             Mainloop::Fast(scales) | Mainloop::Promoted(scales) => Some(scales),
         }
     }
@@ -96,6 +100,7 @@ impl Recipe {
         match self.mainloop {
             Mainloop::Bf16 => Element::Bf16,
             Mainloop::F16 => Element::F16,
+            Mainloop::Int8 => Element::I8,
             Mainloop::Fast(_) | Mainloop::Promoted(_) => Element::E4m3,
         }
     }
@@ -120,6 +125,8 @@ impl Recipe {
 pub enum Peer {
     CublasLt,
     Cutlass,
+    /// Its kernels for `mma.sync`.
+    CutlassSm80,
     /// cuBLASLt with no fusion, which shows what the epilogue costs.
     BareCublasLt,
     /// evt at the fastest of its candidates, which shows what tuning would gain.
@@ -133,6 +140,7 @@ impl Peer {
         match self {
             Self::CublasLt => "cuBLASLt",
             Self::Cutlass => "CUTLASS",
+            Self::CutlassSm80 => "CUTLASS sm80",
             Self::BareCublasLt => "bare cuBLASLt",
             Self::OwnTuned => "own best candidate",
             Self::Unfused => "cuBLASLt + kernel",
@@ -150,7 +158,13 @@ pub struct Case {
 
 impl Case {
     fn new(name: &str, set: Set, mainloop: Mainloop, fusion: Fusion) -> Self {
-        let recipe = Recipe { mainloop, fusion, pass: Pass::Forward, is_interleaved: false };
+        let recipe = Recipe {
+            mainloop,
+            fusion,
+            pass: Pass::Forward,
+            is_interleaved: false,
+            is_multistage: false,
+        };
         let with = |fusion| Recipe { fusion, ..recipe };
         let peers = match fusion {
             Fusion::Flagship => {
@@ -177,6 +191,12 @@ impl Case {
     pub fn held_out(self) -> Self {
         let (name, peers) = (self.name + "-held-out", vec![(Peer::OwnTuned, self.recipe)]);
         Self { name, recipe: self.recipe, set: Set::HeldOut, peers }
+    }
+
+    /// The multistage kernel, against CUTLASS's like.
+    fn multistage(name: &str, mainloop: Mainloop, fusion: Fusion) -> Self {
+        let case = Self::new(name, Set::Dense, mainloop, fusion).with(|x| x.is_multistage = true);
+        Self { peers: vec![(Peer::CutlassSm80, case.recipe)], ..case }
     }
 
     fn or_cublaslt(mut self, mainloop: Mainloop, fusion: Fusion) -> Self {
@@ -227,5 +247,8 @@ pub fn all() -> Vec<Case> {
         Case::new("rms-scaled-bf16", Gated, Bf16, RmsScaled),
         Case::new("rope-bf16", Gated, Bf16, Rope),
         Case::new("cross-entropy-bf16", Gated, Bf16, CrossEntropy),
+        Case::multistage("multistage-bf16", Bf16, Plain),
+        Case::multistage("multistage-int8", Int8, Plain),
+        Case::multistage("multistage-gelu-aux", Bf16, Flagship),
     ]
 }

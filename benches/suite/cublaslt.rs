@@ -97,6 +97,7 @@ impl<'a> Matmul<'a> {
                 Element::F16 => CUDA_R_16F,
                 Element::F32 => CUDA_R_32F,
                 Element::I32 => CUDA_R_32I,
+                Element::I8 => CUDA_R_8I,
             };
             lt::create_matrix_layout(data_type, width as u64, rows as u64, width as i64)
                 .map(|layout| Owned(layout, lt::destroy_matrix_layout))

@@ -1,4 +1,4 @@
-//! CUTLASS as a peer: the shared objects that `cargo xtask peers` builds from `peers/cutlass.cu`.
+//! CUTLASS as a peer: the shared objects that `cargo xtask peers` builds from `peers/cutlass*.cu`.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::problem::{Problem, address_or_null};
 
 const SWIZZLES: [c_int; 4] = [1, 2, 4, 8];
 
-/// Mirrors `Call` in `peers/cutlass.cu`.
+/// Mirrors `Call` in `peers/call.h`.
 #[repr(C)]
 struct Call {
     a: u64,
@@ -36,13 +36,13 @@ struct Call {
     along_n: c_int,
 }
 
-type Flagship = unsafe extern "C" fn(*const Call) -> *const c_char;
+type Enqueue = unsafe extern "C" fn(*const Call) -> *const c_char;
 
 struct Kernel {
     /// The middle of `cutlass-NAME.so`: the mainloop, then the schedule and the tile.
     name: String,
-    flagship: Flagship,
-    /// Keeps `flagship` mapped.
+    enqueue: Enqueue,
+    /// Keeps `enqueue` mapped.
     _library: Library,
 }
 
@@ -69,9 +69,9 @@ impl Cutlass {
             // SAFETY: a file of this name is built from `cutlass.cu`, whose initialisers only
             // register its kernel.
             let library = unsafe { Library::open(Some(file.path()), RTLD_NOW) }?;
-            // SAFETY: `Flagship` is the signature that `cutlass.cu` gives this symbol.
-            let flagship = *unsafe { library.get::<Flagship>("flagship") }?;
-            kernels.push(Kernel { name: name.into(), flagship, _library: library });
+            // SAFETY: `Enqueue` is the signature that `cutlass.cu` gives this symbol.
+            let enqueue = *unsafe { library.get::<Enqueue>("enqueue") }?;
+            kernels.push(Kernel { name: name.into(), enqueue, _library: library });
         }
         Ok(Self { kernels, _driver: driver })
     }
@@ -94,6 +94,21 @@ impl Cutlass {
                 }
             }
         }
+        ensure!(!contenders.is_empty(), "no cutlass-{prefix}*.so; run `cargo xtask peers`");
+        Ok(contenders)
+    }
+
+    /// Each sm80 kernel for the problem. They have one order of tiles.
+    pub fn of_sm80<'a>(&'a self, gpu: &Gpu, problem: &'a Problem) -> Result<Vec<Contender<'a>>> {
+        let prefix = match (problem.recipe.fusion, problem.recipe.mainloop) {
+            (Fusion::Plain, Mainloop::Bf16) => "sm80-plain-bf16-",
+            (Fusion::Plain, Mainloop::Int8) => "sm80-plain-int8-",
+            (Fusion::Flagship, Mainloop::Bf16) => "sm80-fused-bf16-",
+            _ => bail!("no sm80 kernel is built for this case"),
+        };
+        let contenders = Vec::from_iter(self.kernels.iter().filter_map(|kernel| {
+            Some(kernel.contender(kernel.name.strip_prefix(prefix)?.into(), gpu, problem, 8, 0))
+        }));
         ensure!(!contenders.is_empty(), "no cutlass-{prefix}*.so; run `cargo xtask peers`");
         Ok(contenders)
     }
@@ -132,7 +147,7 @@ impl Kernel {
             };
             // SAFETY: the kernel was chosen by the problem's recipe, so the operands have the
             // types and sizes that it expects.
-            let error = unsafe { (self.flagship)(&call) };
+            let error = unsafe { (self.enqueue)(&call) };
             // SAFETY: a result that is not null is a static C string.
             ensure!(error.is_null(), "{}", unsafe { CStr::from_ptr(error) }.to_string_lossy());
             Ok(())

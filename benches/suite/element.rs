@@ -10,6 +10,7 @@ pub enum Element {
     Bf16,
     F16,
     F32,
+    I8,
     /// Small enough to be exact as an `f32`.
     I32,
 }
@@ -25,7 +26,7 @@ static E4M3_MAGNITUDES: LazyLock<[f32; 127]> = LazyLock::new(|| {
 impl Element {
     pub fn bytes(self) -> usize {
         match self {
-            Self::E4m3 => 1,
+            Self::E4m3 | Self::I8 => 1,
             Self::Bf16 | Self::F16 => 2,
             Self::F32 | Self::I32 => 4,
         }
@@ -38,7 +39,7 @@ impl Element {
             Self::Bf16 => 2f64.powi(-8),
             Self::F16 => 2f64.powi(-11),
             Self::F32 => 2f64.powi(-24),
-            Self::I32 => 0.0,
+            Self::I8 | Self::I32 => 0.0,
         }
     }
 
@@ -55,6 +56,7 @@ impl Element {
             Self::Bf16 => bytes.extend(bf16::from_f32(value).to_le_bytes()),
             Self::F16 => bytes.extend(f16::from_f32(value).to_le_bytes()),
             Self::F32 => bytes.extend(value.to_le_bytes()),
+            Self::I8 => bytes.extend((value.round() as i8).to_le_bytes()),
             Self::I32 => bytes.extend((value.round() as i32).to_le_bytes()),
         }
     }
@@ -70,6 +72,7 @@ impl Element {
             Self::Bf16 => bf16::from_le_bytes([x[0], x[1]]).to_f32(),
             Self::F16 => f16::from_le_bytes([x[0], x[1]]).to_f32(),
             Self::F32 => f32::from_le_bytes([x[0], x[1], x[2], x[3]]),
+            Self::I8 => x[0].cast_signed().into(),
             Self::I32 => i32::from_le_bytes([x[0], x[1], x[2], x[3]]) as f32,
         }
     }

@@ -38,7 +38,7 @@ impl Race {
             anyhow::bail!("it is not a row of this suite");
         };
         let (problem, mut all) = (Problem::new(0, memory, case.recipe, *shape)?, Vec::new());
-        let machine = Machine { sms: card.sms, clusters: card.clusters };
+        let machine = Machine::hopper(card.sms, card.clusters);
         calls::apply(Action::Weigh(&machine, &ours::options(&problem), &mut all), &problem, 0)?;
         let timed = |work: Work| {
             let name = format!("{:#}", work.config);

@@ -18,13 +18,12 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens the first card, which must be a Hopper.
+    /// Opens the first card.
     pub fn open() -> Result<Self> {
         // SAFETY: this loads NVIDIA's driver library, whose initialisers ask nothing of us.
         ensure!(unsafe { sys::is_culib_present() }, "there is no NVIDIA driver");
         let context = CudaContext::new(0).context("the driver found no GPU")?;
         let name = context.name()?;
-        ensure!(context.compute_capability()? == (9, 0), "{name} is not a Hopper GPU");
         // SAFETY: events only order work across streams, and the suite has one stream.
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream()?;

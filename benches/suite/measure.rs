@@ -84,7 +84,7 @@ impl Bench {
     pub fn measure(&self, case: &Case, shape: Shape) -> Result<Row> {
         let mut row = Row::new(&case.name, shape, self.setup());
         if !matches!(self.method.sweep, Sweep::None) {
-            let Machine { sms, clusters } = self.gpu.evt.gpu().machine();
+            let Machine { sms, clusters, .. } = self.gpu.evt.gpu().machine();
             row.card = Some(Card { sms, clusters });
         }
         let mut recipes = vec![case.recipe];
@@ -140,6 +140,7 @@ impl Bench {
                 loaded(&self.cublaslt)?.contenders(team.problem)
             }
             Some(Peer::Cutlass) => loaded(&self.cutlass)?.contenders(&self.gpu, team.problem),
+            Some(Peer::CutlassSm80) => loaded(&self.cutlass)?.of_sm80(&self.gpu, team.problem),
         }
     }
 

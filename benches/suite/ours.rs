@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use evt::__private::Weights;
-use evt::{Config, Options, Plan, Stream};
+use evt::{Card, Config, Options, Plan, Stream};
 use itertools::Itertools;
 
 use crate::calls::{self, Action};
@@ -51,7 +51,10 @@ impl Sweep {
 
 /// What a user would ask for.
 pub fn options(problem: &Problem) -> Options {
-    Options::default().fast_accumulation(matches!(problem.recipe.mainloop, Mainloop::Fast(_)))
+    let options =
+        Options::default().fast_accumulation(matches!(problem.recipe.mainloop, Mainloop::Fast(_)));
+    // A GPU keeps its own limits where they are lower.
+    if problem.recipe.is_multistage { options.card(Card::SM_90.sms(u32::MAX)) } else { options }
 }
 
 pub fn plan(gpu: &Gpu, problem: &Problem, options: &Options) -> Result<Plan<Stream>> {

@@ -151,6 +151,7 @@ impl<'a> Problem<'a> {
         let (Shape { m, n, k }, fusion) = (self.shape, self.recipe.fusion);
         let (a, b) = match self.recipe.input() {
             Element::E4m3 => (from.e4m3.take(m * k)?, from.e4m3.take(n * k)?),
+            Element::I8 => (from.int8.take(m * k)?, from.int8.take(n * k)?),
             Element::F16 => (from.f16.take(m * k)?, from.f16_weights.take(n * k)?),
             _ => (from.bf16.take(m * k)?, from.bf16_weights.take(n * k)?),
         };

@@ -1,6 +1,6 @@
 //! Compiles one module of kernels: each kernel by a compiler and into a cache entry of its own.
 //!
-//! A first, quick run of the compiler lists the module's [`Line`]s, each with a digest of all the
+//! A first, quick run of the compiler lists the module's [`Line`](lines::Line)s, each with a digest of all the
 //! code that it reaches. That digest names its kernels' entries, so an edit outdates just the lines
 //! that it affects, and an entry serves any crate, profile or checkout with the same code.
 
@@ -14,9 +14,10 @@ use std::time::SystemTime;
 use anyhow::{Result, bail, ensure};
 use fs_err as fs;
 
+use crate::architectures::Target;
 use crate::cache::{Edited, Entry, Input, digest, make_empty};
 use crate::libraries::{Libraries, read_dep_info};
-use crate::lines::{self, Kernel, Line};
+use crate::lines::{self, Kernel};
 use crate::toolchain::{Toolchain, output_of};
 use crate::{jobs, ptx, remainder, root, shuffles};
 
@@ -68,7 +69,9 @@ pub struct Job {
     pub features: Vec<String>,
     /// Compiles only the instances whose name contains one of these words, which commas separate.
     pub selection: Option<String>,
-    /// And of those, only a sample of the kernels.
+    /// The best that each GPU to be served has.
+    pub targets: BTreeSet<Target>,
+    /// Compiles only a sample of the kernels.
     pub is_sampled: bool,
 }
 
@@ -129,10 +132,10 @@ impl Job {
         let listed = states();
         drop(listing);
 
-        let kernels = lines.iter().flat_map(Line::kernels);
+        let kernels = lines.iter().flat_map(|line| line.kernels(&self.targets));
         let wanted = kernels.filter(|kernel| !self.is_sampled || kernel.is_in_sample());
         let entry_of = |kernel: &Kernel| {
-            let key = digest((&libraries.digest, &kernel.line.digest, kernel.name()));
+            let key = digest((&libraries.digest, &kernel.line.digest, kernel.module_name()));
             toolchain.entry_name(&format!("kernels/{key}"))
         };
         let (mut kernels, mut missing) = (Vec::new(), Vec::new());
@@ -148,7 +151,7 @@ impl Job {
         jobs::for_each(&missing, |kernel| {
             let number = begun.fetch_add(1, Ordering::Relaxed);
             let entry = toolchain.cache.ensure(&entry_of(kernel), |folder| {
-                eprintln!("evt: compiling {number}/{}: {}", missing.len(), kernel.name());
+                eprintln!("evt: compiling {number}/{}: {}", missing.len(), kernel.module_name());
                 let compiled = self.compile(toolchain, &libraries, kernel, folder);
                 ensure!(states() == listed, Edited);
                 unedited(&inputs).and(compiled).map(|()| Vec::new())
@@ -191,7 +194,7 @@ impl Job {
         let mut rustc = self.command(toolchain, toolchain.rustc(), libraries, &scratch)?;
         // Without `link`, rustc leaves the code of other crates out of the assembly.
         rustc.args(CODEGEN_FLAGS).arg("--emit=asm,link").env("EVT_ENTRY", kernel.selector());
-        output_of(&mut rustc)?;
+        output_of(rustc.args(kernel.target.flags()))?;
         let assembly = fs::read_to_string(scratch.join("kernels.s"))?;
         let module = finish(&assembly, &kernel.name())?;
         let deflated = miniz_oxide::deflate::compress_to_vec(module.as_bytes(), DEFLATE_LEVEL);

@@ -8,11 +8,13 @@
 //!
 //! | variable | effect |
 //! |---|---|
+//! | `EVT_ARCH=sm_80,sm_120` | compiles for these architectures, or for `all`, in place of this machine's GPUs; with none, for Hopper |
 //! | `EVT_KERNELS=none` | compiles no PTX; the CPU back end still works |
 //! | `EVT_KERNELS=word,word` | compiles only the instances whose name contains one of the words |
 //! | `EVT_CACHE_DIR` | replaces the per-user cache, `~/.cache/evt` |
 //! | `EVT_CACHE_MIB` | the size that each build trims the cache to, in place of 1024 MiB |
 
+mod architectures;
 mod artifacts;
 mod cache;
 mod eviction;
@@ -42,6 +44,7 @@ use toolchain::{NoRustSrc, Toolchain};
 /// What evt's own developer commands share with the builder. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::architectures::Target;
     pub use crate::artifacts::Artifacts;
     pub use crate::cache::{Cache, Entry, Input, digest};
     pub use crate::eviction::limit;
@@ -75,7 +78,7 @@ pub fn compile(source: impl AsRef<Path>) {
 }
 
 fn try_compile(source: &Path) -> Result<()> {
-    for name in ["EVT_KERNELS", "EVT_CACHE_DIR", job::SAMPLE_OF, "DOCS_RS"] {
+    for name in ["EVT_ARCH", "EVT_KERNELS", "EVT_CACHE_DIR", job::SAMPLE_OF, "DOCS_RS"] {
         println!("cargo::rerun-if-env-changed={name}");
     }
     let package = PathBuf::from(cargo_variable("CARGO_MANIFEST_DIR")?);
@@ -102,6 +105,7 @@ fn try_compile(source: &Path) -> Result<()> {
         source: source.to_owned(),
         features: features.split_terminator(',').map(str::to_owned).collect(),
         selection,
+        targets: architectures::Target::wanted()?,
         is_sampled: env::var("CARGO_PKG_NAME").is_ok_and(|name| job::is_sampled(&name)),
     };
     match job.build(&toolchain) {

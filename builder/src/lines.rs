@@ -10,11 +10,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::architectures::Target;
 use crate::cache::digest;
 use crate::ir::Module;
 
 const LINE_COMMENT: &str = "// evt-line ";
-const VARIANTS_COMMENT: &str = "// evt-variants ";
+const FACTS_COMMENT: &str = "// evt-facts ";
+
+/// The entry point of a line's first multistage variant.
+const FIRST_MULTISTAGE: usize = 11;
 
 /// One expansion of one line.
 #[derive(Clone, Debug)]
@@ -23,8 +27,10 @@ pub struct Line {
     pub number: usize,
     /// The instance's.
     pub name: String,
-    /// How many kernels it has, beside its service kernel.
-    pub variants: usize,
+    /// How many variants it has of Hopper's kernel, and of the multistage one.
+    counts: [usize; 2],
+    /// What it is compiled for on a GPU that has each target.
+    targets: [Target; 4],
     key: String,
     pub(crate) origin: String,
     /// Of all that its probe reaches.
@@ -36,11 +42,13 @@ pub struct Line {
 pub struct Kernel {
     /// The line that declares it.
     pub line: Line,
-    /// `None` for the service kernel.
+    /// Its place among the line's variants for the target, or `None` for the service kernel.
     pub variant: Option<usize>,
+    /// What it is compiled for.
+    pub target: Target,
 }
 
-/// A row for each line in the LLVM IR of a module's probes: `DIGEST VARIANTS`, and then its comment.
+/// A row for each line in the LLVM IR of a module's probes: `DIGEST FACTS`, and then its comment.
 pub(crate) fn list(ir: &str) -> Result<String> {
     let module = Module::parse(ir);
     // rustc puts the same directives around each comment, so the rest is a set.
@@ -48,8 +56,8 @@ pub(crate) fn list(ir: &str) -> Result<String> {
         module.assembly().partition(|text| text.starts_with(LINE_COMMENT));
     let row = |comment: &str| {
         let probe = format!("@evt_probe_{}", comment.split_once(' ')?.0);
-        let variants = module.text(&probe)?.split_once(VARIANTS_COMMENT)?.1.split_once(' ')?.0;
-        Some(format!("{} {variants} {comment}\n", digest((module.digest_from(&probe)?, &assembly))))
+        let facts = module.text(&probe)?.split_once(FACTS_COMMENT)?.1.split_once(' ')?.0;
+        Some(format!("{} {facts} {comment}\n", digest((module.digest_from(&probe)?, &assembly))))
     };
     let comments = comments.iter().map(|text| &text[LINE_COMMENT.len()..]);
     comments.map(|text| row(text).with_context(|| format!("found no probe for `{text}`"))).collect()
@@ -60,13 +68,18 @@ pub(crate) fn read(listing: &str) -> Result<Vec<Line>> {
     let (mut lines, mut folders) = (Vec::new(), HashSet::new());
     for row in listing.lines() {
         let fields = Vec::from_iter(row.splitn(6, ' ').map(str::to_owned));
-        let Ok([digest, variants, number, name, key, origin]) = <[_; 6]>::try_from(fields) else {
+        let Ok([digest, facts, number, name, key, origin]) = <[_; 6]>::try_from(fields) else {
             bail!("`{row}` describes no line");
+        };
+        let facts = facts.split(',').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
+        let Ok([of_hopper, multistage, targets @ ..]) = <[_; 6]>::try_from(facts) else {
+            bail!("`{row}` lacks its facts");
         };
         let line = Line {
             number: number.parse()?,
             name,
-            variants: variants.parse()?,
+            counts: [of_hopper, multistage],
+            targets: targets.map(|at| Target::ALL[at % Target::ALL.len()]),
             key,
             origin,
             digest,
@@ -84,10 +97,22 @@ pub(crate) fn read(listing: &str) -> Result<Vec<Line>> {
 }
 
 impl Line {
-    /// The service kernel is the quickest to compile, and so comes last.
-    pub(crate) fn kernels(&self) -> impl Iterator<Item = Kernel> {
-        let variants = (0..self.variants).map(Some).chain([None]);
-        variants.map(|variant| Kernel { line: self.clone(), variant })
+    /// What it is compiled for on a GPU that has `best`.
+    pub fn target(&self, best: Target) -> Target {
+        self.targets[best as usize]
+    }
+
+    fn variants(&self, target: Target) -> usize {
+        self.counts[usize::from(target != Target::Sm90a)]
+    }
+
+    /// Those that GPUs with these targets need. The service kernel is the quickest to compile, and so comes last.
+    pub(crate) fn kernels(&self, of_gpus: &BTreeSet<Target>) -> impl Iterator<Item = Kernel> {
+        let targets = BTreeSet::from_iter(of_gpus.iter().map(|&best| self.target(best)));
+        targets.into_iter().flat_map(move |target| {
+            let variants = (0..self.variants(target)).map(Some).chain([None]);
+            variants.map(move |variant| Kernel { line: self.clone(), variant, target })
+        })
     }
 
     /// Where under `root` the macro looks for its kernels, and for the file `origin`.
@@ -105,13 +130,18 @@ impl Kernel {
     /// Whether it is among the few that stand for all in evt's own tests. The lines take their
     /// variants in turn.
     pub(crate) fn is_in_sample(&self) -> bool {
-        let Line { number, variants, .. } = self.line;
+        let (number, variants) = (self.line.number, self.line.variants(self.target));
         let has_service = variants == 0 || number.is_multiple_of(4);
         self.variant.map_or(has_service, |variant| variant == number % variants)
     }
 
+    /// Its symbol and its target.
+    pub fn module_name(&self) -> String {
+        format!("{}.{}", self.name(), self.target.name())
+    }
+
     pub(crate) fn file_name(&self) -> String {
-        format!("{}.ptx.z", self.name())
+        format!("{}.ptx.z", self.module_name())
     }
 
     /// The value of `EVT_ENTRY` for which the macro makes this entry point, and no probes.
@@ -120,6 +150,7 @@ impl Kernel {
     }
 
     fn suffix(&self) -> String {
-        self.variant.map_or("service".into(), |index| index.to_string())
+        let first = if self.target == Target::Sm90a { 0 } else { FIRST_MULTISTAGE };
+        self.variant.map_or("service".into(), |index| (first + index).to_string())
     }
 }

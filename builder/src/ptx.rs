@@ -45,7 +45,7 @@ pub(crate) fn module(ptx: &str, name: &str) -> Result<String> {
     let mut text: String = needed.iter().map(|item| item.text.as_str()).collect();
     text += &add_launch_contract(name, &entry.text)?;
     // Only these kernels need the later version, and so a driver for CUDA 12.4.
-    if MIXED_INTEGERS.iter().any(|types| text.contains(types)) {
+    if text.contains("wgmma") && MIXED_INTEGERS.iter().any(|types| text.contains(types)) {
         text = text.replacen(".version 8.0", ".version 8.4", 1);
     }
     Ok(text)

@@ -13,7 +13,8 @@ use crate::{eviction, jobs};
 /// rustc's name for the GPU.
 pub const TARGET: &str = "nvptx64-nvidia-cuda";
 
-/// What every crate on the GPU is compiled with, `core` included.
+/// What every crate on the GPU is compiled with, `core` included. A kernel's own crate, in which alone code
+/// is generated, may then name another target.
 pub(crate) const TARGET_FLAGS: [&str; 6] = [
     "-Ctarget-cpu=sm_90a",
     "-Ctarget-feature=+ptx80",

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 /// How the GPU divides a problem. It changes the speed, and results only by rounding.
 ///
-/// It has a short name, which `{:#}` writes and [`parse`](str::parse) reads: `pp`, `co` or `so` and
+/// It has a short name, which `{:#}` writes and [`parse`](str::parse) reads: `pp`, `co`, `so` or `ms` and
 /// the tile, then `c` and the cluster, `s` and the split, `w` and the spread, `k` for stream-K, and
 /// `b` and the band, where there are any.
 ///
@@ -20,7 +20,9 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Config {
+    /// `Solo` if it is multistage.
     pub(crate) team: Team,
+    pub(crate) is_multistage: bool,
     pub(crate) tile: [u32; 2],
     pub(crate) cluster: [u32; 2],
     pub(crate) split_k: u32,
@@ -29,16 +31,26 @@ pub struct Config {
     pub(crate) band: Option<u32>,
 }
 
-/// Each team's short name and its long one.
-const TEAMS: [(Team, &str, &str); 3] = [
-    (Team::PingPong, "pp", "ping-pong "),
-    (Team::Cooperative, "co", "cooperative "),
-    (Team::Solo, "so", "solo "),
+/// Each schedule, its short name and its long one.
+const SCHEDULES: [(Config, &str, &str); 4] = [
+    (Config::ping_pong(0, 0), "pp", "ping-pong "),
+    (Config::cooperative(0, 0), "co", "cooperative "),
+    (Config::solo(0, 0), "so", "solo "),
+    (Config::multistage(0, 0), "ms", "multistage "),
 ];
 
 impl Config {
     const fn new(team: Team, tile: [u32; 2]) -> Self {
-        Self { team, tile, cluster: [1, 1], split_k: 1, spread_k: 1, stream_k: false, band: None }
+        Self {
+            team,
+            is_multistage: false,
+            tile,
+            cluster: [1, 1],
+            split_k: 1,
+            spread_k: 1,
+            stream_k: false,
+            band: None,
+        }
     }
 
     /// A block's two warpgroups take tiles of this size in turn, so that one's epilogue hides
@@ -60,6 +72,14 @@ impl Config {
     /// beside it. The tile is 16 or 64 rows by 64 or 128 columns, and the kernel needs `(64, cols)`.
     pub const fn solo(rows: u32, cols: u32) -> Self {
         Self::new(Team::Solo, [rows, cols])
+    }
+
+    /// A block of the multistage kernel, which runs on every GPU but Hopper, and there for `f32` and 4-bit
+    /// inputs. It has no clusters, so its K may be spread or streamed but not split.
+    ///
+    /// With the default `tiles`, the usual ones are 128 x 256, 128 x 128, 64 x 128, 64 x 64 and 16 x 128.
+    pub const fn multistage(rows: u32, cols: u32) -> Self {
+        Self { is_multistage: true, ..Self::solo(rows, cols) }
     }
 
     /// Joins blocks along M and along N, 1, 2 or 4 each and at most 4 in all, to share their loads.
@@ -99,14 +119,14 @@ impl Config {
     }
 
     pub(crate) const fn is_swapped(&self) -> bool {
-        self.tile[0] == SLAB_ROWS && !matches!(self.team, Team::Cooperative)
+        self.tile[0] == SLAB_ROWS && !matches!(self.team, Team::Cooperative) && !self.is_multistage
     }
 }
 
 impl fmt::Display for Config {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tile: [rows, cols], cluster: [along_m, along_n], split_k, band, .. } = *self;
-        let (_, short, long) = TEAMS[self.team as usize];
+        let (_, short, long) = SCHEDULES[self.team as usize + usize::from(self.is_multistage)];
         let [team, c, s, w, ways, k, b] = if formatter.alternate() {
             [short, "c", "s", "w", "", "k", "b"]
         } else {
@@ -143,19 +163,19 @@ fn parse(name: &str) -> Option<Config> {
         let (first, second) = text.split_once('x')?;
         Some([first.parse().ok()?, second.parse().ok()?])
     };
-    let (team, rest) = TEAMS.iter().find_map(|x| Some((x.0, name.strip_prefix(x.1)?)))?;
+    let (schedule, rest) = SCHEDULES.iter().find_map(|x| Some((x.0, name.strip_prefix(x.1)?)))?;
     let (rest, band) = rest.split_once('b').map_or((rest, None), |x| (x.0, Some(x.1)));
     let (rest, stream_k) = rest.strip_suffix('k').map_or((rest, false), |rest| (rest, true));
     let (rest, spread_k) = rest.split_once('w').unwrap_or((rest, "1"));
     let (rest, split_k) = rest.split_once('s').unwrap_or((rest, "1"));
     let (tile, cluster) = rest.split_once('c').unwrap_or((rest, "1x1"));
     Some(Config {
-        team,
         tile: pair(tile)?,
         cluster: pair(cluster)?,
         split_k: split_k.parse().ok()?,
         spread_k: spread_k.parse().ok()?,
         stream_k,
         band: band.map(str::parse).transpose().ok()?,
+        ..schedule
     })
 }

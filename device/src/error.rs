@@ -20,7 +20,7 @@ pub enum Error {
     /// The NVIDIA driver could not be loaded or started.
     #[error("no usable NVIDIA driver: {0}")]
     NoDriver(String),
-    /// There is no such GPU, or it is not a Hopper.
+    /// There is no such GPU, or it is older than Ampere.
     #[error("unsupported GPU: {0}")]
     UnsupportedGpu(String),
     /// The kernel was not compiled for the GPU, or not from this source.

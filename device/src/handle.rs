@@ -2,7 +2,7 @@
 
 use crate::check::{Checker, Job, Request};
 use crate::{Error, Options};
-use evt_core::__private::{Location, Walker};
+use evt_core::__private::{Location, Target, Walker};
 use evt_kernels::instance::{Code, Description, Exported, Instance};
 use std::any::TypeId;
 use std::fmt::Debug;
@@ -10,7 +10,7 @@ use std::fmt::Debug;
 /// Gives an instance's PTX when it is first needed, in place of what a build would have embedded.
 pub trait Supplier: Debug + Sync {
     /// The name and the module of an entry point, or why there is none.
-    fn ptx(&self, entry: usize) -> Result<(String, String), String>;
+    fn ptx(&self, entry: usize, target: Target) -> Result<(String, String), String>;
 }
 
 /// An instance as data, with the routines that run it on the host.

@@ -6,6 +6,7 @@
 mod backend;
 mod buffer;
 mod call;
+mod card;
 mod check;
 mod config;
 mod cpu;
@@ -25,6 +26,7 @@ mod weights;
 
 pub use backend::Backend;
 pub use buffer::Buffer;
+pub use card::Card;
 pub use config::Config;
 pub use error::Error;
 pub use gpu::{CudaViews, Gpu, Graph, Stream};

@@ -1,7 +1,7 @@
 //! What a caller may ask of a plan.
 
 use crate::error::ensure;
-use crate::{Config, Error};
+use crate::{Card, Config, Error};
 use evt_kernels::instance::Description;
 
 /// Choices that a plan must respect. The CPU needs none of them, and accepts them all.
@@ -12,12 +12,13 @@ pub struct Options {
     pub(crate) batch_invariant: bool,
     pub(crate) max_sms: Option<u32>,
     pub(crate) config: Option<Config>,
+    pub(crate) card: Option<Card>,
 }
 
 impl Options {
     /// Lets fp8 products accumulate in the tensor cores, which drop low bits as the sum grows.
     /// Otherwise each 128 of K is added in f32. It is an error with any other inputs, or with
-    /// block scales.
+    /// block scales. Only Hopper's kernel makes use of it.
     pub fn fast_accumulation(self, fast_accumulation: bool) -> Self {
         Self { fast_accumulation, ..self }
     }
@@ -36,8 +37,18 @@ impl Options {
 
     /// Uses this configuration in place of the cost model's choice. It is an error if the kernel
     /// was not compiled for its tile, or if it cannot serve the problem.
+    ///
+    /// Where the multistage kernel runs, one of Hopper's stands for the most like it that can serve. The plan
+    /// says which.
     pub fn config(self, config: Config) -> Self {
         Self { config: Some(config), ..self }
+    }
+
+    /// Runs the multistage kernel as `card` would: with its instructions, and within its shared memory and
+    /// its number of multiprocessors. Where this GPU has less of any, that holds. The variable `EVT_CARD`
+    /// does the same for a whole process.
+    pub fn card(self, card: Card) -> Self {
+        Self { card: Some(card), ..self }
     }
 
     /// Refuses what would have no effect on any back end.
@@ -52,6 +63,7 @@ impl Options {
             "{scaled}{input}"
         );
         ensure!(self.max_sms != Some(0), "max_sms", "at least 1", "0");
+        ensure!(self.card.is_none_or(|card| card.sms > 0), "card", "a multiprocessor", "none");
         Ok(())
     }
 }

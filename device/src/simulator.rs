@@ -7,9 +7,8 @@ use crate::cpu::read;
 use crate::handle::Handle;
 use crate::host::host_backend;
 use crate::plan::{Blueprint, Machine};
-use crate::{Buffer, Error, Options};
+use crate::{Buffer, Card, Error, Options};
 use evt_core::__private::{Kind, Location};
-use evt_core::element::DType;
 use evt_kernels::entry::Thread;
 use evt_kernels::instance::{Description, Instance};
 use evt_kernels::isa::TensorMap;
@@ -31,7 +30,7 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// A GPU of 4 SMs. `seed` picks the order of its threads and of its asynchronous copies.
+    /// A Hopper of 4 SMs. `seed` picks the order of its threads and of its asynchronous copies.
     pub fn new(seed: u64) -> Self {
         Self { seed, sms: 4, fault: None }
     }
@@ -54,7 +53,7 @@ impl Simulator {
             return Err(Error::CannotPlan("the simulator has no SMs".into()));
         }
         let clusters = std::array::from_fn(|size| self.sms.checked_div(size as u32).unwrap_or(0));
-        Ok(Machine { sms: self.sms, clusters })
+        Ok(Machine::hopper(self.sms, clusters).acting_as(Card::of_environment()?))
     }
 }
 
@@ -131,6 +130,7 @@ impl Engine for Simulator {
                 cluster: step.cluster,
                 threads: step.threads,
                 shared_bytes: step.shared_bytes,
+                target: blueprint.target(),
                 buffers: &regions,
                 seed,
                 fault: self.fault,
@@ -183,8 +183,7 @@ fn add_pointees(description: &Description, call: &Call, regions: &mut Vec<Region
                 Kind::Table => (view.extent, ty.columns as u32),
                 Kind::PerBlockOut => (m, cols.div_ceil(ty.columns as u32)),
                 Kind::PerRowListOut => (m, view.extent),
-                _ if view.dtype == DType::Bits => (m, cols.div_ceil(8)),
-                _ => (m, cols),
+                _ => (m, cols.div_ceil(view.dtype.columns() as u32)),
             };
             add(operand.name, view, shape, ty.kind.is_output());
         }

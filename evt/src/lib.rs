@@ -23,6 +23,7 @@ mod remedies;
 mod routine;
 mod sealed;
 mod stated;
+mod target;
 pub mod view;
 mod walk;
 
@@ -31,7 +32,7 @@ pub use evt_macros::{Parameter, epilogue};
 /// What a file of epilogues needs.
 pub mod prelude {
     pub use crate::element::{
-        AnyFloat, AnyInt, Bits, Element, W4, W8, bf16, e4m3, e5m2, f16, tf32,
+        AnyFloat, AnyInt, Bits, Element, S4x2, U4x2, W4, W8, bf16, e4m3, e5m2, f16, tf32,
     };
     pub use crate::fold::{
         AbsMax, ArgMax, ArgMin, Fold, FoldState, LogSumExp, Max, Min, Sum, SumOfSquares,
@@ -54,6 +55,7 @@ pub mod __private {
     pub use crate::remedies::*;
     pub use crate::routine::*;
     pub use crate::stated::{Stated, StatedElement};
+    pub use crate::target::*;
     pub use crate::view::raw::*;
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::walk::*;

@@ -70,14 +70,19 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
 ) {
     let cx =
         Context::new(const { &Compiled::<I, INDEX>::SHAPE }, params, operand_count::<I>(), maps);
-    if const { INDEX == MAX_VARIANTS } {
+    if const { INDEX == SERVICE_ENTRY } {
         mark::<I, INDEX>();
         // SAFETY: the caller's contract.
         unsafe { helper::run::<Compiled<I, INDEX>>(&cx) };
     } else if const { Compiled::<I, INDEX>::EXISTS } {
         mark::<I, INDEX>();
-        // SAFETY: the caller's contract.
-        unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Matrices>(&cx) };
+        if const { INDEX < SERVICE_ENTRY } {
+            // SAFETY: the caller's contract.
+            unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Matrices>(&cx) };
+        } else {
+            // SAFETY: the caller's contract.
+            unsafe { arch::sm80::gemm::<Compiled<I, INDEX>>(&cx) };
+        }
     }
 }
 
@@ -102,14 +107,14 @@ fn mark<I: Instance, const INDEX: usize>() {
         core::arch::asm!(
             "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
             const match INDEX {
-                MAX_VARIANTS => service_bound::<I>(),
+                SERVICE_ENTRY => service_bound::<I>(),
                 _ => thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
             },
             const I::DESCRIPTION.fingerprint,
             const Compiled::<I, INDEX>::SHAPE.variant.rows,
-            const Compiled::<I, INDEX>::SHAPE.variant.cols,
+            const Compiled::<I, INDEX>::SHAPE.variant.cols as u32 * Compiled::<I, INDEX>::SHAPE.variant.abreast(),
             const Compiled::<I, INDEX>::SHAPE.variant.promoted as u32,
-            const if INDEX == MAX_VARIANTS { SERVICE_SHARED_BYTES } else { SHARED_BYTES },
+            const if INDEX == SERVICE_ENTRY { SERVICE_SHARED_BYTES } else { SHARED_BYTES },
             options(nostack),
         );
     }
@@ -134,9 +139,9 @@ pub unsafe fn simulate<I: Instance>(entry: usize, maps: &[TensorMap; MAX_MAPS], 
                     // SAFETY: the caller's contract.
                     $($index => unsafe { run::<I, $index, _>(maps, params) },)*
                     // SAFETY: the caller's contract.
-                    _ => unsafe { run::<I, MAX_VARIANTS, _>(maps, params) },
+                    _ => unsafe { run::<I, SERVICE_ENTRY, _>(maps, params) },
                 }
             };
         }
-    entries!(0 1 2 3 4 5 6 7 8 9);
+    entries!(0 1 2 3 4 5 6 7 8 9 11 12 13 14 15);
 }

@@ -1,7 +1,7 @@
-//! The Hopper GEMM kernel of evt, generic over its epilogue.
+//! The GEMM kernels of evt, generic over their epilogue.
 //!
 //! Depend on `evt-gemm`. When the builder compiles a file of kernels for the GPU, this crate stands
-//! in for it under the name `evt`. `arch/sm90.rs` is the whole kernel, and
+//! in for it under the name `evt`. `arch/` has each whole kernel, and
 //! `docs/architecture.md` has a map of the folders.
 //!
 //! # Safety

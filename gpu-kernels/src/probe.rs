@@ -7,27 +7,53 @@
 use crate::block::{Compiled, Config, for_each_operand};
 use crate::epilogue::site::Visit;
 use crate::instance::{Description, Instance};
-use crate::spec::launch::MAX_VARIANTS;
+use crate::spec::launch::{ENTRIES, FIRST_MULTISTAGE};
 use core::hint::black_box;
-use evt_core::__private::Signature;
+use evt_core::__private::{Signature, Target};
 use evt_core::fold::Fold;
 
-/// How many variants `I` has, and one that visits the tree in chunks of another width than variant 0,
-/// or else 0. There are at most two widths.
-pub const fn variants<I: Instance>() -> (usize, usize) {
-    let (Description { variants, needs, .. }, mut count, mut other) = (I::DESCRIPTION, 0, 0);
-    while count < MAX_VARIANTS
-        && let (Some(first), Some(variant)) = (variants[0], variants[count])
-    {
-        other = if variant.chunk_cols(needs) == first.chunk_cols(needs) { other } else { count };
-        count += 1;
-    }
-    (count, other)
+/// What the builder needs to know of a line, and its probe.
+pub struct Facts {
+    /// How many variants it has of Hopper's kernel, and of the multistage one.
+    pub counts: [usize; 2],
+    /// What it is compiled for on a GPU that has each [`Target`], as its place in that enum.
+    pub targets: [usize; 4],
+    /// Two entry points that between them visit the tree in chunks of every width. There are at most two.
+    pub visitors: [usize; 2],
 }
 
-/// It is never run. `OTHER` is from [`variants`].
-pub fn line<I: Instance, const OTHER: usize>() {
-    black_box((I::DESCRIPTION, code::<Compiled<I, 0>> as fn(), code::<Compiled<I, OTHER>> as fn()));
+pub const fn facts<I: Instance>() -> Facts {
+    const fn on(description: &Description, best: Target) -> usize {
+        description.target(best) as usize
+    }
+    let (line, mut entry) = (I::DESCRIPTION, 0);
+    let targets = [
+        on(line, Target::Sm80),
+        on(line, Target::Sm89),
+        on(line, Target::Sm90),
+        on(line, Target::Sm90a),
+    ];
+    let first = if line.suits_wgmma() { 0 } else { FIRST_MULTISTAGE };
+    let mut facts = Facts { counts: [0; 2], targets, visitors: [first; 2] };
+    while entry < ENTRIES {
+        if let (Some(first), Some(variant)) = (line.variant(first), line.variant(entry)) {
+            facts.counts[variant.is_multistage() as usize] += 1;
+            if variant.chunk_cols(&line.needs) != first.chunk_cols(&line.needs) {
+                facts.visitors[1] = entry;
+            }
+        }
+        entry += 1;
+    }
+    facts
+}
+
+/// It is never run. The entry points are [`Facts::visitors`].
+pub fn line<I: Instance, const ONE: usize, const OTHER: usize>() {
+    black_box((
+        I::DESCRIPTION,
+        code::<Compiled<I, ONE>> as fn(),
+        code::<Compiled<I, OTHER>> as fn(),
+    ));
 }
 
 fn code<C: Config>() {

@@ -1,4 +1,4 @@
-"""Fused GEMM epilogues for NVIDIA Hopper.
+"""Fused GEMM epilogues for NVIDIA GPUs since Ampere.
 
 `@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
 is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on

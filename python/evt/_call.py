@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any
 
-from ._arrays import Framework, Product, as_number, element_of, is_array
-from ._catalogue import HOST_KINDS, NUMBER_KINDS, Fusion, Line, Operand, Options
+from ._arrays import TYPE_NAMES, Framework, Product, as_number, element_of, is_array
+from ._catalogue import EXACT, HOST_KINDS, NIBBLES, NUMBER_KINDS, Fusion, Line, Operand, Options
 from ._dlpack import Dlpack
 from ._shapes import extent_of, output_shape
 
@@ -79,7 +79,7 @@ def bind(
             if trait is not None:
                 traits[at] = trait
     has_out = "out" in arrays or "out[0]" in arrays
-    line, product = _choose(fusion, product, packed, traits, framework, has_out)
+    line, product = _choose(fusion, product, packed, traits, framework, has_out, given.get("read_as"))
 
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
@@ -216,6 +216,8 @@ def _trait(operand: Operand, value: Any, dtype: Any) -> str | None:
     if not is_array(value):
         return asked
     element = element_of(value.dtype)
+    if element == "u8" and (nibbles := asked or operand.element) in NIBBLES:
+        return nibbles
     if asked is not None and asked != element:
         keyword = f"{name.partition('[')[0]}_dtype"
         raise ValueError(f"`{name}`: expected {asked}, as `{keyword}` says, found {element}")
@@ -231,11 +233,14 @@ def _choose(
     traits: dict[int, str],
     framework: Framework,
     has_out: bool,
+    read_as: Any,
 ) -> tuple[Line, Product]:
     """The line for a call, and the product in its types."""
     if not fusion.takes_product:
         return fusion.choose(None, False, traits), product
     inputs = element_of(product.a.dtype), element_of(product.b.dtype)
+    if read_as is not None:
+        return fusion.choose(_read_as(inputs, read_as), product.a_scales is not None, traits), product
     # As in PyTorch, autocast leaves alone a call that is given its `out`.
     low = None if has_out else framework.preferred_input()
     if packed is not None:
@@ -246,6 +251,23 @@ def _choose(
         a, b = framework.cast("a", product.a, low), framework.cast("b", product.b, low)
         product, inputs = Product(a, b, *product[2:]), (low, low)
     return fusion.choose(inputs, product.a_scales is not None, traits), product
+
+
+def _read_as(held: tuple[str, str], choice: Any) -> tuple[str, str]:
+    """The inputs of a line, for an A and a B in arrays of these types."""
+    a, b = choice if isinstance(choice, tuple) and len(choice) == 2 else (choice, choice)
+    if a == b and a in (EXACT, "tf32"):
+        expected, inputs = "f32", (EXACT, EXACT) if a == EXACT else held
+    elif a in tuple(NIBBLES) and b in tuple(NIBBLES):
+        expected, inputs = "u8", (a, b)
+    else:
+        forms = "'exact', 'tf32', 's4', 'u4' or a pair of the last two"
+        raise ValueError(f"`read_as`: expected {forms}, found {choice!r}")
+    for name, element in zip("ab", held, strict=True):
+        if element != expected:
+            found = TYPE_NAMES.get(element, element)
+            raise TypeError(f"`{name}`: expected {TYPE_NAMES[expected]}, as `read_as` is {choice!r}, found {found}")
+    return inputs
 
 
 def _fields(operand: Operand, value: Any) -> list[Any]:
@@ -281,7 +303,7 @@ def _outputs(line: Line, product: Product, values: list[Any], framework: Framewo
             shape = output_shape(line, operand, extent, values)
             # A block-scaled product reads a column of scales at a time.
             transposed = operand.kind == "PerBlockOut" and len(shape) > 1
-            values[at] = framework.empty(operand.keyword, shape, operand.element, transposed)
+            values[at] = framework.empty(operand.keyword, shape, operand.held, transposed)
         elif operand.kind != "InOut" and framework.needs_resize(value):
             shape = output_shape(line, operand, extent, values)
             if value.ndim == 1 or 0 not in shape:

@@ -18,12 +18,19 @@ HOST_KINDS = ("Parameter", "Gate", "DiagonalBlocks")
 MATRIX_KINDS = ("In", "Src", "Out", "InOut", "Table")
 #: The element types that frameworks hold for those of evt that they lack, or that may be several.
 _HELD_AS = {"tf32": "f32", "Bits": "u8", "u64": "i64", "floats": "f32", "integers": "i32"}
+#: The 4-bit types, of which a uint8 holds two columns, with their names in Rust.
+NIBBLES = {"s4": "S4x2", "u4": "U4x2"}
+_HELD_AS |= {rust: name for name, rust in NIBBLES.items()}
+#: A line's name for inputs of float32 that are not rounded to tf32.
+EXACT = "exact"
 FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
 #: What an operand takes, where that is more than one type.
 _TAKES = {
     "floats": FLOATS,
     "integers": ("i32", "i64"),
     "u64": ("i64", "u64"),
+    "S4x2": ("u8",),
+    "U4x2": ("u8",),
 }
 
 Place = tuple[int, int] | None
@@ -79,6 +86,15 @@ class Operand:
     generic: str = ""
     #: What stands for it if it is not given.
     default: Any = None
+
+    @property
+    def held(self) -> str:
+        """The type of the array that holds it."""
+        return "u8" if self.element in NIBBLES else self.element
+
+    @property
+    def columns_per_element(self) -> int:
+        return 8 if self.is_bits else 2 if self.element in NIBBLES else 1
 
     @property
     def trait(self) -> str:
@@ -228,6 +244,8 @@ def _fusion(namespace: str, described: list[tuple[Kernel, dict[str, Any]]]) -> F
     lines = []
     for (kernel, facts), operands in zip(described, table, strict=True):
         a, b = (_HELD_AS.get(name, name) for name in facts["inputs"])
+        if facts["takes_product"] and facts["inputs"][0] == "f32":
+            a = b = EXACT
         traits = {
             at: operand.trait
             for at, operand in enumerate(operands)

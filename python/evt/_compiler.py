@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._catalogue import Kernel, Options, Place
+from ._catalogue import EXACT, NIBBLES, Kernel, Options, Place
 
 #: By source, and by whether it runs on the CPU. Lines whose source is the same share a kernel.
 _COMPILED: dict[tuple[str, bool], Kernel] = {}
@@ -22,7 +22,7 @@ def kit() -> str | None:
 
 def rust_type(element: str) -> str:
     """The type in which a kernel reads an A or a B of this one."""
-    return "tf32" if element == "f32" else element
+    return {"f32": "tf32", EXACT: "f32", **NIBBLES}.get(element, element)
 
 
 def kernels_line(family: str, epilogue: str, inputs: tuple[str, str], block_scaled: bool) -> str:
@@ -34,11 +34,11 @@ def kernels_line(family: str, epilogue: str, inputs: tuple[str, str], block_scal
 def check_inputs(inputs: tuple[str, str], block_scaled: bool, needs_integers: bool) -> None:
     """Raises a `TypeError` that says why no kernel can multiply these types."""
     both = set(inputs)
-    is_fp8, is_integer = both <= {"e4m3", "e5m2"}, both <= {"i8", "u8"}
+    is_fp8, is_integer = both <= {"e4m3", "e5m2"}, both <= {"i8", "u8"} or both <= set(NIBBLES)
     if inputs[1] in ("W4", "W8"):
         if inputs[0] not in ("bf16", "f16"):
             raise TypeError("a packed weight needs an `a` of bfloat16 or float16")
-    elif not (is_fp8 or is_integer or both in ({"bf16"}, {"f16"}, {"f32"})):
+    elif not (is_fp8 or is_integer or both in ({"bf16"}, {"f16"}, {"f32"}, {EXACT})):
         raise TypeError(
             "`a` and `b` must be both bfloat16, both float16, both float32, two float8 types, "
             "or two of int8 and uint8"

@@ -57,6 +57,12 @@ _PRODUCT_OPTIONS = (
     _Keyword("gather_rows", "Array | None", None, "The row of A for each row of the product."),
     _Keyword("fast_accumulation", "bool", False, "Sum fp8 products in the tensor cores alone."),
     _Keyword("batch_invariant", "bool", False, "Give a row the same bits whatever M is."),
+    _Keyword(
+        "read_as",
+        "str | tuple[str, str] | None",
+        None,
+        "'exact' or 'tf32' for float32; 's4', 'u4' or one of each for uint8 that holds two.",
+    ),
 )
 _OPTIONS = (
     _Keyword("max_sms", "int | None", None, "The most multiprocessors to use."),

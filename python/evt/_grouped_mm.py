@@ -10,7 +10,7 @@ from torch import Tensor
 from . import _native, _operators
 from ._arrays import element_of
 from ._launch import renamed
-from ._tensors import autocast_dtype, needs_operator
+from ._tensors import autocast_dtype, needs_operator, precision_of
 from ._twins import FUSIONS, check_tensors, with_pytorchs_keywords
 
 #: What follows `a` and `b` in each of the two calls.
@@ -171,7 +171,7 @@ def _run(
             )
         else:
             fusion = _native.scaled_acc if bias is None else _native.lin_comb_per_col_bias
-            given["bias"] = bias
+            given |= {"bias": bias, "read_as": precision_of(a) if a.dtype == b.dtype else None}
             fusion(**{name: value for name, value in given.items() if value is not None})
     except ValueError as error:
         raise renamed(error, names) from None

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from . import _compiler
 from ._activations import ACTIVATIONS, camel_case
-from ._catalogue import FLOATS, Fusion, Inputs, Line, Operand, summary
+from ._catalogue import EXACT, FLOATS, NIBBLES, Fusion, Inputs, Line, Operand, summary
 
 #: As the package's own, so that a tuning file's entries serve Rust and Python alike.
 FAMILY = "Prebuilt"
 _IMPORTS = "use evt::functor::*;\nuse evt::fusions::*;\nuse evt::prelude::*;\n\n"
 #: The widths that RoPE rotates.
 HEADS = (16, 32, 64, 96, 128, 192, 256)
-_WIDE, _INTEGERS = ("bf16", "f16", "f32"), ("i8", "u8", "i32")
+_WIDE, _INTEGERS = ("bf16", "f16", "f32"), ("i8", "u8", "i32", *NIBBLES)
 
 
 def source(fusion: Fusion, line: Line) -> str:
@@ -29,7 +29,7 @@ def source(fusion: Fusion, line: Line) -> str:
         elif operand.kind == "Parameter":
             arguments.append(camel_case(operand.parameter))
         else:
-            arguments.append("Bits" if operand.is_bits else operand.element)
+            arguments.append("Bits" if operand.is_bits else NIBBLES.get(operand.element, operand.element))
     epilogue += f"<{', '.join(arguments)}>" if arguments else ""
     return _IMPORTS + _compiler.kernels_line(FAMILY, epilogue, line.inputs, line.block_scaled)
 
@@ -38,9 +38,10 @@ def make(fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, s
     """The line that a call asks for. What it leaves open is as in the nearest prebuilt one."""
     if inputs is not None:
         _compiler.check_inputs(inputs, block_scaled, fusion.needs_integers)
+    held = inputs and ("f32" if inputs[0] == EXACT else inputs[0])
 
     def likeness(line: Line) -> tuple[int, ...]:
-        is_as_wide = inputs is None or (inputs[0] in _WIDE) == (line.inputs[0] in _WIDE)
+        is_as_wide = inputs is None or (held in _WIDE) == (line.inputs[0] in (*_WIDE, EXACT))
         matches = sum(line.operands[at].trait == trait for at, trait in traits.items())
         return is_as_wide, line.inputs == inputs, line.block_scaled == block_scaled, matches
 
@@ -50,8 +51,8 @@ def make(fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, s
     chosen = usual | asked
     is_quantiser = fusion.needs_integers or "scales" in [each.name for each in model.operands]
     if "D" in usual and "D" not in asked and not is_quantiser and inputs != model.inputs:
-        both_narrow = inputs[0] not in _WIDE and model.inputs[0] not in _WIDE
-        chosen["D"] = inputs[0] if inputs[0] in _WIDE else usual["D"] if both_narrow else "bf16"
+        both_narrow = held not in _WIDE and model.inputs[0] not in _WIDE
+        chosen["D"] = held if held in _WIDE else usual["D"] if both_narrow else "bf16"
     # A mask serves only some activations.
     follows = usual.get("Aux") == usual.get("D") or chosen.get("Act") != usual.get("Act")
     if "Aux" in usual and "Aux" not in asked and follows:
@@ -99,7 +100,8 @@ def _retyped(operand: Operand, trait: str, is_quantiser: bool) -> Operand:
     if operand.kind == "Table":
         check_head(operand.keyword, int(columns or 0))
         operand = replace(operand, columns=int(columns))
-    return replace(operand, element=element, elements=(element,), is_bits=is_bits)
+    operand = replace(operand, element=element, is_bits=is_bits)
+    return replace(operand, elements=(operand.held,))
 
 
 def check_head(name: str, columns: int) -> None:

@@ -37,7 +37,7 @@ def product_shape(line: Line, product: Product, values: list[Any]) -> tuple[Any,
         return product.a.shape, product.b.shape
     for operand, value in zip(line.operands, values, strict=True):
         if operand.kind in ("In", "Src", "InOut") and is_array(value) and len(value.shape) > 0:
-            cols = value.shape[-1] * (8 if operand.is_bits else 1) // operand.parts
+            cols = value.shape[-1] * operand.columns_per_element // operand.parts
             return (*value.shape[:-1], 0), (cols * (2 if line.gated else 1), 0)
         # A fusion with no matrix reads a row of its table for each of its own.
         if operand.kind == "Table" and is_array(value) and not _reads_matrix(line):
@@ -73,7 +73,7 @@ def output_shape(line: Line, operand: Operand, extent: Extent, values: list[Any]
         return [*rows, min(max(_whole(length), 0), operand.columns)]
     for other, value in zip(line.operands, values, strict=True):
         cols = cols // max(_whole(value), 1) if other.kind == "DiagonalBlocks" and value else cols
-    unit = operand.columns if operand.kind == "PerBlockOut" else 8 if operand.is_bits else 1
+    unit = operand.columns if operand.kind == "PerBlockOut" else operand.columns_per_element
     return [*rows, (cols + unit - 1) // unit]
 
 

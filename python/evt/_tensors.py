@@ -18,7 +18,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from ._arrays import ELEMENTS, NUMBER_TYPES, TYPE_NAMES
-from ._catalogue import Place
+from ._catalogue import EXACT, Place
 from ._launch import wrong_device
 
 DTYPES = {element: getattr(torch, name) for element, name in TYPE_NAMES.items()}
@@ -49,6 +49,20 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     kind = tensor.device.type
     is_enabled = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if is_enabled else None
+
+
+def allows_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+# `torch.compile` guards on the switch itself, and does not look inside.
+vars(allows_tf32)["_dynamo_marked_constant"] = True
+
+
+def precision_of(x: Tensor) -> str | None:
+    """The `read_as` under which a product of `x` follows PyTorch's tf32 switch."""
+    is_exact = x.dtype == torch.float32 and autocast_dtype(x) is None and not allows_tf32()
+    return EXACT if is_exact else None
 
 
 def is_watched() -> bool:

@@ -2,10 +2,11 @@
 
 use crate::{library, store};
 use anyhow::Result;
-use evt_build::internal::{Kit, Rejected};
+use evt_build::internal::{Kit, Rejected, Target as Architecture};
+use evt_core::__private::Target;
 use evt_device::__private::Supplier;
 use evt_kernels::instance::Exported;
-use evt_kernels::spec::launch::MAX_VARIANTS;
+use evt_kernels::spec::launch::SERVICE_ENTRY;
 use pyo3::PyErr;
 use pyo3::exceptions::{PyImportError, PyRuntimeError, PyTypeError};
 use std::io::{self, Write};
@@ -137,14 +138,22 @@ fn lacks_room(error: &anyhow::Error) -> bool {
 }
 
 impl Supplier for Line {
-    fn ptx(&self, entry: usize) -> Result<(String, String), String> {
-        let suffix = if entry == MAX_VARIANTS { "service".into() } else { entry.to_string() };
+    fn ptx(&self, entry: usize, target: Target) -> Result<(String, String), String> {
+        let suffix = if entry == SERVICE_ENTRY { "service".into() } else { entry.to_string() };
         let name = format!("evt_{}__{suffix}", self.name.get().unwrap_or(&""));
         let make = |kit: &Kit, scratch: &Path| {
-            let ptx = kit.kernel(&self.source, &name, &suffix, scratch)?;
+            let ptx = kit.kernel(
+                &self.source,
+                &name,
+                &suffix,
+                Architecture::ALL[target as usize],
+                scratch,
+            )?;
             Ok(miniz_oxide::deflate::compress_to_vec(ptx.as_bytes(), DEFLATE_LEVEL))
         };
-        let deflated = self.compiled(&name, make).map_err(|failure| failure.to_string())?;
+        let deflated = self
+            .compiled(&format!("{name}.{}", target.name()), make)
+            .map_err(|failure| failure.to_string())?;
         let ptx = miniz_oxide::inflate::decompress_to_vec(&deflated).map_err(|x| x.to_string())?;
         Ok((name, String::from_utf8_lossy(&ptx).into_owned()))
     }

@@ -8,10 +8,10 @@ import torch
 
 @pytest.fixture
 def gpu() -> str:
-    if not (torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)):
+    if not (torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)):
         if os.environ.get("EVT_REQUIRE_GPU") == "1":
-            pytest.fail("EVT_REQUIRE_GPU=1, but PyTorch sees no Hopper GPU")
-        pytest.skip("PyTorch sees no Hopper GPU")
+            pytest.fail("EVT_REQUIRE_GPU=1, but PyTorch sees no GPU from Ampere on")
+        pytest.skip("PyTorch sees no GPU from Ampere on")
     return "cuda"
 
 

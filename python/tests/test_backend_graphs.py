@@ -251,9 +251,9 @@ def test_what_is_taken_depends_on_the_device_and_on_pytorchs_settings(monkeypatc
         entry.fuse(module.graph, is_testing=False)
         return len(recipes(module))
 
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     assert count("cpu") == count("meta") == count("cuda") == 0
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
     assert count("cuda", rows=16) == 0
     assert count("cuda") == 1
     with torch._inductor.config.patch(emulate_precision_casts=True):

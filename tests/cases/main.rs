@@ -6,6 +6,7 @@
 mod closures;
 mod conversions;
 mod edges;
+mod exact;
 mod extremes;
 mod gates;
 mod graphs;
@@ -14,6 +15,7 @@ mod large;
 mod launches;
 mod layouts;
 mod masks;
+mod nibbles;
 mod nodes;
 mod numerics;
 mod properties;

@@ -6,6 +6,7 @@
 mod configurations;
 mod families;
 mod faults;
+mod multistage;
 mod spread_k;
 mod stream_k;
 #[path = "../support/mod.rs"]

@@ -10,7 +10,7 @@ use evt::{Gpu, Stream};
 macro_rules! gpu_test {
     ($test:item) => {
         #[test]
-        #[ignore = "needs a Hopper GPU"]
+        #[ignore = "needs a GPU"]
         $test
     };
 }
@@ -18,7 +18,7 @@ pub(crate) use gpu_test;
 
 /// A new stream of GPU 0, for a [`gpu_test`].
 pub fn gpu() -> Stream {
-    let gpu = Gpu::new(0).unwrap_or_else(|error| panic!("this test needs a Hopper GPU: {error}"));
+    let gpu = Gpu::new(0).unwrap_or_else(|error| panic!("this test needs a GPU: {error}"));
     gpu.stream().expect("a stream")
 }
 
@@ -38,7 +38,7 @@ extern "C" fn include_gpu_tests() {
         return;
     }
     let is_required = env::var_os("EVT_REQUIRE_GPU").is_some_and(|value| value == "1");
-    // A Hopper that cannot be opened is a failure, not a reason to skip.
+    // A GPU that cannot be opened is a failure, not a reason to skip.
     let is_absent =
         || matches!(Gpu::new(0), Err(evt::Error::NoDriver(_) | evt::Error::UnsupportedGpu(_)));
     if is_required || !is_absent() {

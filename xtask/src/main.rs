@@ -44,7 +44,7 @@ enum Task {
     Peers,
     /// Pack tests, examples and benchmarks for a GPU machine that has no Rust
     Bundle(bundle::Options),
-    /// Build the wheels of the Python package and of its compiler into dist/
+    /// Build the wheels of the Python package and of its compiler into dist/, for every GPU unless EVT_ARCH names some
     Wheel(python::Options),
 }
 

@@ -92,6 +92,7 @@ pub fn run() -> Result<()> {
                 format!("-DTILE_N={n}"),
                 format!("-DLINE={line}"),
                 format!("-DSTAGES={stages}"),
+                "-gencode=arch=compute_80,code=[sm_80,compute_80]".into(),
             ];
             let file = format!("cutlass-sm80-{name}-{m}x{n}x{line}B-{stages}.so");
             build(&file, CUTLASS_SM80_SOURCE, &macros)?;

@@ -7,7 +7,7 @@ use std::env;
 use std::path::Path;
 
 use anyhow::Result;
-use evt_build::internal::{Job, SAMPLE_OF, is_sampled};
+use evt_build::internal::{Job, SAMPLE_OF, Target, is_sampled};
 
 use crate::shell::{Workspace, root, text};
 use crate::tools;
@@ -39,6 +39,7 @@ impl Kernels {
             source: self.source.into(),
             features: features.map(|(name, _)| name.clone()).collect(),
             selection,
+            targets: Target::wanted()?,
             is_sampled: self.is_sampled(),
         })
     }

@@ -14,10 +14,10 @@ pub struct Report {
     pub faults: Vec<String>,
 }
 
-/// Assembles the module in the file `ptx` into the file `cubin`.
-pub fn assemble(ptxas: &Path, ptx: &Path, cubin: &Path) -> Result<Report> {
+/// Assembles the module in the file `ptx` for `architecture`, into the file `cubin`.
+pub fn assemble(ptxas: &Path, ptx: &Path, architecture: &str, cubin: &Path) -> Result<Report> {
     let output = Command::new(ptxas)
-        .args(["--verbose", "--gpu-name=sm_90a", "--output-file"])
+        .args(["--verbose", "--gpu-name", architecture, "--output-file"])
         .args([cubin, ptx])
         .output()
         .with_context(|| format!("cannot run {}", ptxas.display()))?;

@@ -47,6 +47,10 @@ pub struct Options {
 
 /// Writes the wheels of evt and of its compiler to `dist/`.
 pub fn wheel(options: &Options) -> Result<()> {
+    if env::var_os("EVT_ARCH").is_none() {
+        // SAFETY: no thread has been started.
+        unsafe { env::set_var("EVT_ARCH", "all") };
+    }
     let (workspace, dist) = (Workspace::read()?, root().join("dist"));
     ptx::CATALOGUE.compile_ahead(&workspace)?;
     let python = Python::with(&system_python()?, &[MATURIN, WHEEL])?;

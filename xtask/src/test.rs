@@ -31,7 +31,7 @@ const STEPS: &[(&str, Step)] = &[
     ("tests", tests),
     ("examples", examples),
     ("python", python::test),
-    ("kernels", |_| kernels::run(&kernels::Options::default())),
+    ("kernels", kernels::check),
     ("git", install::git),
     ("install", install::rust),
     ("install-python", install::python),

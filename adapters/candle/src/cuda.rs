@@ -16,7 +16,7 @@ const PLACE: &str = "a CUDA device";
 ///
 /// # Errors
 ///
-/// Unless the device is a Hopper GPU.
+/// Unless the device is an Ampere GPU or later.
 pub fn stream(device: &Device) -> Result<Stream> {
     Stream::from_cudarc(device.as_cuda_device()?.cuda_stream()).map_err(Error::wrap)
 }

@@ -10,6 +10,7 @@ use std::{env, fmt};
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 
+use crate::architectures::Target;
 use crate::cache::digest;
 use crate::job::{CODEGEN_FLAGS, finish};
 use crate::toolchain::{TARGET, TARGET_FLAGS};
@@ -90,9 +91,20 @@ impl Kit {
     }
 
     /// The PTX of the entry point `name`, which ends in `__` and then `suffix`.
-    pub fn kernel(&self, source: &str, name: &str, suffix: &str, scratch: &Path) -> Result<String> {
+    pub fn kernel(
+        &self,
+        source: &str,
+        name: &str,
+        suffix: &str,
+        target: Target,
+        scratch: &Path,
+    ) -> Result<String> {
         let mut rustc = self.rustc(TARGET, &[DEPTH, root::PRELUDE, source].concat(), scratch)?;
-        rustc.args(TARGET_FLAGS).args(CODEGEN_FLAGS).env("RUSTC_BOOTSTRAP", "1");
+        rustc
+            .args(TARGET_FLAGS)
+            .args(target.flags())
+            .args(CODEGEN_FLAGS)
+            .env("RUSTC_BOOTSTRAP", "1");
         rustc.args(["--crate-type=staticlib", "--emit=asm,link"]);
         run(rustc.env("EVT_ENTRY", format!("0/{suffix}")))?;
         finish(&fs::read_to_string(scratch.join("line.s"))?, name)

@@ -194,6 +194,7 @@ impl<'a> Checker<'a> {
             Kind::PerBlockOut => (width.div_ceil(ty.columns), " values, one for each block"),
             Kind::PerRowListOut => (cols.min(ty.columns), " items at most"),
             _ if view.dtype == DType::Bits => (width.div_ceil(8), " bytes of bits"),
+            _ if view.dtype.columns() == 2 => (width.div_ceil(2), " bytes of two columns each"),
             _ => (width, ""),
         };
         ensure!((rows, cols) == (m, n), name, "{m} x {n}{unit}", "{rows} x {cols}");

@@ -1,6 +1,6 @@
 //! Runs of elements in host memory, to and from the words that nodes compute with.
 
-use evt_core::__private::{decode, encode};
+use evt_core::__private::{decode, decode_pair, encode, encode_pair};
 use evt_core::element::{DType, Number};
 use std::ptr;
 use std::sync::LazyLock;
@@ -28,7 +28,7 @@ static FP8_WORDS: LazyLock<[[u32; 256]; 2]> = LazyLock::new(|| {
     [DType::E4m3, DType::E5m2].map(|dtype| std::array::from_fn(|code| decode(dtype, code as u64)))
 });
 
-/// Elements that are evenly spaced. Eight of [`DType::Bits`] share each place.
+/// Elements that are evenly spaced. Eight of [`DType::Bits`] share each place, and two of 4 bits.
 #[derive(Clone, Copy)]
 pub(super) struct Line {
     pub dtype: DType,
@@ -69,6 +69,13 @@ impl Line {
                     // SAFETY: by the contract.
                     let byte = unsafe { read::<u8>(self.at(index / 8)) };
                     *word = decode(DType::Bits, u64::from(byte >> (index % 8)));
+                }
+            }
+            DType::S4x2 | DType::U4x2 => {
+                for (index, word) in words.iter_mut().enumerate() {
+                    // SAFETY: by the contract.
+                    let byte = unsafe { read::<u8>(self.at(index / 2)) };
+                    *word = decode_pair(self.dtype, byte.into())[index % 2];
                 }
             }
             dtype if dtype.bytes() == 8 => each!(u64, |bits| decode(dtype, bits)),
@@ -120,6 +127,14 @@ impl Line {
                     let byte = eight.iter().rev().map(bit).fold(0, |byte, bit| byte << 1 | bit);
                     // SAFETY: by the contract of `store`.
                     unsafe { write(self.at(index), byte) };
+                }
+            }
+            DType::S4x2 | DType::U4x2 => {
+                for (index, two) in words.chunks(2).enumerate() {
+                    let pair =
+                        [0, 1].map(|at| two.get(at).map_or(V::ZERO, |&word| V::from_word(word)));
+                    // SAFETY: by the contract of `store`.
+                    unsafe { write(self.at(index), encode_pair(self.dtype, pair) as u8) };
                 }
             }
             dtype => match dtype.bytes() {

@@ -78,7 +78,8 @@ impl Multiplier {
             if run.is_stopped() {
                 break;
             }
-            let depth = (STEP - (k - origin) % STEP).min(group.end_k - k) as usize;
+            let elements = (STEP - (k - origin) % STEP).min(group.end_k - k) as usize;
+            let depth = elements * problem.a.dtype.columns();
             let panel = |view, rows| Panel { view, group: place.index, rows, k, depth };
             // SAFETY: the rows and this part of K lie in the group, and so in the checked views.
             unsafe {

@@ -27,7 +27,7 @@ struct Bound {
 
 impl Bound {
     fn line(&self, row: u32, col: u32, step: u32) -> Line {
-        let col = if self.dtype == DType::Bits { col / 8 } else { col };
+        let col = col / self.dtype.columns() as u32;
         let stride = self.matrix.col_stride.wrapping_mul(step.into());
         Line { dtype: self.dtype, address: self.matrix.at(row, col), stride }
     }

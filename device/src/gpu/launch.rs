@@ -14,8 +14,8 @@ use crate::handle::Handle;
 use crate::plan::{Blueprint, Machine, Step};
 use crate::{Error, Options};
 use cudarc::driver::sys::{self, CUlaunchAttributeID as AttributeId};
-use evt_core::__private::Location;
-use evt_kernels::spec::launch::{MAX_MAPS, MAX_VARIANTS, SOLO_SHARED_BYTES};
+use evt_core::__private::{Location, Target};
+use evt_kernels::spec::launch::{ENTRIES, MAX_MAPS, SERVICE_ENTRY, SOLO_SHARED_BYTES};
 use lru::LruCache;
 use std::ffi::c_void;
 use std::num::NonZero;
@@ -29,7 +29,7 @@ pub(crate) struct Loaded {
     gpu: Gpu,
     blueprint: Blueprint,
     /// By entry; present for those that the blueprint uses.
-    functions: [Option<Function>; MAX_VARIANTS + 1],
+    functions: [Option<Function>; ENTRIES],
 }
 
 /// The address of an instance's code, a call's shape, and the options.
@@ -59,7 +59,11 @@ impl Engine for Stream {
 
     #[cfg(feature = "tuning")]
     fn card(&self) -> String {
-        format!("{}, {} SMs", self.gpu().name(), self.gpu().sm_count())
+        let (name, Machine { sms, capability, .. }) = (self.gpu().name(), self.gpu().0.machine);
+        match self.gpu().0.machine == self.gpu().0.hardware {
+            true => format!("{name}, {sms} SMs"),
+            false => format!("{name}, as sm_{capability}:{sms}"),
+        }
     }
 
     fn prepare(&self, kernel: &Handle, call: &Call, options: &Options) -> Result<Loaded, Error> {
@@ -103,9 +107,14 @@ impl Engine for Stream {
 
 impl Handle {
     /// Has the driver compile one entry point now.
-    pub fn load(&self, gpu: &Gpu, entry: usize) -> Result<(), Error> {
+    pub fn load(&self, gpu: &Gpu, entry: usize, target: Target) -> Result<(), Error> {
         let _current = gpu.enter()?;
-        gpu.0.modules.function(self, entry).map(drop)
+        self.function(gpu, entry, target).map(drop)
+    }
+
+    /// The GPU's context must be current.
+    fn function(&self, gpu: &Gpu, entry: usize, target: Target) -> Result<Function, Error> {
+        gpu.0.modules.function(self, entry, target, gpu.0.hardware.shared_bytes)
     }
 }
 
@@ -184,14 +193,15 @@ impl Loaded {
     /// The GPU's context must be current.
     fn new(gpu: &Gpu, kernel: &Handle, call: &Call, options: &Options) -> Result<Self, Error> {
         let blueprint = Blueprint::new(kernel.description, call, options, &gpu.0.machine)?;
-        let mut functions = [None; MAX_VARIANTS + 1];
+        let mut functions = [None; ENTRIES];
         thread::scope(|scope| {
             // Compiling takes seconds, so the service kernel does not wait its turn.
-            if kernel.supplier.is_some() && blueprint.entries().any(|entry| entry == MAX_VARIANTS) {
-                scope.spawn(|| kernel.load(gpu, MAX_VARIANTS));
+            if kernel.supplier.is_some() && blueprint.entries().any(|entry| entry == SERVICE_ENTRY)
+            {
+                scope.spawn(|| kernel.load(gpu, SERVICE_ENTRY, blueprint.target()));
             }
             blueprint.entries().try_for_each(|entry| {
-                functions[entry] = Some(gpu.0.modules.function(kernel, entry)?);
+                functions[entry] = Some(kernel.function(gpu, entry, blueprint.target())?);
                 Ok::<_, Error>(())
             })
         })?;
@@ -218,7 +228,7 @@ impl Loaded {
         self.blueprint.for_each_step(job.call, workspace, scratch.counter, |step| {
             let function = self.functions[step.entry].expect("a blueprint lists all its entries");
             // SAFETY: by this function's contract, and the step is for that entry.
-            unsafe { launch_step(function, step, stream) }
+            unsafe { launch_step(function, step, self.blueprint.target(), stream) }
         })
     }
 }
@@ -226,7 +236,12 @@ impl Loaded {
 /// # Safety
 ///
 /// `step` must be for `function`, and its addresses valid until the kernel ends.
-unsafe fn launch_step(function: Function, step: &Step, stream: &Stream) -> Result<(), Error> {
+unsafe fn launch_step(
+    function: Function,
+    step: &Step,
+    target: Target,
+    stream: &Stream,
+) -> Result<(), Error> {
     let mut maps = [sys::CUtensorMap { opaque: [0; 16] }; MAX_MAPS];
     for (spec, map) in step.maps.iter().zip(&mut maps) {
         if let Some(spec) = spec {
@@ -235,7 +250,7 @@ unsafe fn launch_step(function: Function, step: &Step, stream: &Stream) -> Resul
     }
     let &Step { blocks, cluster, threads, shared_bytes, .. } = step;
     let geometry = Geometry { blocks, cluster, threads, shared_bytes };
-    // Every kernel waits for the one before it before touching memory, so it may start early.
+    // Each of Hopper's kernels waits for the one before it before touching memory, so it may start early.
     let mut overlap = attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
     overlap.value.programmaticStreamSerializationAllowed = step.starts_early.into();
     // By default, a cluster of blocks that could share a multiprocessor may not start while another
@@ -246,6 +261,7 @@ unsafe fn launch_step(function: Function, step: &Step, stream: &Stream) -> Resul
         sys::CUclusterSchedulingPolicy::CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
     let mut attributes = [overlap, geometry.cluster_attribute(), policy];
     let used = match cluster {
+        _ if target != Target::Sm90a => 0,
         1 => 1,
         _ if shared_bytes > SOLO_SHARED_BYTES => 2,
         _ => 3,

@@ -3,10 +3,11 @@
 use super::driver::During;
 use super::launch::Geometry;
 use super::modules::{self, Function};
-use crate::Error;
 use crate::plan::{MOST_GPCS, Machine};
+use crate::{Card, Error};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
+use evt_core::__private::Target;
 use evt_kernels::spec::launch::{SHARED_BYTES, THREADS};
 use std::ptr;
 
@@ -21,8 +22,8 @@ const EMPTY_KERNEL: &str = "\
 }
 ";
 
-/// The name of GPU `ordinal`, if it is a Hopper. This creates no context.
-pub(super) fn identify(ordinal: usize) -> Result<String, Error> {
+/// The name of GPU `ordinal` and its compute capability, if it is an Ampere or later. This creates no context.
+pub(super) fn identify(ordinal: usize) -> Result<(String, u32), Error> {
     const ACTION: &str = "identifying the GPU";
     let count = match CudaContext::device_count() {
         Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
@@ -39,19 +40,26 @@ pub(super) fn identify(ordinal: usize) -> Result<String, Error> {
         |attribute| unsafe { result::device::get_attribute(device, attribute) }.during(ACTION);
     let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    if (major, minor) != (9, 0) {
+    if major < 8 {
         return Err(Error::UnsupportedGpu(format!(
-            "{name} has compute capability {major}.{minor}; the kernels need 9.0 (Hopper)"
+            "{name} has compute capability {major}.{minor}; the kernels need 8.0 (Ampere) or later"
         )));
     }
-    Ok(name)
+    Ok((name, (10 * major + minor).cast_unsigned()))
 }
 
 /// Asks the driver about `context`, which is current.
-pub(super) fn measure(context: &CudaContext) -> Result<Machine, Error> {
+pub(super) fn measure(context: &CudaContext, capability: u32) -> Result<Machine, Error> {
     let sms = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     let sms = sms.during("counting the GPU's SMs")?.cast_unsigned();
-    let kernel = modules::load(EMPTY_KERNEL.into(), "empty", true).ok();
+    let shared =
+        context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    let shared_bytes = shared.during("measuring shared memory")?.cast_unsigned().min(SHARED_BYTES);
+    let machine = Machine::of(Card { capability, sms, shared_bytes });
+    if machine.best != Target::Sm90a {
+        return Ok(machine);
+    }
+    let kernel = modules::load(EMPTY_KERNEL.into(), "empty", Some(shared_bytes)).ok();
     let clusters = std::array::from_fn(|size| match size as u32 {
         0 => 0,
         1 => sms,
@@ -59,7 +67,7 @@ pub(super) fn measure(context: &CudaContext) -> Result<Machine, Error> {
             .and_then(|kernel| active_clusters(kernel, size, sms))
             .unwrap_or_else(|| fewest_clusters(size, sms)),
     });
-    Ok(Machine { sms, clusters })
+    Ok(Machine { clusters, ..machine })
 }
 
 /// It may be 0, as on a small slice of a GPU. `None` if the driver does not say.

@@ -19,14 +19,14 @@ pub use graph::Graph;
 pub use slices::CudaViews;
 pub use stream::Stream;
 
-use crate::Error;
 use crate::plan::Machine;
+use crate::{Card, Error};
 use cudarc::driver::{CudaContext, CudaStream};
 use driver::{Current, During, Library, Relaxed};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A Hopper GPU, through its primary context, which PyTorch and other libraries share.
+/// A GPU, Ampere or later, through its primary context, which PyTorch and other libraries share.
 ///
 /// A GPU is opened once and stays open until the process ends, so handles cost nothing to make
 /// or to clone.
@@ -39,6 +39,8 @@ struct Shared {
     context: Arc<CudaContext>,
     name: String,
     total_memory: usize,
+    /// As it is, and as it acts under `EVT_CARD`.
+    hardware: Machine,
     machine: Machine,
     /// For making and freeing the scratch memory of graphs.
     side_stream: Arc<CudaStream>,
@@ -59,7 +61,8 @@ impl Gpu {
     /// # Errors
     ///
     /// [`Error::NoDriver`] without a driver for CUDA 12.3 or later, and [`Error::UnsupportedGpu`]
-    /// if there is no such GPU or its compute capability is not 9.0.
+    /// if there is no such GPU or its compute capability is under 8.0. [`Error::Argument`] if `EVT_CARD`
+    /// names no [`Card`].
     pub fn new(ordinal: usize) -> Result<Self, Error> {
         let mut opened = lock(&OPENED);
         if let Some(gpu) = opened.iter().find(|gpu| gpu.ordinal() == ordinal) {
@@ -82,7 +85,7 @@ impl Gpu {
 
     /// The number of streaming multiprocessors.
     pub fn sm_count(&self) -> u32 {
-        self.0.machine.sms
+        self.0.hardware.sms
     }
 
     #[doc(hidden)]
@@ -119,17 +122,19 @@ impl Gpu {
 impl Shared {
     fn open(ordinal: usize) -> Result<Self, Error> {
         let library = Library::load()?;
-        let name = machine::identify(ordinal)?;
+        let (name, capability) = machine::identify(ordinal)?;
         // cudarc makes a new context current.
         let _previous = Current::save()?;
         let context = CudaContext::new(ordinal).during("opening the GPU")?;
         // The first use may come in the middle of a capture.
         let _relaxed = Relaxed::enter()?;
+        let hardware = machine::measure(&context, capability)?;
         Ok(Self {
             library,
             name,
             total_memory: context.total_mem().during("measuring the GPU's memory")?,
-            machine: machine::measure(&context)?,
+            hardware,
+            machine: hardware.acting_as(Card::of_environment()?),
             side_stream: first_stream(&context)?,
             pool: pool::Pool::new(ordinal)?,
             context,

@@ -6,8 +6,9 @@ use crate::Error;
 use crate::handle::Handle;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUjit_option};
 use cudarc::driver::{DriverError, result};
+use evt_core::__private::Target;
 use evt_kernels::instance::Code;
-use evt_kernels::spec::launch::{MAX_VARIANTS, SHARED_BYTES};
+use evt_kernels::spec::launch::SERVICE_ENTRY;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
@@ -19,40 +20,63 @@ pub(super) type Function = Opaque<sys::CUfunc_st>;
 /// Has a lock of its own, since the driver takes a good part of a second to compile a module.
 type Cell = Arc<Mutex<Option<Function>>>;
 
-/// By the address of an instance's code and the entry's index.
+/// By the address of an instance's code, the entry's index and the target.
 #[derive(Default)]
-pub(super) struct Modules(Mutex<HashMap<(usize, usize), Cell>>);
+pub(super) struct Modules(Mutex<HashMap<(usize, usize, Target), Cell>>);
 
 impl Modules {
-    /// Entry `entry` of `kernel`, in the current context.
-    pub fn function(&self, kernel: &Handle, entry: usize) -> Result<Function, Error> {
-        let key = (ptr::from_ref(kernel.code).addr(), entry);
+    /// Entry `entry` of `kernel`, in the current context, whose blocks may have `shared_bytes`.
+    pub fn function(
+        &self,
+        kernel: &Handle,
+        entry: usize,
+        target: Target,
+        shared_bytes: u32,
+    ) -> Result<Function, Error> {
+        let key = (ptr::from_ref(kernel.code).addr(), entry, target);
         let cell = Arc::clone(lock(&self.0).entry(key).or_default());
         let mut cell = lock(&cell);
         if let Some(function) = *cell {
             return Ok(function);
         }
-        let module = kernel.supplier.map_or_else(|| inflate(kernel.code, entry), |x| x.ptx(entry));
+        let module = kernel
+            .supplier
+            .map_or_else(|| inflate(kernel.code, entry, target), |x| x.ptx(entry, target));
         let (name, ptx) = (module.and_then(|x| agreeing(x, kernel.description.fingerprint)))
             .map_err(|reason| Error::MissingCode { kernel: kernel.description.name, reason })?;
         let _relaxed = Relaxed::enter()?;
-        Ok(*cell.insert(load(ptx, &name, entry != MAX_VARIANTS)?))
+        Ok(*cell.insert(load(ptx, &name, (entry != SERVICE_ENTRY).then_some(shared_bytes))?))
     }
 }
 
 /// An entry's name and PTX.
 type Module = (String, String);
 
-fn inflate(code: &Code, entry: usize) -> Result<Module, String> {
+/// The module for `target`, or else for an earlier one that runs there too.
+fn inflate(code: &Code, entry: usize, target: Target) -> Result<Module, String> {
     let modules = match *code {
         Code::Modules(modules) => modules,
         Code::Missing(reason) => return Err(reason.to_owned()),
     };
-    let suffix = if entry == MAX_VARIANTS { "__service".to_owned() } else { format!("__{entry}") };
-    let &(name, deflated) = modules
-        .iter()
-        .find(|(name, _)| name.ends_with(&suffix))
-        .ok_or_else(|| format!("none of its entry points ends in `{suffix}`"))?;
+    let suffix = if entry == SERVICE_ENTRY { "__service".to_owned() } else { format!("__{entry}") };
+    let (usable, architecture): (&[Target], _) = match target {
+        Target::Sm80 => (&[Target::Sm80], "sm_80"),
+        Target::Sm89 => (&[Target::Sm89, Target::Sm80], "sm_89"),
+        Target::Sm90 => (&[Target::Sm90, Target::Sm80], "sm_100"),
+        Target::Sm90a => (&[Target::Sm90a], "sm_90"),
+    };
+    let of_target = |target: &Target| {
+        modules.iter().find_map(|&(name, deflated)| {
+            let (name, built_for) = name.split_once('.')?;
+            (name.ends_with(&suffix) && built_for == target.name()).then_some((name, deflated))
+        })
+    };
+    let (name, deflated) = usable.iter().find_map(of_target).ok_or_else(|| {
+        format!(
+            "its entry point `{suffix}` was not built for this GPU; \
+             build again with EVT_ARCH={architecture}, or with EVT_ARCH=all for every GPU"
+        )
+    })?;
     let ptx = miniz_oxide::inflate::decompress_to_vec(deflated)
         .ok()
         .and_then(|bytes| String::from_utf8(bytes).ok())
@@ -76,8 +100,9 @@ fn stated_fingerprint(ptx: &str) -> Option<u64> {
     marker.split_whitespace().find_map(|word| word.strip_prefix("fingerprint="))?.parse().ok()
 }
 
-/// Compiles `ptx` into the current context, and lets its entry `name` use all of shared memory.
-pub(super) fn load(ptx: String, name: &str, uses_shared_memory: bool) -> Result<Function, Error> {
+/// Compiles `ptx` into the current context, and lets its entry `name` use `shared_bytes`, if it needs more
+/// than every kernel may.
+pub(super) fn load(ptx: String, name: &str, shared_bytes: Option<u32>) -> Result<Function, Error> {
     const ACTION: &str = "loading a kernel";
     let failure = |reason| Error::Driver { action: ACTION, reason };
     let c_string = |text: String| CString::new(text).map_err(|error| failure(error.to_string()));
@@ -90,16 +115,15 @@ pub(super) fn load(ptx: String, name: &str, uses_shared_memory: bool) -> Result<
     // SAFETY: the module is loaded and stays so.
     unsafe {
         let function = result::module::get_function(module, name).during(ACTION)?;
+        let Some(shared_bytes) = shared_bytes else { return Ok(Opaque(function)) };
         let fixed = Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
         let fixed = result::function::get_function_attribute(function, fixed).during(ACTION)?;
         let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        sys::cuFuncSetAttribute(function, limit, SHARED_BYTES.cast_signed() - fixed)
+        sys::cuFuncSetAttribute(function, limit, shared_bytes.cast_signed() - fixed)
             .during("allowing a kernel its shared memory")?;
         // Else the driver may leave a multiprocessor too little for a second solo block.
         let percent = Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
-        if uses_shared_memory {
-            sys::cuFuncSetAttribute(function, percent, 100).during("preferring shared memory")?;
-        }
+        sys::cuFuncSetAttribute(function, percent, 100).during("preferring shared memory")?;
         Ok(Opaque(function))
     }
 }
@@ -132,22 +156,33 @@ mod tests {
 
     fn code() -> Code {
         let deflated = miniz_oxide::deflate::compress_to_vec(PTX.as_bytes(), 6).leak();
-        let modules = [("k__1", &*deflated), ("k__2", &deflated[..9]), ("k__service", deflated)];
+        let modules = [
+            ("k__1.sm_90a", &*deflated),
+            ("k__2.sm_90a", &deflated[..9]),
+            ("k__service.sm_80", deflated),
+        ];
         Code::Modules(Box::leak(Box::new(modules)))
     }
 
     #[test]
     fn entries_are_found_by_their_suffix() {
-        assert_eq!(inflate(&code(), 1), Ok(("k__1".into(), PTX.to_owned())));
-        assert_eq!(inflate(&code(), MAX_VARIANTS), Ok(("k__service".into(), PTX.to_owned())));
+        assert_eq!(inflate(&code(), 1, Target::Sm90a), Ok(("k__1".into(), PTX.to_owned())));
+        assert_eq!(
+            inflate(&code(), SERVICE_ENTRY, Target::Sm89),
+            Ok(("k__service".into(), PTX.to_owned()))
+        );
     }
 
     #[test]
     fn unusable_code_says_why() {
         let reason = |code, entry, fingerprint| {
-            inflate(&code, entry).and_then(|module| agreeing(module, fingerprint)).unwrap_err()
+            inflate(&code, entry, Target::Sm90a)
+                .and_then(|module| agreeing(module, fingerprint))
+                .unwrap_err()
         };
         assert!(reason(code(), 0, 77).contains("`__0`"));
+        assert!(reason(code(), SERVICE_ENTRY, 77).contains("EVT_ARCH=sm_90,"));
+        assert!(inflate(&code(), 11, Target::Sm89).unwrap_err().contains("EVT_ARCH=sm_89,"));
         assert!(reason(code(), 2, 77).contains("damaged"));
         assert!(reason(code(), 1, 78).contains("other operands"));
         assert_eq!(reason(Code::Missing("no rust-src"), 0, 77), "no rust-src");

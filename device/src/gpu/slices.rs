@@ -8,7 +8,7 @@ use crate::check::Access;
 use crate::error::ensure;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop, result, sys};
 use evt_core::__private::{Location, Memory, Owner, RawView};
-use evt_core::element::{Bits, Element, bf16, e4m3, e5m2, f16, tf32};
+use evt_core::element::{Bits, Element, S4x2, U4x2, bf16, e4m3, e5m2, f16, tf32};
 use evt_core::view::{Device, MatMut, MatRef, VecMut, VecRef};
 use std::mem::ManuallyDrop;
 
@@ -111,7 +111,7 @@ pub(super) fn of(owner: &Owner) -> Option<&dyn Slice> {
             }
         )*};
     }
-    try_each!(u8 bf16 f32 f16 i8 i32 i64 u64 e4m3 e5m2 tf32 Bits);
+    try_each!(u8 bf16 f32 f16 i8 i32 i64 u64 e4m3 e5m2 tf32 Bits S4x2 U4x2);
     None
 }
 

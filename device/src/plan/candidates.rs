@@ -6,10 +6,10 @@ use super::shared_memory::SharedMemory;
 use super::{Machine, Weights, Work};
 use crate::call::Call;
 use crate::{Config, Error, Options};
-use evt_core::__private::Kind;
+use evt_core::__private::{Kind, Target};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::launch::{
-    Cut, Divisor, K_BLOCK_BYTES, KBlock, Order, SLAB_ROWS, Spread, Streamed, Variant,
+    Cut, Divisor, K_BLOCK_BYTES, KBlock, Order, SLAB_ROWS, Spread, Streamed, Team, Variant,
 };
 use evt_kernels::spec::{Grouping, Problem};
 
@@ -40,7 +40,7 @@ impl Candidate {
         let Config { tile, cluster, .. } = self.config;
         [
             problem.rows.div_ceil(tile[0] * cluster[0]),
-            problem.cols.div_ceil(self.cut.tile[1] * cluster[1]),
+            problem.cols.div_ceil(self.cut.tile[1] * cluster[1] * self.variant.abreast()),
         ]
     }
 
@@ -58,9 +58,15 @@ impl Candidate {
         }
     }
 
+    /// A multistage block has as many warps on a tile as one of these.
+    pub fn team(&self) -> Team {
+        let has_eight = self.variant.warps_down() * self.variant.abreast() == 8;
+        if has_eight { Team::Cooperative } else { self.config.team }
+    }
+
     /// What a block leaves in the workspace, if K is streamed or spread.
     pub fn carry_bytes(&self) -> u32 {
-        128 * self.cut.accumulators * self.config.team.warps_per_tile()
+        128 * self.cut.accumulators * self.team().warps_per_tile()
     }
 }
 
@@ -96,7 +102,11 @@ impl<'a> Planner<'a> {
         Self { description, call, routes, operands, sms, options, machine }
     }
 
-    /// Those of the variants that accumulate as the options ask.
+    pub fn is_multistage(&self) -> bool {
+        self.machine.target(self.description) != Target::Sm90a
+    }
+
+    /// Those of Hopper's variants that accumulate as the options ask.
     pub fn tiles(&self) -> impl Iterator<Item = Tile> {
         let promoted = self.description.inputs.0.is_fp8() && !self.options.fast_accumulation;
         let all = self.description.variants.into_iter().flatten().enumerate();
@@ -133,7 +143,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `whole` with K spread as widely as one wave allows, if each part is then of some length.
-    fn widest_spread(&self, whole: &Candidate) -> Option<Config> {
+    pub fn widest_spread(&self, whole: &Candidate) -> Option<Config> {
         const SHORTEST_PART: u64 = 4 * K_BLOCK_BYTES as u64;
         let (problem, &Candidate { config, blocks, resident, .. }) = (&self.call.problem, whole);
         let groups = if problem.grouping == Grouping::Depth { problem.groups.max(1) } else { 1 };
@@ -144,6 +154,14 @@ impl<'a> Planner<'a> {
 
     /// Never empty; the cheapest is first.
     pub fn ranked(&self) -> Result<impl Iterator<Item = Candidate>, Error> {
+        let weighed = if self.is_multistage() { self.weigh_multistage() } else { self.weigh() };
+        let mut fitting = weighed.map_err(|refusal| Error::CannotPlan(refusal.into()))?;
+        fitting.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(fitting.into_iter().filter_map(|(_, config)| self.fit(config).ok()))
+    }
+
+    /// Hopper's configurations that fit, with their cycles, or else why none does.
+    fn weigh(&self) -> Result<Vec<(f64, Config)>, &'static str> {
         // The order of a row's partial results follows the tile's width, so M must not choose it.
         let is_pinned = self.options.batch_invariant && self.has(Kind::PerRowOut);
         let tiles = self.tiles().filter(|tile| !(is_pinned && tile.variant.is_wide()));
@@ -176,10 +194,6 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        if fitting.is_empty() {
-            return Err(Error::CannotPlan(refusal.into()));
-        }
-        fitting.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(fitting.into_iter().filter_map(|(_, config)| self.fit(config).ok()))
+        if fitting.is_empty() { Err(refusal) } else { Ok(fitting) }
     }
 }

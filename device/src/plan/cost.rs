@@ -12,6 +12,9 @@ const GATHERING_SLOWS: [f64; 2] = [1.07, 1.35];
 impl Work {
     /// The estimate. Only its order among a call's candidates matters.
     pub fn cycles(&self, w: &Weights) -> f64 {
+        if self.config.is_multistage {
+            return self.multistage_cycles();
+        }
         if self.may_wait {
             return f64::INFINITY;
         }

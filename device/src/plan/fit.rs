@@ -7,15 +7,15 @@ use super::strands::Strands;
 use crate::Config;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::spec::launch::{
-    Cut, K_BLOCK_BYTES, KBlock, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed,
-    Team, Variant, split_bytes,
+    Cut, KBlock, MAX_STREAMING_BLOCKS, PlainLoads, Spread, SpreadPhase, Streamed, Team, Variant,
+    split_bytes,
 };
 use evt_kernels::spec::{Grouping, Origin};
 
 /// Their accumulators then fit in 256 MiB.
 const MOST_SPREAD_BLOCKS: u64 = 1024;
 
-fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
+pub(super) fn require(holds: bool, reason: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(reason) }
 }
 
@@ -26,6 +26,13 @@ impl Planner<'_> {
 
     /// Works `config` out, or says why it cannot serve.
     pub fn fit(&self, config: Config) -> Result<Candidate, &'static str> {
+        if self.is_multistage() {
+            return self.fit_multistage(config);
+        }
+        require(
+            !config.is_multistage,
+            "a Hopper runs that kernel for these inputs only under `Options::card`",
+        )?;
         self.fit_with(config, |variant| self.lay_out(variant, &config))
     }
 
@@ -35,7 +42,7 @@ impl Planner<'_> {
         config: Config,
         lay_out: impl Fn(&Variant) -> Option<SharedMemory>,
     ) -> Result<Candidate, &'static str> {
-        let Config { team, tile: [tile_rows, tile_cols], cluster, split_k, band, .. } = config;
+        let Config { team, tile: [tile_rows, tile_cols], cluster, split_k, .. } = config;
         let has_tile = |Tile { variant, size: [rows, cols], .. }: &Tile| {
             let has_rows = match variant.is_packed() {
                 true => *rows == tile_rows && team != Team::Cooperative,
@@ -88,10 +95,6 @@ impl Planner<'_> {
             "splitting K is not batch-invariant",
         )?;
         require(
-            band.is_none_or(|band| (1..=1024).contains(&band)),
-            "a band has 1 to 1024 rows of clusters",
-        )?;
-        require(
             cluster == [1, 1] || self.routes.plain_loads != PlainLoads::Always,
             "only loads by TMA can be shared in a cluster",
         )?;
@@ -110,7 +113,6 @@ impl Planner<'_> {
             "a gated `b` that is transposed needs a multiple of 128 columns in a tile",
         )?;
         let cut = Cut::new(&variant, cut, [config.warpgroup_rows(), narrow_cols]);
-        require(self.partials_fit(cut.tile), "the raw partials have too few rows for this tile")?;
 
         let memory =
             lay_out(&variant).ok_or("the tile and the operands do not fit in shared memory")?;
@@ -130,8 +132,27 @@ impl Planner<'_> {
             true => self.machine.clusters_at(variant.solo_blocks(), size),
             false => resident,
         };
+        self.deal_out(config, (index, variant), cut, memory, resident)
+    }
+
+    /// Gives the tiles to as many clusters as can be `resident`.
+    pub fn deal_out(
+        &self,
+        config: Config,
+        (index, variant): (usize, Variant),
+        cut: Cut,
+        memory: SharedMemory,
+        resident: u32,
+    ) -> Result<Candidate, &'static str> {
+        let (Config { split_k, band, .. }, size) = (config, config.cluster_size());
+        require(
+            band.is_none_or(|band| (1..=1024).contains(&band)),
+            "a band has 1 to 1024 rows of clusters",
+        )?;
+        require(self.partials_fit(cut.tile), "the raw partials have too few rows for this tile")?;
         require(resident > 0, "there are too few multiprocessors for the cluster")?;
-        let tiles = self.most_tiles(&config, narrow_cols);
+        let tiles = self.most_tiles(&config, cut.tile[1] * variant.abreast());
+        let k_block = KBlock::of(&variant, self.description.inputs);
         require(tiles * u128::from(size) < 1 << 31, "the problem has 2^31 tiles or more")?;
         let clusters = if split_k > 1 { tiles as u32 } else { resident.min(tiles as u32) };
         require(
@@ -145,11 +166,11 @@ impl Planner<'_> {
                 index,
                 variant,
                 cut,
-                k_block: KBlock::of(&variant, self.description.inputs),
+                k_block,
                 memory,
                 blocks: clusters.max(1) * size,
                 resident: resident * size,
-                streamed: self.stream(&config, tiles as u32, clusters)?,
+                streamed: self.stream(&config, k_block, tiles as u32, clusters)?,
                 spread: Spread::default(),
             },
         )
@@ -186,7 +207,13 @@ impl Planner<'_> {
     }
 
     /// Deals out the k-blocks of the last whole wave and of the partial one after it.
-    fn stream(&self, config: &Config, tiles: u32, clusters: u32) -> Result<Streamed, &'static str> {
+    fn stream(
+        &self,
+        config: &Config,
+        k_block: KBlock,
+        tiles: u32,
+        clusters: u32,
+    ) -> Result<Streamed, &'static str> {
         if !config.stream_k {
             return Ok(Streamed::default());
         }
@@ -197,7 +224,7 @@ impl Planner<'_> {
             "stream-K needs a whole wave of tiles and then a partial one, and no other split of K",
         )?;
         let streamed = clusters + tiles % clusters;
-        let per_tile = problem.depth.div_ceil(K_BLOCK_BYTES / problem.a.dtype.bytes() as u32);
+        let per_tile = problem.depth.div_ceil(k_block.depth);
         let k_blocks = streamed.checked_mul(per_tile).filter(|&k_blocks| k_blocks > 0);
         let k_blocks = k_blocks
             .filter(|_| clusters * config.cluster_size() <= MAX_STREAMING_BLOCKS)

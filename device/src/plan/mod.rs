@@ -4,7 +4,10 @@
 mod candidates;
 mod cost;
 mod fit;
+mod machine;
 mod maps;
+mod multistage;
+mod multistage_cost;
 mod operands;
 mod overlap;
 mod packed_cost;
@@ -19,37 +22,17 @@ mod weights;
 mod work;
 mod workspace;
 
-pub(crate) use steps::Step;
-pub use {weights::Weights, work::Work};
+pub(crate) use {machine::MOST_GPCS, steps::Step};
+pub use {machine::Machine, weights::Weights, work::Work};
 
 use crate::call::Call;
 use crate::{Config, Error, Options};
+use evt_core::__private::Target;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::launch::MAX_VARIANTS;
+use evt_kernels::spec::launch::SERVICE_ENTRY;
 use product::ProductPlan;
 use routine::RoutinePlan;
 use std::fmt;
-
-/// The most graphics processing clusters (GPCs) that a Hopper has. A cluster lies within one.
-pub(crate) const MOST_GPCS: u32 = 8;
-
-/// What the planner knows of a GPU.
-#[derive(Clone, Copy, Debug)]
-pub struct Machine {
-    /// Its multiprocessors.
-    pub sms: u32,
-    /// How many clusters of each size run at once.
-    pub clusters: [u32; 9],
-}
-
-impl Machine {
-    /// The clusters of `size` that are sure to run at once, with `blocks` on each multiprocessor.
-    fn clusters_at(&self, blocks: u32, size: u32) -> u32 {
-        let of = |size: u32| self.clusters[size as usize];
-        let together = (1..=blocks).filter(|&count| size.is_multiple_of(count));
-        together.map(|count| of(size / count) + (blocks - count) * of(size)).max().unwrap_or(0)
-    }
-}
 
 /// How to compute any call with one shape key.
 #[derive(Clone, Debug)]
@@ -65,8 +48,14 @@ impl Blueprint {
         options: &Options,
         machine: &Machine,
     ) -> Result<Self, Error> {
+        let machine = &machine.acting_as(options.card);
         Ok(match description.routine {
-            Some(routine) => Self::Routine(RoutinePlan::new(routine, &call.problem, options)),
+            Some(routine) => Self::Routine(RoutinePlan::new(
+                routine,
+                &call.problem,
+                options,
+                machine.target(description),
+            )),
             None => Self::Product(Box::new(ProductPlan::new(description, call, options, machine)?)),
         })
     }
@@ -80,12 +69,25 @@ impl Blueprint {
     ) -> Result<Vec<Work>, Error> {
         match description.routine {
             Some(_) => Ok(Vec::new()),
-            None => ProductPlan::candidates(description, call, options, machine),
+            None => ProductPlan::candidates(
+                description,
+                call,
+                options,
+                &machine.acting_as(options.card),
+            ),
         }
     }
 
     fn product(&self) -> Option<&ProductPlan> {
         if let Self::Product(plan) = self { Some(plan) } else { None }
+    }
+
+    /// What its kernels are compiled for.
+    pub fn target(&self) -> Target {
+        match self {
+            Self::Product(plan) => plan.target,
+            Self::Routine(plan) => plan.target,
+        }
     }
 
     pub fn config(&self) -> Option<Config> {
@@ -102,10 +104,10 @@ impl Blueprint {
         self.product().is_some_and(ProductPlan::needs_counter)
     }
 
-    /// The entry points that the steps use: a variant's index, or `MAX_VARIANTS` for the service.
+    /// The entry points that the steps use: a variant's index, or `SERVICE_ENTRY` for the service.
     pub fn entries(&self) -> impl Iterator<Item = usize> {
         let (product, serves) = (self.product(), self.product().is_none_or(ProductPlan::is_served));
-        product.map(|plan| plan.chosen.index).into_iter().chain(serves.then_some(MAX_VARIANTS))
+        product.map(|plan| plan.chosen.index).into_iter().chain(serves.then_some(SERVICE_ENTRY))
     }
 
     /// Calls `launch` for each kernel in order, and allocates nothing.

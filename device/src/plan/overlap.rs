@@ -26,7 +26,7 @@ const BAND_ROWS: u32 = 1024;
 const LONG_WORK: f64 = 4e6;
 
 /// But for the first, the fields of the same names in a `Schedule` and its feeds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Overlap {
     /// Whether the launch may start while the kernel before it runs.
     pub starts_early: bool,
@@ -44,6 +44,11 @@ impl Overlap {
         let (problem, routes) = (&planner.call.problem, &planner.routes);
         let Candidate { config, blocks, .. } = chosen;
         let [all_down, across] = chosen.grid(problem).map(|tiles| tiles.max(1));
+        if config.is_multistage {
+            // A wave reads least where it is square.
+            let square = (chosen.resident * config.tile[1] / config.tile[0]).isqrt().max(1);
+            return Self { band: config.band.unwrap_or(square).min(all_down), ..Self::default() };
+        }
         let (rows, (groups, cols)) = (rows_per_group(problem), input_shape(problem, 1));
         let height = config.tile[0] * config.cluster[0];
         let b_bytes = f64::from(groups) * f64::from(cols) * row_bytes_of_b(problem) as f64;

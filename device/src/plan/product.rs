@@ -7,7 +7,8 @@ use super::stack::stacked;
 use super::workspace::Workspace;
 use super::{Machine, Work};
 use crate::call::Call;
-use crate::{Error, Options};
+use crate::{Config, Error, Options};
+use evt_core::__private::Target;
 use evt_kernels::instance::Description;
 use evt_kernels::spec::launch::{Order, Totals};
 use std::fmt;
@@ -16,6 +17,9 @@ use std::fmt;
 #[derive(Clone, Debug)]
 pub(crate) struct ProductPlan {
     pub(super) description: Description,
+    pub(super) target: Target,
+    /// The configuration of Hopper's that was asked for, where another stands for it.
+    replaced: Option<Config>,
     /// Of the one product that a batch has become.
     pub(super) stacked_rows: Option<u32>,
     pub(super) routes: Routes,
@@ -50,6 +54,9 @@ impl ProductPlan {
     ) -> Result<Self, Error> {
         let planner = Planner::new(description, call, options, machine);
         let chosen = match options.config {
+            Some(config) if planner.is_multistage() && !config.is_multistage => planner
+                .stand_in(config)
+                .map_err(|reason| Error::CannotPlan(format!("{config}: {reason}")))?,
             Some(config) => planner
                 .fit(config)
                 .map_err(|reason| Error::CannotPlan(format!("{config}: {reason}")))?,
@@ -59,6 +66,8 @@ impl ProductPlan {
         let overlap = Overlap::new(&planner, &chosen);
         Ok(Self {
             description: *description,
+            target: machine.target(description),
+            replaced: options.config.filter(|&config| config != chosen.config),
             stacked_rows: None,
             order: chosen.order(&call.problem, overlap.band),
             overlap,
@@ -98,6 +107,9 @@ impl fmt::Display for ProductPlan {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Candidate { config, variant, blocks, memory, .. } = &self.chosen;
         write!(formatter, "{config}, {} stages, {blocks} blocks", memory.schedule.stages)?;
+        if config.is_multistage {
+            write!(formatter, ", {} code", self.target.name())?;
+        }
         if self.description.inputs.0.is_fp8() {
             write!(
                 formatter,
@@ -106,6 +118,9 @@ impl fmt::Display for ProductPlan {
             )?;
         }
         write!(formatter, ", {} bytes of workspace", self.workspace.bytes)?;
+        if let Some(config) = self.replaced {
+            write!(formatter, "; it stands for {config:#}, which is of Hopper's kernel")?;
+        }
         if let Some(rows) = self.stacked_rows {
             write!(formatter, "; the batch is one product of {rows} rows")?;
         }

@@ -1,4 +1,4 @@
-//! How each matrix travels between global and shared memory: by TMA if it can, and otherwise in a
+//! How each matrix travels between global and shared memory: by TMA or in units of 16 bytes if it can, and otherwise in a
 //! slower way that the plan reports.
 
 use super::maps::{Obstacle, Tensor};
@@ -133,9 +133,9 @@ impl Routes {
 fn input_route(problem: &Problem, side: usize, plain_loads: PlainLoads) -> Route {
     let view = [&problem.a, &problem.b][side];
     let bytes = view.dtype.bytes() as u64;
-    // wgmma reads only 16-bit types with M or N contiguous.
+    // wgmma reads only 16-bit types with M or N contiguous. So does `ldmatrix`, but the CUDA cores read any.
     let is_transposed = view.strides[1] == bytes && view.strides[2] > bytes;
-    let transposed = is_transposed && bytes == 2;
+    let transposed = is_transposed && (bytes == 2 || view.dtype == DType::F32);
     let is_packed = problem.b.dtype.code_bits() != 0;
     if plain_loads == PlainLoads::Always {
         return Route::InPlace { transposed: transposed && !is_packed };
@@ -164,7 +164,7 @@ fn input_route(problem: &Problem, side: usize, plain_loads: PlainLoads) -> Route
     match input_tensors(problem, side).find_map(check) {
         None => Route::InPlace { transposed },
         Some(_) if is_transposed && !transposed => {
-            Route::Repacked("only 16-bit inputs can be read transposed")
+            Route::Repacked("only 16-bit and exact inputs can be read transposed")
         }
         Some(obstacle) => Route::Repacked(obstacle),
     }

@@ -3,7 +3,7 @@
 use super::Step;
 use crate::Options;
 use crate::call::Call;
-use evt_core::__private::Routine;
+use evt_core::__private::{Routine, Target};
 use evt_kernels::spec::Problem;
 use evt_kernels::spec::launch::{
     Divisor, Order, Params, Placed, Placement, SERVICE_THREADS, Schedule, UNIT, row_threads,
@@ -12,10 +12,11 @@ use evt_kernels::spec::launch::{
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RoutinePlan {
     pub blocks: u32,
+    pub target: Target,
 }
 
 impl RoutinePlan {
-    pub fn new(routine: Routine, problem: &Problem, options: &Options) -> Self {
+    pub fn new(routine: Routine, problem: &Problem, options: &Options, target: Target) -> Self {
         let threads = match routine {
             Routine::ScaleRows => u64::from(problem.rows) * u64::from(row_threads(problem.cols)),
             Routine::ScaleTiles | Routine::MeasureTiles => {
@@ -29,7 +30,10 @@ impl RoutinePlan {
         };
         // With more, a thread's number would not fit 31 bits.
         let most = options.max_sms.unwrap_or(u32::MAX).min(1 << 22);
-        Self { blocks: threads.div_ceil(SERVICE_THREADS.into()).clamp(1, most.into()) as u32 }
+        Self {
+            blocks: threads.div_ceil(SERVICE_THREADS.into()).clamp(1, most.into()) as u32,
+            target,
+        }
     }
 
     pub fn step(&self, call: &Call) -> Step {

@@ -10,15 +10,15 @@ use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::isa::TensorMapSpec;
 use evt_kernels::spec::launch::{
-    EDGE_MAP, Feed, HeadStart, K_BLOCK_BYTES, MAX_MAPS, MAX_VARIANTS, Params, Placed, Placement,
-    PlainLoads, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase,
+    EDGE_MAP, Feed, HeadStart, K_BLOCK_BYTES, MAX_MAPS, Params, Placed, Placement, PlainLoads,
+    SERVICE_ENTRY, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase,
     Task, Totals, box_cols, first_map,
 };
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
 /// One kernel to launch.
 pub(crate) struct Step {
-    /// A variant's index, or `MAX_VARIANTS` for the service kernel.
+    /// A variant's index, or `SERVICE_ENTRY` for the service kernel.
     pub entry: usize,
     pub blocks: u32,
     pub cluster: u32,
@@ -33,7 +33,7 @@ pub(crate) struct Step {
 impl Step {
     pub(super) fn of_service(params: Params, blocks: u32) -> Self {
         Self {
-            entry: MAX_VARIANTS,
+            entry: SERVICE_ENTRY,
             blocks,
             cluster: 1,
             threads: SERVICE_THREADS,
@@ -111,12 +111,16 @@ impl ProductPlan {
     #[inline(always)]
     fn blank_step(&self, call: &Call) -> Step {
         let unused = Placed { slot: Slot::ABSENT, placement: Placement::default() };
-        let Candidate { config, index, memory, blocks, .. } = &self.chosen;
+        let Candidate { config, index, variant, memory, blocks, .. } = &self.chosen;
         Step {
             entry: *index,
             blocks: *blocks,
             cluster: config.cluster_size(),
-            threads: config.team.threads(),
+            threads: if config.is_multistage {
+                variant.multistage_threads()
+            } else {
+                config.team.threads()
+            },
             shared_bytes: memory.bytes,
             starts_early: self.overlap.starts_early,
             maps: [None; _],
@@ -129,7 +133,7 @@ impl ProductPlan {
     }
 
     fn fill(&self, step: &mut Step, call: &Call, workspace: u64, counter: u64) {
-        let Candidate { config, cut, memory, streamed, spread, .. } = &self.chosen;
+        let Candidate { config, variant, cut, memory, streamed, spread, .. } = &self.chosen;
         let Step { maps, params: Params { problem, schedule, operands, .. }, .. } = step;
         let slots = &call.slots[..self.description.operands.len()];
         for (view, copy) in [&mut problem.a, &mut problem.b].into_iter().zip(self.workspace.copies)
@@ -139,7 +143,7 @@ impl ProductPlan {
         }
         let [a, b] = [0, 1].map(|side| self.feed(problem, side, &mut maps[side..]));
         let height = config.tile[0] * config.cluster[0];
-        let by_tma = self.routes.plain_loads == PlainLoads::Never;
+        let by_tma = self.routes.plain_loads == PlainLoads::Never && !config.is_multistage;
         // Groups of rows start anywhere, so their last box may have any length.
         let trims_a = by_tma
             && !a.transposed
@@ -154,7 +158,7 @@ impl ProductPlan {
             slots.iter().rev().fold(0, |set, slot| set << 1 | u32::from(holds(slot)))
         };
         *schedule = Schedule {
-            team: config.team,
+            team: self.chosen.team(),
             plain_loads: self.routes.plain_loads,
             totals: self.workspace.totals,
             trims_a,
@@ -163,7 +167,7 @@ impl ProductPlan {
             input_eviction: self.overlap.input_eviction,
             output_eviction: self.overlap.output_eviction,
             mapped: self.routes.mapped,
-            cluster: config.cluster,
+            cluster: [config.cluster[0], config.cluster[1] * variant.abreast()],
             split_k: config.split_k,
             yields_late: self.overlap.yields_late,
             head_start: self.overlap.head_start,
@@ -194,7 +198,7 @@ impl ProductPlan {
         let box_rows =
             if transposed { line } else { config.tile[side] / config.cluster[1 - side].max(parts) };
         let is_gathered = side == 0 && self.routes.plain_loads == PlainLoads::Gathered;
-        if self.routes.plain_loads != PlainLoads::Always && !is_gathered {
+        if self.routes.plain_loads != PlainLoads::Always && !is_gathered && !config.is_multistage {
             for (map, part) in maps.iter_mut().zip(input_tensors(problem, side)) {
                 *map = Some(
                     if transposed { part.transposed() } else { part }.map([line, box_rows], true),
@@ -236,7 +240,7 @@ impl ProductPlan {
             None => (slot.view.address, slot.view.extent),
         };
         placement.strands = self.workspace.strands[index].map_or([1; 2], |strands| strands.counts);
-        if self.routes.mapped >> index & 1 != 0 {
+        if self.routes.mapped >> index & 1 != 0 && !self.chosen.config.is_multistage {
             let cols =
                 box_cols(self.chosen.variant.chunk_cols(needs), slot.view.dtype.bytes()) as u32;
             let maps = &mut maps[first_map(operands, needs, index)..];

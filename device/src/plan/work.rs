@@ -2,8 +2,10 @@
 
 use super::MOST_GPCS;
 use super::candidates::{Candidate, Planner};
+use super::multistage_cost::Rates;
 use super::operands::{CACHE_LINE, Operands, SECTOR, straddling};
 use crate::Config;
+use evt_core::element::DType;
 use evt_kernels::spec::Grouping;
 use evt_kernels::spec::launch::{KBlock, Team, Variant};
 
@@ -47,6 +49,9 @@ pub struct Work {
     /// Whether it might wait for the work that `max_sms` leaves room for: the free multiprocessors
     /// may be spread evenly, and a cluster lies within a GPC.
     pub(super) may_wait: bool,
+    pub(super) rates: Rates,
+    /// Whether the CUDA cores multiply.
+    pub(super) is_exact: bool,
 }
 
 impl Work {
@@ -60,7 +65,7 @@ impl Work {
         let is_masked = problem.valid_rows != 0;
         let rows =
             f64::from(problem.rows) / share(Grouping::Rows) / f64::from(1 + u8::from(is_masked));
-        let cols = f64::from(problem.cols) * tile[1] / f64::from(candidate.cut.tile[1]);
+        let cols = f64::from(problem.cols << u32::from(problem.gated));
         let depth = f64::from(problem.depth) / share(Grouping::Depth);
 
         let is_uneven = problem.grouping == Grouping::Rows || is_masked;
@@ -105,6 +110,8 @@ impl Work {
             off_line: inputs_off(CACHE_LINE),
             off_sector: inputs_off(SECTOR),
             operands: planner.operands,
+            rates: Rates::of(planner.machine.capability, problem.a.dtype),
+            is_exact: problem.a.dtype == DType::F32,
             may_wait: planner.sms < planner.machine.sms
                 && config.cluster_size() > planner.sms.div_ceil(MOST_GPCS),
         }

@@ -85,8 +85,10 @@ impl Workspace {
             }
             let state_bytes = ty.state_bytes as u128;
             if ty.kind == Kind::ScalarOut && slot.view.strides[0] == 0 {
-                let is_atomic =
-                    ty.is_amax && slot.view.dtype == DType::F32 && totals != Totals::InOrder;
+                let is_atomic = ty.is_amax
+                    && slot.view.dtype == DType::F32
+                    && totals != Totals::InOrder
+                    && !config.is_multistage;
                 totals = if is_atomic { Totals::Atomic } else { Totals::InOrder };
                 scalars.push((index, state_bytes));
             } else if ty.kind != Kind::ScalarOut && slot.mode != ReduceMode::Deterministic {

@@ -34,6 +34,7 @@ impl Key {
         words.extend(operands.filter_map(|(info, slot)| operand(info.name, slot)));
         words.extend(options.fast_accumulation.then(|| "fast_accumulation".into()));
         words.extend(options.batch_invariant.then(|| "batch_invariant".into()));
+        words.extend(options.card.map(|card| format!("card={card}")));
         words.extend(options.max_sms.map(|count| format!("max_sms={count}")));
         Self {
             card,

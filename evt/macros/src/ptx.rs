@@ -5,13 +5,15 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
 
-/// As many as `evt_kernels` lets one instance have.
-const MAX_VARIANTS: usize = 10;
+/// As `evt_kernels` numbers an instance's entry points.
+const ENTRIES: usize = 16;
+const SERVICE_ENTRY: usize = 10;
 
 /// `LINE/SUFFIX`, if the builder asks for one entry point.
 pub fn wanted_entry() -> Option<String> {
@@ -20,7 +22,8 @@ pub fn wanted_entry() -> Option<String> {
 
 /// What ends the name of each entry point that a line may have.
 fn suffixes() -> impl Iterator<Item = String> {
-    (0..MAX_VARIANTS).map(|variant| variant.to_string()).chain(["service".into()])
+    (0..ENTRIES)
+        .map(|entry| if entry == SERVICE_ENTRY { "service".into() } else { entry.to_string() })
 }
 
 /// A line of `kernels!`.
@@ -69,10 +72,17 @@ impl Line<'_> {
                 #on_gpu
                 #[unsafe(no_mangle)]
                 extern "C" fn #symbol() {
-                    const VARIANTS: (usize, usize) = ::evt::probe::variants::<Instance>();
+                    const FACTS: ::evt::probe::Facts = ::evt::probe::facts::<Instance>();
                     // SAFETY: a comment.
-                    unsafe { ::core::arch::asm!("// evt-variants {} ", const VARIANTS.0) };
-                    ::evt::probe::line::<Instance, { VARIANTS.1 }>();
+                    unsafe {
+                        ::core::arch::asm!(
+                            "// evt-facts {},{},{},{},{},{} ",
+                            const FACTS.counts[0], const FACTS.counts[1],
+                            const FACTS.targets[0], const FACTS.targets[1],
+                            const FACTS.targets[2], const FACTS.targets[3],
+                        )
+                    };
+                    ::evt::probe::line::<Instance, { FACTS.visitors[0] }, { FACTS.visitors[1] }>();
                 }
             });
         }
@@ -109,9 +119,12 @@ impl Line<'_> {
     /// The origin and the `Code` of the expansion that was compiled into `folder`.
     fn candidate(&self, folder: &Path) -> TokenStream {
         let path = |file: &str| folder.join(file).display().to_string();
-        let modules = self.entries().filter_map(|entry| {
-            let path = path(&format!("{entry}.ptx.z"));
-            Path::new(&path).exists().then(|| quote!((#entry, include_bytes!(#path))))
+        let files = fs::read_dir(folder).into_iter().flatten().flatten();
+        let files =
+            BTreeSet::from_iter(files.filter_map(|file| file.file_name().into_string().ok()));
+        let modules = files.iter().filter_map(|file| {
+            let (module, path) = (file.strip_suffix(".ptx.z")?, path(file));
+            Some(quote!((#module, include_bytes!(#path))))
         });
         let origin = path("origin");
         quote!((include_str!(#origin), ::evt::__private::Code::Modules(&[#(#modules),*])))

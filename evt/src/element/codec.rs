@@ -45,11 +45,14 @@ pub fn encode<V: Number>(dtype: DType, value: V) -> u64 {
     }
 }
 
-/// The stored bits of two neighbours of one or two bytes each, packed in the low bytes.
+/// The stored bits of two neighbours of up to two bytes each, packed in the low bytes.
 #[inline(always)]
 pub fn encode_pair<V: Number>(dtype: DType, [low, high]: [V; 2]) -> u32 {
     let byte = |value: V, min: i32| value.as_i32().clamp(min, min + 255) as u32 & 0xff;
+    let nibble = |value: V, min: i32| value.as_i32().clamp(min, min + 15) as u32 & 0xf;
     match dtype {
+        DType::S4x2 => nibble(low, -8) | nibble(high, -8) << 4,
+        DType::U4x2 => nibble(low, 0) | nibble(high, 0) << 4,
         DType::I8 => byte(low, -128) | byte(high, -128) << 8,
         DType::U8 => byte(low, 0) | byte(high, 0) << 8,
         _ => narrow_floats::encode_pair(dtype, low.as_f32(), high.as_f32()),
@@ -72,6 +75,8 @@ pub fn decode(dtype: DType, bits: u64) -> u32 {
 #[inline(always)]
 pub fn decode_pair(dtype: DType, bits: u32) -> [u32; 2] {
     match dtype {
+        DType::S4x2 => [((bits << 4) as i8 >> 4) as u32, (bits as i8 >> 4) as u32],
+        DType::U4x2 => [bits & 0xf, bits >> 4 & 0xf],
         DType::I8 => [bits as i8 as u32, (bits >> 8) as i8 as u32],
         DType::U8 => [bits & 0xff, bits >> 8 & 0xff],
         DType::Bf16 => [bits << 16, bits & 0xffff_0000],
@@ -85,6 +90,8 @@ pub fn decode_pair(dtype: DType, bits: u32) -> [u32; 2] {
 #[cfg(target_arch = "nvptx64")]
 mod narrow_floats {
     use super::DType;
+    use crate::element::fp8::software;
+    use crate::target::{Target, is_compiled_for};
     use core::arch::asm;
 
     macro_rules! convert {
@@ -101,6 +108,9 @@ mod narrow_floats {
         match dtype {
             DType::Bf16 => convert!("cvt.rn.bf16x2.f32 {}, {}, {};" -> reg32 u32, reg32 high, reg32 low),
             DType::F16 => convert!("cvt.rn.f16x2.f32 {}, {}, {};" -> reg32 u32, reg32 high, reg32 low),
+            _ if !is_compiled_for(Target::Sm89) => {
+                u32::from(software::encode(dtype, low)) | u32::from(software::encode(dtype, high)) << 8
+            }
             DType::E4m3 => convert!("cvt.rn.satfinite.e4m3x2.f32 {}, {}, {};" -> reg16 u16, reg32 high, reg32 low).into(),
             _ => convert!("cvt.rn.satfinite.e5m2x2.f32 {}, {}, {};" -> reg16 u16, reg32 high, reg32 low).into(),
         }
@@ -110,6 +120,13 @@ mod narrow_floats {
     pub fn decode_pair(dtype: DType, bits: u32) -> [f32; 2] {
         let halves = match dtype {
             DType::F16 => bits,
+            DType::E4m3 if !is_compiled_for(Target::Sm89) => {
+                return [
+                    software::decode_e4m3(bits as u8),
+                    software::decode_e4m3((bits >> 8) as u8),
+                ];
+            }
+            _ if !is_compiled_for(Target::Sm89) => (bits & 0xff) << 8 | (bits & 0xff00) << 16,
             DType::E4m3 => convert!("cvt.rn.f16x2.e4m3x2 {}, {};" -> reg32 u32, reg16 bits as u16),
             _ => convert!("cvt.rn.f16x2.e5m2x2 {}, {};" -> reg32 u32, reg16 bits as u16),
         };
@@ -121,7 +138,7 @@ mod narrow_floats {
 #[cfg(not(target_arch = "nvptx64"))]
 mod narrow_floats {
     use crate::element::fp8::software;
-    use crate::element::{DType, bf16, e4m3, e5m2, f16};
+    use crate::element::{DType, bf16, f16};
 
     /// The one NaN that the GPU's 16-bit conversions produce.
     const NAN: u16 = 0x7fff;
@@ -129,8 +146,7 @@ mod narrow_floats {
     #[inline]
     pub fn encode_pair(dtype: DType, low: f32, high: f32) -> u32 {
         let encode = |value: f32| match dtype {
-            DType::E4m3 => software::encode::<3>(value, e4m3::MAX).into(),
-            DType::E5m2 => software::encode::<2>(value, e5m2::MAX).into(),
+            DType::E4m3 | DType::E5m2 => software::encode(dtype, value).into(),
             _ if value.is_nan() => NAN,
             DType::Bf16 => bf16::from_f32(value).to_bits(),
             _ => f16::from_f32(value).to_bits(),

@@ -46,25 +46,28 @@ fp8_types! {
     e5m2, max 57344.0;
 }
 
-/// What the GPU's `cvt` instructions do, for the host.
-#[cfg(not(target_arch = "nvptx64"))]
+/// What the GPU's `cvt` instructions do, for the host and for GPUs before Ada.
 pub(super) mod software {
+    use crate::element::DType;
+
     const NAN: u8 = 0x7f;
 
-    /// Rounds to nearest even and saturates, for a format with `MANTISSA` stored bits.
-    #[inline]
-    pub fn encode<const MANTISSA: u32>(value: f32, max: f32) -> u8 {
+    /// Rounds to nearest even and saturates, for `e4m3` or else `e5m2`.
+    #[inline(always)]
+    pub fn encode(dtype: DType, value: f32) -> u8 {
+        let (mantissa, max) =
+            if dtype == DType::E4m3 { (3, super::e4m3::MAX) } else { (2, super::e5m2::MAX) };
         if value.is_nan() {
             return NAN;
         }
-        let bias = (1 << (6 - MANTISSA)) - 1;
+        let bias = (1 << (6 - mantissa)) - 1;
         let magnitude = value.abs().min(max);
         // Subnormals share the exponent of the least normal number.
         let exponent = (magnitude.to_bits() >> 23).max(128 - bias);
         // Adding a number whose last bit weighs one step makes the hardware do the rounding.
-        let anchor = f32::from_bits((exponent + 23 - MANTISSA) << 23);
+        let anchor = f32::from_bits((exponent + 23 - mantissa) << 23);
         let steps = (magnitude + anchor).to_bits() - anchor.to_bits();
-        let code = ((exponent - (128 - bias)) << MANTISSA) + steps;
+        let code = ((exponent - (128 - bias)) << mantissa) + steps;
         code as u8 | (value.to_bits() >> 24) as u8 & 0x80
     }
 

@@ -51,7 +51,8 @@ pub enum AnyFloat {}
 #[derive(Clone, Copy, Debug)]
 pub enum AnyInt {}
 
-/// An `f32` input that the tensor cores round to 11 significant bits.
+/// An `f32` input that the tensor cores round to 11 significant bits. Inputs of plain `f32` are multiplied
+/// exactly, on the CUDA cores.
 #[allow(non_camel_case_types)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(transparent)]
@@ -64,6 +65,19 @@ pub struct tf32(pub f32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Bits(pub u8);
+
+/// Two columns of a matrix of integers from -8 to 7, the first in the low four bits.
+///
+/// A row of `N` columns is `N.div_ceil(2)` of these, so an input's K is twice its view's columns. A store
+/// rounds and saturates, and clears the last byte's spare bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct S4x2(pub u8);
+
+/// As [`S4x2`], for integers from 0 to 15.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct U4x2(pub u8);
 
 /// Eight 4-bit codes of a packed weight, in the order that the kernels read. Only B holds them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,7 +97,7 @@ macro_rules! plain_data {
         unsafe impl Pod for $name {}
     )*};
 }
-plain_data!(e4m3, e5m2, tf32, Bits, W4, W8);
+plain_data!(e4m3, e5m2, tf32, Bits, W4, W8, S4x2, U4x2);
 
 macro_rules! stored {
     ($name:ty, $value:ty, $types:expr) => {
@@ -151,6 +165,8 @@ elements! {
     U64 u64 i32;
     W4 W4 i32;
     W8 W8 i32;
+    S4x2 S4x2 i32;
+    U4x2 U4x2 i32;
 }
 
 impl DType {
@@ -171,6 +187,8 @@ impl DType {
             Self::E4m3 => e4m3::MAX,
             Self::E5m2 => e5m2::MAX,
             Self::Bits => 1.0,
+            Self::S4x2 => 7.0,
+            Self::U4x2 => 15.0,
             Self::I8 => i8::MAX as f32,
             Self::U8 => u8::MAX as f32,
             Self::I32 | Self::W4 | Self::W8 => i32::MAX as f32,
@@ -190,10 +208,24 @@ impl DType {
         }
     }
 
+    /// The columns of a matrix that one element holds.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn columns(self) -> usize {
+        match self {
+            Self::Bits => 8,
+            Self::S4x2 | Self::U4x2 => 2,
+            _ => 1,
+        }
+    }
+
     /// Whether this is one of the integer types.
     #[inline(always)]
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::U8 | Self::I32 | Self::I64 | Self::U64)
+        matches!(
+            self,
+            Self::I8 | Self::U8 | Self::I32 | Self::I64 | Self::U64 | Self::S4x2 | Self::U4x2
+        )
     }
 }
 

@@ -22,6 +22,8 @@ evt::kernels! {
             ScaledAcc<bf16>, inputs = (bf16, bf16);
             ScaledAcc<f32>, inputs = (bf16, bf16), tiles = ONE;
             ScaledAcc<f16>, inputs = (f16, f16);
+            ScaledAcc<f32>, inputs = (f32, f32);
+            ScaledAcc<f32>, inputs = (S4x2, S4x2), tiles = ONE;
             LinearCombination<bf16>, inputs = (bf16, bf16);
             LinearCombination<f32>, inputs = (bf16, bf16), tiles = ONE;
             LinearCombination<f16>, inputs = (f16, f16), tiles = ONE;

@@ -1,10 +1,9 @@
 //! What a kernel knows at compile time.
 
+use super::Context;
 use crate::instance::{Description, Instance};
 use crate::isa::MmaType;
-use crate::spec::launch::{
-    KBlock, MAX_CUTS, MAX_VARIANTS, Variant, first_map, is_boxed, output_box_bytes,
-};
+use crate::spec::launch::{KBlock, MAX_CUTS, Variant, first_map, is_boxed, output_box_bytes};
 use core::marker::PhantomData;
 use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
 use evt_core::element::DType;
@@ -19,13 +18,38 @@ pub trait Config: 'static {
 pub struct Compiled<I, const INDEX: usize>(PhantomData<I>);
 
 impl<I: Instance, const INDEX: usize> Compiled<I, INDEX> {
-    pub const EXISTS: bool = INDEX < MAX_VARIANTS && I::DESCRIPTION.variants[INDEX].is_some();
+    pub const EXISTS: bool = I::DESCRIPTION.variant(INDEX).is_some();
 }
 
 impl<I: Instance, const INDEX: usize> Config for Compiled<I, INDEX> {
     type Epilogue = I::Epilogue;
-    // The service kernel and the unused entries have no variant of their own; any will do.
-    const SHAPE: Shape = Shape::of(I::DESCRIPTION, if Self::EXISTS { INDEX } else { 0 });
+    const SHAPE: Shape = Shape::of(I::DESCRIPTION, INDEX);
+}
+
+/// Gives generic code its kernel's [`Shape`]. On the GPU that is a constant from the start, so loops over it
+/// unroll early.
+pub trait Shaped {
+    fn shape<'a>(cx: &Context<'a>) -> &'a Shape;
+}
+
+#[cfg(target_arch = "nvptx64")]
+impl<C: Config> Shaped for C {
+    #[inline(always)]
+    fn shape<'a>(_: &Context<'a>) -> &'a Shape {
+        const { &C::SHAPE }
+    }
+}
+
+/// Stands for every kernel of the simulator, which then share one copy of that code.
+#[cfg(not(target_arch = "nvptx64"))]
+pub enum AnyShape {}
+
+#[cfg(not(target_arch = "nvptx64"))]
+impl Shaped for AnyShape {
+    #[inline(always)]
+    fn shape<'a>(cx: &Context<'a>) -> &'a Shape {
+        cx.shape
+    }
 }
 
 /// A [`Config`] as a value. On the GPU it folds away; in the simulator it lets all kernels share
@@ -69,9 +93,14 @@ pub struct Shape {
 impl Shape {
     const fn of(description: &Description, index: usize) -> Self {
         let Description { operands, needs, .. } = description;
-        let variant = match description.variants[index] {
-            Some(variant) => variant,
-            None => Variant::uncut(64, 64, false),
+        // The service kernel and the unused entries have no variant of their own; any will do.
+        let variant = match (
+            description.variant(index),
+            description.variants[0],
+            description.multistage[0],
+        ) {
+            (Some(variant), ..) | (_, Some(variant), _) | (.., Some(variant)) => variant,
+            _ => Variant::uncut(64, 64, false),
         };
         let mut shape = Self {
             variant,
@@ -154,10 +183,10 @@ impl Shape {
         self.shortens || self.narrows
     }
 
-    /// How many runs of 64 rows a warpgroup holds, and so how many slabs a warp does.
+    /// Of each warp.
     #[inline(always)]
     pub const fn slabs(&self) -> usize {
-        self.variant.rows / 64
+        self.variant.rows / self.variant.slab_step() as usize
     }
 
     #[inline(always)]
@@ -195,7 +224,18 @@ impl Shape {
     /// Whether A and B may lie in shared memory with their rows contiguous.
     #[inline(always)]
     pub const fn transposes(&self) -> bool {
-        self.input_bytes() == 2 && !self.variant.is_packed()
+        self.input_bytes() == 2 && !self.variant.is_packed() || self.is_exact()
+    }
+
+    /// Whether the CUDA cores multiply, and not the tensor cores.
+    #[inline(always)]
+    pub const fn is_exact(&self) -> bool {
+        matches!(self.inputs.0, DType::F32)
+    }
+
+    #[inline(always)]
+    pub const fn is_multistage(&self) -> bool {
+        self.variant.is_multistage()
     }
 
     #[inline(always)]
@@ -224,6 +264,7 @@ impl Shape {
         1 + (self.paired >> operand & 1)
     }
 
+    #[inline(always)]
     pub const fn mma_types(&self) -> (MmaType, MmaType) {
         const fn of(dtype: DType) -> MmaType {
             match dtype {
@@ -233,6 +274,8 @@ impl Shape {
                 DType::E5m2 => MmaType::E5m2,
                 DType::I8 => MmaType::S8,
                 DType::U8 => MmaType::U8,
+                DType::S4x2 => MmaType::S4,
+                DType::U4x2 => MmaType::U4,
                 _ => MmaType::Tf32,
             }
         }

@@ -44,12 +44,16 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     pub fn is_ping_pong(&self) -> bool {
-        self.schedule.team == Team::PingPong
+        !self.shape.is_multistage() && self.schedule.team == Team::PingPong
     }
 
     #[inline(always)]
     pub fn consumer_warps(&self) -> u32 {
-        if self.shape.variant.can_swap() { self.schedule.team.warps() } else { CONSUMER_WARPS }
+        match &self.shape.variant {
+            variant if variant.is_multistage() => variant.multistage_threads() / 32,
+            variant if variant.can_swap() => self.schedule.team.warps(),
+            _ => CONSUMER_WARPS,
+        }
     }
 
     /// Whether a tile is one slab, and the mainloop swaps A and B.
@@ -93,14 +97,21 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     pub fn padded_rows(&self) -> u32 {
-        let rows = self.schedule.tile_rows;
-        if self.shape.variant.can_swap() { padded_rows(rows) } else { rows }
+        match &self.shape.variant {
+            variant if variant.is_multistage() => padded_rows(variant.rows as u32),
+            variant if variant.can_swap() => padded_rows(self.schedule.tile_rows),
+            _ => self.schedule.tile_rows,
+        }
     }
 
     /// The blocks that share operands by multicast.
     #[inline(always)]
     pub fn multicast_size(&self) -> u32 {
-        self.schedule.cluster[0] * self.schedule.cluster[1]
+        if self.shape.is_multistage() {
+            1
+        } else {
+            self.schedule.cluster[0] * self.schedule.cluster[1]
+        }
     }
 
     /// The lowest rank among them.
@@ -112,7 +123,11 @@ impl<'a> Context<'a> {
     /// The blocks that split each tile's K.
     #[inline(always)]
     pub fn split_k(&self) -> u32 {
-        if self.shape.variant.is_wide() { 1 } else { self.schedule.split_k }
+        if self.shape.variant.is_wide() || self.shape.is_multistage() {
+            1
+        } else {
+            self.schedule.split_k
+        }
     }
 
     #[inline(always)]

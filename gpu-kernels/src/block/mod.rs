@@ -6,7 +6,9 @@ mod context;
 mod pipeline;
 mod tile;
 
-pub use config::{Compiled, Config, Shape};
+#[cfg(not(target_arch = "nvptx64"))]
+pub use config::AnyShape;
+pub use config::{Compiled, Config, Shape, Shaped};
 pub use context::{Context, lane};
 pub use pipeline::*;
 pub use tile::{Tile, per_col_offset, start_of_k_block};

@@ -123,3 +123,24 @@ pub unsafe fn await_barriers(cx: &Context) {
         isa::named_barrier_meet(BLOCK_BARRIER, 32 * (PRODUCER_WARPS + cx.consumer_warps()));
     }
 }
+
+/// By all the threads of a multistage block, at one instruction.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+pub unsafe fn meet_block(cx: &Context) {
+    isa::named_barrier_sync(BLOCK_BARRIER, 32 * cx.consumer_warps());
+}
+
+/// Waits until no more than the thread's newest `pending` groups of copies are in flight. The instruction
+/// takes only a constant, and each that may be needed costs a branch.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+pub unsafe fn await_copies(pending: u32) {
+    if pending == 1 {
+        isa::await_copies::<1>();
+    } else if pending == 0 {
+        isa::await_copies::<0>();
+    } else {
+        isa::await_copies::<2>();
+    }
+}

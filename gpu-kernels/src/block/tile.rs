@@ -72,14 +72,26 @@ impl Tile {
     pub unsafe fn describe(&self, cx: &Context, cursor: Cursor) {
         let record = Self::record(cx, cursor);
         if isa::elect_one() {
-            isa::store_shared(record, [self.group, self.row, self.col, self.first_row]);
-            isa::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
-            let pair = u64::from(self.stage.index) << 32 | u64::from(self.k_blocks);
-            isa::store_shared(record + 32, pair);
-            isa::store_shared(record + 40, self.stage.phase);
+            self.write(record);
             isa::mbarrier_arrive(Barrier::Described.at(cx, cursor.index));
         }
         isa::sync_warp();
+    }
+
+    /// By one lane.
+    #[inline(always)]
+    pub unsafe fn write(&self, record: u32) {
+        isa::store_shared(record, [self.group, self.row, self.col, self.first_row]);
+        isa::store_shared(record + 16, [self.end_row, self.cols, self.first_k, self.end_k]);
+        let pair = u64::from(self.stage.index) << 32 | u64::from(self.k_blocks);
+        isa::store_shared(record + 32, pair);
+        isa::store_shared(record + 40, self.stage.phase);
+    }
+
+    /// The address of the record of a multistage block's squad. The first one's tile starts the block's.
+    #[inline(always)]
+    pub fn record_of_squad(cx: &Context, squad: u32) -> u32 {
+        Self::record(cx, Cursor { index: squad, phase: 0 })
     }
 
     /// Waits for the record at `cursor`, and returns its address and its tile, which may be an end

@@ -1,6 +1,6 @@
 //! How much of a tile a consumer warp covers, and by which routes.
 //!
-//! Working it out takes time that nothing would hide after a launch's last mainloop. So a
+//! Working it out takes time that nothing would hide after a launch's last mainloop. So on Hopper a
 //! producer does it for all the warps at once, and leaves it in the tile's record.
 
 use crate::block::{Config, Context, Tile, lane};
@@ -20,7 +20,7 @@ pub struct Cover {
     /// Whether those slabs, and those chunks, lie wholly inside it.
     pub whole_rows: bool,
     pub whole_cols: bool,
-    /// The element sizes for which TMA can store them.
+    /// The element sizes for which they can be stored in units of 16 bytes, as TMA does.
     pub tma_sizes: u32,
     /// Whether they need no mask, no copy by the warp, no other block and no optional matrix input.
     pub is_plain: bool,
@@ -38,14 +38,29 @@ impl Cover {
         is_shared: bool,
     ) {
         let warp = lane() % CONSUMER_WARPS;
-        let row = tile.row + WarpPosition::new(cx, warp, tile).slab_row();
+        let cover = Self::of::<C>(cx, WarpPosition::new(cx, warp, tile), tile, present, is_shared);
+        if lane() < CONSUMER_WARPS {
+            isa::store_shared(Self::address(record, warp), cover.pack());
+        }
+    }
+
+    /// That of one warp.
+    #[inline(always)]
+    pub fn of<C: Config>(
+        cx: &Context,
+        position: WarpPosition,
+        tile: &Tile,
+        present: u32,
+        is_shared: bool,
+    ) -> Self {
+        let (row, step) = (tile.row + position.slab_row(), C::SHAPE.variant.slab_step());
         let most_slabs =
             if C::SHAPE.shortens { cx.warpgroup_rows() / 64 } else { C::SHAPE.slabs() as u32 };
-        let slabs = tile.end_row.saturating_sub(row).div_ceil(64).min(most_slabs);
+        let slabs = tile.end_row.saturating_sub(row).div_ceil(step).min(most_slabs);
         let chunks = tile.cols.saturating_sub(tile.col).div_ceil(C::SHAPE.chunk_cols);
         let chunks = chunks.min(cx.tile_cols() / C::SHAPE.chunk_cols);
         let (slabs, chunks) = if slabs == 0 || chunks == 0 { (0, 0) } else { (slabs, chunks) };
-        let whole_rows = row + 64 * slabs + SLAB_ROWS <= tile.end_row + 64;
+        let whole_rows = row + step * slabs + SLAB_ROWS <= tile.end_row + step;
         let whole_cols = tile.col + chunks * C::SHAPE.chunk_cols <= tile.cols;
 
         // TMA stops at the matrix's edge, but not at a group's, and writes whole units of 16 bytes.
@@ -62,10 +77,7 @@ impl Cover {
         let unmasked = whole_rows & whole_cols | ignores_edges;
         let is_plain = unmasked & (present & unusual == 0) & (tma_sizes == ALL_SIZES) & !is_shared;
 
-        let cover = Self { slabs, chunks, whole_rows, whole_cols, tma_sizes, is_plain };
-        if lane() < CONSUMER_WARPS {
-            isa::store_shared(Self::address(record, warp), cover.pack());
-        }
+        Self { slabs, chunks, whole_rows, whole_cols, tma_sizes, is_plain }
     }
 
     /// The record must be loaded.

@@ -1,10 +1,9 @@
 //! Matrix inputs, which reach a warp through its own ring of buffers, a chunk to each.
 
 use super::boxes::{Box, Piece};
-use super::direct;
-use super::partials::merge_lanes;
 use super::{Corner, Work};
-use crate::block::{Barrier, Config, Context, lane};
+use super::{direct, units};
+use crate::block::{Barrier, Config, Context, await_copies};
 use crate::isa;
 use crate::spec::launch::{MAX_DEPTH, SLAB_ROWS};
 use evt_core::__private::{Operand, Signature, TypeSet, decode_pair};
@@ -22,7 +21,7 @@ fn is_active(cx: &Context, work: &Work) -> bool {
     cx.shape.boxed_inputs & work.present != 0
 }
 
-/// Calls `each` for the boxes of a chunk whose operands go by TMA, or for those that do not.
+/// Calls `each` for the boxes of a chunk whose operands go by TMA or in units, or for those that do not.
 #[inline(always)]
 fn for_each_piece<C: Config>(
     cx: &Context,
@@ -65,9 +64,17 @@ impl Inputs {
     /// Requests chunk `number` of the work, which is `ahead` after the next to be taken.
     #[inline]
     unsafe fn request<C: Config>(&self, cx: &Context, work: &Work, number: u32, ahead: u32) {
-        let slab = u32::from(number >= work.cover.chunks);
+        let mut slab = u32::from(number >= work.cover.chunks);
+        for later in 2..C::SHAPE.slabs() as u32 {
+            slab += u32::from(number >= later * work.cover.chunks);
+        }
         let corner = work.corner(cx, slab, number - slab * work.cover.chunks);
         let (buffer, barrier) = self.place(cx, work, ahead);
+        if const { C::SHAPE.is_multistage() } {
+            return for_each_piece::<C>(cx, work, corner, buffer, true, |piece| {
+                units::load(cx, work, piece)
+            });
+        }
         let mut bytes = 0;
         for_each_piece::<C>(cx, work, corner, buffer, true, |piece| {
             let ((map, at), to) = (piece.in_map(cx, work), piece.shared);
@@ -86,6 +93,16 @@ impl Inputs {
         if !is_active(cx, work) {
             return;
         }
+        if const { C::SHAPE.is_multistage() } {
+            // Every buffer has a group of copies, even an empty one, so that counting groups counts chunks.
+            for number in 0..cx.schedule.input_depth {
+                if number < work.cover.slabs * work.cover.chunks {
+                    self.request::<C>(cx, work, number, number);
+                }
+                isa::commit_copies();
+            }
+            return;
+        }
         // Asking L2 for the chunks that the ring cannot yet hold only holds up A and B.
         for number in
             0..isa::opaque((work.cover.slabs * work.cover.chunks).min(cx.schedule.input_depth))
@@ -102,7 +119,11 @@ impl Inputs {
         }
         let (buffer, barrier) = self.place(cx, work, 0);
         for_each_piece::<C>(cx, work, corner, buffer, false, |piece| direct::load(cx, work, piece));
-        isa::mbarrier_wait(barrier, u32::from(self.taken & cx.schedule.input_depth != 0));
+        if const { C::SHAPE.is_multistage() } {
+            await_copies(cx.schedule.input_depth - 1);
+        } else {
+            isa::mbarrier_wait(barrier, u32::from(self.taken & cx.schedule.input_depth != 0));
+        }
         isa::sync_warp();
         buffer
     }
@@ -118,6 +139,9 @@ impl Inputs {
         isa::sync_warp();
         if number + depth < work.cover.slabs * work.cover.chunks {
             self.request::<C>(cx, work, number + depth, depth - 1);
+        }
+        if const { C::SHAPE.is_multistage() } {
+            isa::commit_copies();
         }
     }
 }
@@ -171,33 +195,4 @@ unsafe fn read_as<C: Config, O: Operand, T: Element, const N: usize>(
         }
     }
     words
-}
-
-/// Reads a one-bit matrix, which is too small to need a buffer, straight from global memory.
-#[inline]
-pub unsafe fn read_bits<const N: usize>(
-    cx: &Context,
-    work: &Work,
-    operand: usize,
-    corner: Corner,
-) -> Fragment<u32, N> {
-    let matrix = cx.matrix(&cx.operands[operand].slot.view, work.tile.group);
-    // The four lanes of a row each fetch one byte of every 32 columns.
-    let bytes = Fragment::<u32, N>::from_fn(|r, i| {
-        let (row, byte) =
-            (corner.row + lane() / 4 + 8 * r as u32, corner.col / 8 + 4 * i as u32 + lane() % 4);
-        let wanted = i < cx.shape.chunk_cols as usize / 32
-            && row < work.tile.end_row
-            && 8 * byte < work.tile.cols;
-        if wanted { isa::load_global::<u8>(matrix.at(row, byte)).into() } else { 0 }
-    });
-    let runs = Fragment::<u32, N>::from_fn(|r, i| {
-        if i >= cx.shape.chunk_cols as usize / 32 {
-            return 0;
-        }
-        merge_lanes::<4, _>(bytes[r][i] << (lane() % 4 * 8), |a, b| a | b) >> (lane() % 4 * 2)
-    });
-    Fragment::from_fn(|r, i| {
-        if runs[r][i / 8] >> (i % 8 / 2 * 8 + i % 2) & 1 == 0 { 0 } else { 1f32.to_bits() }
-    })
 }

@@ -1,6 +1,6 @@
 //! Drives the tree over one warp's share of a tile.
 //!
-//! A warp holds a *slab* of 16 rows from each 64, and visits it in *chunks* of columns. It has
+//! A warp holds a *slab* of 16 rows from each 64, or in a squad from each 16 or 32, and visits it in *chunks* of columns. It has
 //! its own buffers, so warps meet only to finish reductions. The loop over chunks stays rolled
 //! for all but the cheapest trees, so that they fit the instruction cache and compile quickly.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
@@ -11,11 +11,13 @@ mod direct;
 mod edges;
 mod fragments;
 mod inputs;
+mod narrow;
 mod outputs;
 pub mod partials;
 mod reductions;
 pub mod site;
 pub mod totals;
+mod units;
 mod work;
 
 pub use cover::Cover;
@@ -69,6 +71,14 @@ impl<'a, C: Config> Epilogue<'a, C> {
                 self.cx,
                 &Work::new::<C>(self.cx, position, Tile::record(self.cx, cursor), tile),
             );
+        }
+    }
+
+    /// The same in a multistage block, whose buffers are its stages, and so after its mainloop.
+    #[inline(always)]
+    pub unsafe fn fetch(&mut self, position: WarpPosition, record: u32, tile: &Tile) {
+        if C::SHAPE.boxed_inputs != 0 {
+            self.inputs.start::<C>(self.cx, &Work::new::<C>(self.cx, position, record, tile));
         }
     }
 
@@ -188,6 +198,8 @@ impl<'a, C: Config> Epilogue<'a, C> {
     #[inline(always)]
     pub unsafe fn finish(&mut self, warp: u32) {
         totals::finish::<C>(self.cx, warp, &self.cells);
-        isa::tma_store_wait::<0>();
+        if const { !C::SHAPE.is_multistage() } {
+            isa::tma_store_wait::<0>();
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::boxes::{Box, ByTma, Piece, Route};
 use super::direct::Direct;
-use super::partials::merge_lanes;
+use super::units::InUnits;
 use super::{Corner, Work};
-use crate::block::{Config, Context, lane};
+use crate::block::{Config, Context};
 use crate::isa;
 use crate::spec::launch::box_cols;
 use evt_core::__private::{Operand, encode, encode_pair};
@@ -36,7 +36,7 @@ impl Outputs {
             if first.is_multiple_of(narrow) || corner.col < work.tile.cols {
                 let to = Box::new(cx, self.acquire(cx, work), bytes);
                 fill::<C, T, V, N>(to, values, first);
-                send(
+                send::<C>(
                     cx,
                     work,
                     Piece { operand, part: (first / narrow) as u32, corner, shared: to },
@@ -49,6 +49,11 @@ impl Outputs {
     #[inline(always)]
     unsafe fn acquire(&mut self, cx: &Context, work: &Work) -> u32 {
         let (warp, depth) = (work.position.warp, work.output_depth);
+        if cx.shape.is_multistage() {
+            // The warp reads its one box itself.
+            isa::sync_warp();
+            return cx.shared(cx.schedule.outputs) + warp * cx.shape.output_box_bytes;
+        }
         if depth == 1 {
             isa::tma_store_wait::<0>();
         }
@@ -79,6 +84,9 @@ unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
             let pair = [values[r][first + 2 * eight], values[r][first + 2 * eight + 1]];
             match const { size_of::<T>() } {
                 1 => isa::store_shared(to.pair(r, eight), encode_pair(T::DTYPE, pair) as u16),
+                2 if const { C::SHAPE.is_multistage() } => {
+                    isa::store_shared(to.pair(r, eight), encode_pair(T::DTYPE, pair))
+                }
                 2 => matrices[at] = encode_pair(T::DTYPE, pair),
                 _ => isa::store_shared(
                     to.pair(r, eight),
@@ -86,52 +94,31 @@ unsafe fn fill<C: Config, T: Element, V: Number, const N: usize>(
                 ),
             }
         }
-        if const { size_of::<T>() == 2 } {
+        if const { size_of::<T>() == 2 && !C::SHAPE.is_multistage() } {
             isa::store_matrices(to.matrices(sixteen), matrices);
         }
     }
 }
 
 #[inline]
-unsafe fn send(cx: &Context, work: &Work, piece: Piece) {
-    let by_tma =
+unsafe fn send<C: Config>(cx: &Context, work: &Work, piece: Piece) {
+    let in_units =
         work.has_map(piece.operand) & (work.cover.tma_sizes & piece.shared.element_bytes != 0);
-    isa::fence_async_proxy();
+    let has_tma = const { !C::SHAPE.is_multistage() };
+    if has_tma {
+        isa::fence_async_proxy();
+    }
     isa::sync_warp();
-    if by_tma {
-        ByTma::store(cx, work, piece);
-    } else {
-        core::hint::cold_path();
-        Direct::store(cx, work, piece);
+    match (in_units, has_tma) {
+        (true, true) => ByTma::store(cx, work, piece),
+        (true, false) => InUnits::store(cx, work, piece),
+        (false, _) => {
+            core::hint::cold_path();
+            Direct::store(cx, work, piece);
+        }
     }
     // Every box is one bulk group, even an empty one, so that counting groups counts boxes.
-    isa::tma_store_commit();
-}
-
-/// Writes a one-bit matrix, which is too small to need a box, straight to global memory.
-#[inline]
-pub unsafe fn store_bits<C: Config, V: Number, const N: usize>(
-    cx: &Context,
-    work: &Work,
-    operand: usize,
-    corner: Corner,
-    values: &Fragment<V, N>,
-) {
-    let matrix = cx.matrix(&cx.operands[operand].slot.view, work.tile.group);
-    for at in 0..const { C::SHAPE.chunk_cols as usize / 16 } {
-        let (r, run) = (at % 2, at / 2);
-
-        let mut bits = 0u32;
-        for i in 0..8 {
-            bits |= u32::from(values[r][8 * run + i].as_f32() > 0.0) << (i / 2 * 8 + i % 2);
-        }
-        // The four lanes of a row each write one byte of every 32 columns.
-        let bits = merge_lanes::<4, _>(bits << (lane() % 4 * 2), |a, b| a | b) >> (lane() % 4 * 8);
-        let (row, col) =
-            (corner.row + lane() / 4 + 8 * r as u32, corner.col + 32 * run as u32 + lane() % 4 * 8);
-        if row < work.tile.end_row && col < work.tile.cols {
-            let inside = (1 << (work.tile.cols - col).min(8)) - 1;
-            isa::store_global(matrix.at(row, col / 8), (bits & inside) as u8);
-        }
+    if has_tma {
+        isa::tma_store_commit();
     }
 }

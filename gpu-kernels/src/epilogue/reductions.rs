@@ -202,13 +202,14 @@ unsafe fn finish_slab_of<C: Config, O: Operand>(
 /// Joins the warpgroup's per-column results, and hands them on.
 #[inline(always)]
 pub unsafe fn finish_columns<C: Config>(cx: &Context, work: &Work) {
-    let warp = work.position.warp;
+    let (barrier, threads) =
+        (WARPGROUP_BARRIER + work.position.squad(), 32 * C::SHAPE.variant.warps_down());
     if C::SHAPE.per_col_outputs & work.present != 0 {
-        isa::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
+        isa::named_barrier_sync(barrier, threads);
         for_each_operand!(C, [cx: &Context<'_>, work: &Work], PerColOut,
             |O, AT| finish_columns_of::<C, O>(cx, work, AT));
         isa::sync_warp();
-        isa::named_barrier_sync(WARPGROUP_BARRIER + warp / 4, 128);
+        isa::named_barrier_sync(barrier, threads);
     }
 }
 
@@ -217,16 +218,17 @@ unsafe fn finish_columns_of<C: Config, O: Operand>(cx: &Context, work: &Work, in
     let WarpPosition { warp, first_row, .. } = work.position;
     let (tile, shared) = (&work.tile, cx.operands[index].placement.shared);
     let row = tile.row + first_row;
-    let warps = tile.end_row.saturating_sub(row).div_ceil(SLAB_ROWS).min(4);
+    let down = const { C::SHAPE.variant.warps_down() };
+    let warps = tile.end_row.saturating_sub(row).div_ceil(SLAB_ROWS).min(down);
     let parts = cx.shape.parts(index);
-    let mut first = warp % 4 * 32;
+    let mut first = warp % down * 32;
     while work.has(index) && warps > 0 && first < parts * cx.tile_cols() {
         let at = first + lane();
         let (part, col) = (at / C::SHAPE.tile_cols, tile.col + at % C::SHAPE.tile_cols);
         // Columns past the edge are folded too, and the next tile needs their cells cleared.
         let mut state = O::Fold::IDENTITY;
         for other in 0..warps {
-            let cell = column_cell::<C, O>(cx, shared, warp / 4 * 4 + other, at);
+            let cell = column_cell::<C, O>(cx, shared, warp / down * down + other, at);
             state = O::Fold::merge(state, read_state(|offset| isa::load_shared(cell + offset)));
             write_state(O::Fold::IDENTITY, |offset, word| isa::store_shared(cell + offset, word));
         }
@@ -234,6 +236,6 @@ unsafe fn finish_columns_of<C: Config, O: Operand>(cx: &Context, work: &Work, in
             if parts == 1 { col } else { cx.problem.gate.column(part as usize, col, tile.cols) };
         let block = (row - tile.first_row) / cx.warpgroup_rows();
         publish::<C, O>(cx, work, index, [block, output], (col < tile.cols).then_some(state));
-        first += 128;
+        first += 32 * down;
     }
 }

@@ -1,8 +1,8 @@
 //! What the nodes see of the GPU.
 
-use super::outputs::{Outputs, store_bits};
+use super::outputs::Outputs;
 use super::partials::merge_lanes;
-use super::{Cells, Corner, Work, edges, inputs, reductions};
+use super::{Cells, Corner, Work, edges, inputs, narrow, reductions};
 use crate::block::{Config, Context, lane};
 use crate::isa;
 use crate::isa::elements::{load_global, store_global};
@@ -187,8 +187,11 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
         unsafe {
             if const { is_boxed(&O::TYPE) } {
                 inputs::read::<C, O, N>(cx, address, dtype)
+            } else if const { O::TYPE.types.contains(DType::Bits) } {
+                narrow::read_bits(cx, self.work, index, self.corner)
             } else {
-                inputs::read_bits(cx, self.work, index, self.corner)
+                let dtype = O::TYPE.types.narrow(dtype);
+                narrow::read_nibbles::<C, N>(cx, self.work, index, self.corner, dtype)
             }
         }
     }
@@ -274,7 +277,16 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
         // SAFETY: see the type.
         unsafe {
             if const { matches!(T::DTYPE, DType::Bits) } {
-                store_bits::<C, V, N>(self.cx, self.work, index, self.corner, values);
+                narrow::store_bits::<C, V, N>(self.cx, self.work, index, self.corner, values);
+            } else if const { T::DTYPE.columns() > 1 } {
+                narrow::store_nibbles::<C, V, N>(
+                    self.cx,
+                    self.work,
+                    index,
+                    self.corner,
+                    T::DTYPE,
+                    values,
+                );
             } else {
                 self.outputs.store::<C, O, T, V, N>(self.cx, self.work, index, self.corner, values);
             }

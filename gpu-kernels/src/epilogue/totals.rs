@@ -64,10 +64,10 @@ unsafe fn join<O: Operand>(cx: &Context, warp: u32, cells: &Cells, level: Level,
     }
 }
 
-/// The consumer warps, and the one that calls [`prepare`].
+/// The consumer warps, and on Hopper the one that calls [`prepare`].
 #[inline(always)]
 fn meeting_threads(cx: &Context) -> u32 {
-    32 * (cx.consumer_warps() + 1)
+    32 * (cx.consumer_warps() + u32::from(!cx.shape.is_multistage()))
 }
 
 /// Counts the block at `counter`, which the last to come leaves at zero. Returns how many came before.

@@ -41,14 +41,18 @@ impl Work {
         record: u32,
         tile: &Tile,
     ) -> Self {
+        let present =
+            isa::uniform(isa::load_shared(record + Tile::PRESENT_OFFSET)) & !C::SHAPE.unsupported;
         Self {
             position,
             tile: *tile,
             record,
-            present: isa::uniform(isa::load_shared(record + Tile::PRESENT_OFFSET))
-                & !C::SHAPE.unsupported,
+            present,
             row: tile.row + position.slab_row(),
-            cover: Cover::read(record, position.warp),
+            cover: match const { C::SHAPE.is_multistage() } {
+                true => Cover::of::<C>(cx, position, tile, present, false),
+                false => Cover::read(record, position.warp),
+            },
             mapped: cx.schedule.mapped,
             is_split: cx.split_k() > 1,
             output_depth: cx.schedule.output_depth,
@@ -62,7 +66,7 @@ impl Work {
     pub fn is_complete<C: Config>(&self) -> bool {
         (C::SHAPE.optional_outputs & !self.present == 0)
             & (self.per_group == 0)
-            & (self.output_depth == 2)
+            & ((self.output_depth == 2) | C::SHAPE.is_multistage())
     }
 
     /// The same work, which must be plain and complete, with constants that say so.
@@ -93,7 +97,10 @@ impl Work {
 
     #[inline(always)]
     pub fn corner(&self, cx: &Context, slab: u32, chunk: u32) -> Corner {
-        Corner { row: self.row + 64 * slab, col: self.tile.col + chunk * cx.shape.chunk_cols }
+        Corner {
+            row: self.row + cx.shape.variant.slab_step() * slab,
+            col: self.tile.col + chunk * cx.shape.chunk_cols,
+        }
     }
 
     #[inline(always)]

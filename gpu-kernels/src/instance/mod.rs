@@ -7,11 +7,15 @@ mod origin;
 pub use exported::Exported;
 pub use origin::code_from;
 
-use crate::spec::launch::{MAX_CUTS, MAX_VARIANTS, Params, Variant, check_resources};
+use crate::spec::launch::{
+    ENTRIES, FIRST_MULTISTAGE, MAX_CUTS, MAX_MULTISTAGE, MAX_VARIANTS, Params, SERVICE_ENTRY,
+    Variant, check_resources,
+};
 #[cfg(not(target_arch = "nvptx64"))]
 use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{
-    Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Routine, Rule, Signature, TypeSet, WidthKind,
+    Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Routine, Rule, Signature, Target, TypeSet,
+    WidthKind,
 };
 use evt_core::element::{DType, Element};
 
@@ -59,7 +63,7 @@ pub trait Instance: Sized + 'static {
 #[derive(Clone, Copy, Debug)]
 pub enum Code {
     /// Each entry's name and its module, as raw deflate. The names end in `__` and then the
-    /// variant's index or `service`.
+    /// entry's index or `service`, and then in `.` and the target's name.
     Modules(&'static [(&'static str, &'static [u8])]),
     /// Why there is none.
     Missing(&'static str),
@@ -76,7 +80,9 @@ pub struct Description {
     pub block_scaled: bool,
     /// A routine has no variants, and is all in its service kernel.
     pub routine: Option<Routine>,
+    /// Hopper's, unless wgmma does not take the inputs.
     pub variants: [Option<Variant>; MAX_VARIANTS],
+    pub multistage: [Option<Variant>; MAX_MULTISTAGE],
     /// Of all that the host and the kernel must agree on. Each module states its own.
     pub fingerprint: u64,
     #[cfg(not(target_arch = "nvptx64"))]
@@ -97,6 +103,7 @@ impl Description {
             block_scaled: I::BLOCK_SCALED,
             routine: I::Epilogue::ROUTINE,
             variants: [None; _],
+            multistage: [None; _],
             fingerprint: 0,
             #[cfg(not(target_arch = "nvptx64"))]
             audit: Audit::of::<I::Epilogue>,
@@ -104,9 +111,10 @@ impl Description {
         if description.routine.is_none() {
             check_inputs(inputs, I::BLOCK_SCALED, &needs);
             check_operands(operands, &needs);
-            description.variants =
-                Variant::list(I::TILES, inputs, I::BLOCK_SCALED, operands, &needs);
-            check_resources(&description.variants, inputs, I::BLOCK_SCALED, operands, &needs);
+            description.list_variants(I::TILES);
+            if description.suits_wgmma() {
+                check_resources(&description.variants, inputs, I::BLOCK_SCALED, operands, &needs);
+            }
         }
         description.fingerprint = description.hash();
         description
@@ -114,10 +122,47 @@ impl Description {
 
     /// The same line without its `tiles`.
     pub const fn with_default_tiles(mut self) -> Self {
-        self.variants =
-            Variant::list(&[], self.inputs, self.block_scaled, self.operands, &self.needs);
+        self.list_variants(&[]);
         self.fingerprint = self.hash();
         self
+    }
+
+    const fn list_variants(&mut self, tiles: &[(usize, usize)]) {
+        let Self { inputs, block_scaled, operands, needs, .. } = *self;
+        let variants = Variant::list(tiles, inputs, block_scaled, operands, &needs);
+        self.variants = if self.suits_wgmma() { variants } else { [None; _] };
+        self.multistage = Variant::list_multistage(tiles, inputs, operands, &needs);
+    }
+
+    /// Whether a Hopper runs its own code for the line.
+    pub const fn suits_wgmma(&self) -> bool {
+        self.routine.is_some() || !matches!(self.inputs.0, DType::F32 | DType::S4x2 | DType::U4x2)
+    }
+
+    /// That of an entry point, if it has one.
+    pub const fn variant(&self, entry: usize) -> Option<Variant> {
+        match entry {
+            SERVICE_ENTRY => None,
+            ..MAX_VARIANTS => self.variants[entry],
+            FIRST_MULTISTAGE..ENTRIES => self.multistage[entry - FIRST_MULTISTAGE],
+            _ => None,
+        }
+    }
+
+    /// What its code is compiled for on a GPU that has `best`. That is the earliest target which loses
+    /// nothing, so that most GPUs share a module.
+    pub const fn target(&self, best: Target) -> Target {
+        let (mut has_fp8, mut operands) = (self.inputs.1.is_fp8(), self.operands);
+        while let [OperandInfo { ty, .. }, rest @ ..] = operands {
+            has_fp8 |= matches!(ty.types, TypeSet::One(dtype) if dtype.is_fp8());
+            operands = rest;
+        }
+        match best {
+            Target::Sm90a if self.suits_wgmma() => best,
+            Target::Sm90 | Target::Sm90a if self.inputs.0.columns() > 1 => Target::Sm90,
+            Target::Sm89 | Target::Sm90 | Target::Sm90a if has_fp8 => Target::Sm89,
+            _ => Target::Sm80,
+        }
     }
 
     const fn hash(&self) -> u64 {
@@ -134,11 +179,11 @@ impl Description {
             at += 1;
         }
         at = 0;
-        while at < MAX_VARIANTS * MAX_CUTS {
-            if let Some(variant) = &self.variants[at / MAX_CUTS] {
+        while at < ENTRIES * MAX_CUTS {
+            if let Some(variant) = self.variant(at / MAX_CUTS) {
                 let (rows, cols) = variant.cut(at % MAX_CUTS);
                 hash = mix(hash, (rows << 16 | cols << 1 | variant.promoted as usize) as u64);
-                hash = mix(hash, variant.packed_rows as u64);
+                hash = mix(hash, variant.packed_rows as u64 | (variant.abreast() as u64) << 16);
             }
             at += 1;
         }
@@ -147,19 +192,21 @@ impl Description {
 }
 
 const fn check_inputs(inputs: (DType, DType), block_scaled: bool, needs: &Needs) {
-    use DType::{Bf16, E4m3, E5m2, F16, I8, Tf32, U8, W4, W8};
+    use DType::{Bf16, E4m3, E5m2, F16, F32, I8, S4x2, Tf32, U4x2, U8, W4, W8};
     assert!(
         matches!(
             inputs,
             (Bf16, Bf16)
                 | (F16, F16)
                 | (Tf32, Tf32)
+                | (F32, F32)
+                | (S4x2 | U4x2, S4x2 | U4x2)
                 | (E4m3 | E5m2, E4m3 | E5m2)
                 | (I8 | U8, I8 | U8)
                 | (Bf16 | F16, W4 | W8)
         ),
-        "the inputs must be both bf16, both f16, both tf32, two fp8 types, two of i8 and u8, \
-         or bf16 or f16 with W4 or W8"
+        "the inputs must be both bf16, both f16, both tf32, both f32, two fp8 types, two of i8 and u8, \
+         two of S4x2 and U4x2, or bf16 or f16 with W4 or W8"
     );
     assert!(!block_scaled || inputs.0.is_fp8(), "only fp8 inputs take block scales");
     assert!(
@@ -219,17 +266,20 @@ const fn check_operands(operands: &[OperandInfo], needs: &Needs) {
         );
         check_switches(operands, &operands[at]);
         let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
-        let is_bits = matches!(ty.types, TypeSet::One(DType::Bits));
-        assert!(is_matrix || !is_bits, "only matrices hold `Bits`");
+        let shares_bytes = matches!(ty.types, TypeSet::One(dtype) if dtype.columns() > 1);
+        assert!(is_matrix || !shares_bytes, "only matrices hold `Bits`, `S4x2` or `U4x2`");
         assert!(
             !matches!(ty.types, TypeSet::One(DType::W4 | DType::W8)),
             "only B holds `W4` or `W8`"
         );
-        assert!(!(is_bits && matches!(ty.kind, Kind::InOut)), "an `InOut` cannot hold `Bits`");
+        assert!(
+            !(shares_bytes && matches!(ty.kind, Kind::InOut)),
+            "an `InOut` cannot hold `Bits`, `S4x2` or `U4x2`"
+        );
         assert!(
             needs.pairing.parts(ty.width) == 1
-                || !(is_bits || matches!(ty.kind, Kind::PerBlockOut)),
-            "one-bit and per-block operands cannot hold pairs of a gate and an up"
+                || !(shares_bytes || matches!(ty.kind, Kind::PerBlockOut)),
+            "one-bit, 4-bit and per-block operands cannot hold pairs of a gate and an up"
         );
         assert!(
             !is_matrix

@@ -27,7 +27,7 @@ pub struct TensorMapSpec {
     pub box_extents: [u32; 2],
 }
 
-/// The element type of one wgmma operand.
+/// The element type of one operand of the tensor cores. wgmma takes no 4-bit ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named as in PTX")]
 pub enum MmaType {
@@ -38,6 +38,8 @@ pub enum MmaType {
     E5m2,
     S8,
     U8,
+    S4,
+    U4,
 }
 
 /// The immediate operands of a `wgmma.mma_async` of 64 rows and 32 bytes of K.

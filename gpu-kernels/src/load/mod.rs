@@ -1,12 +1,17 @@
 //! How stages and records are filled.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod copier;
 mod head_start;
 pub mod operands;
+mod panel;
 mod plain;
+mod ragged;
 mod tma;
 
+pub use copier::Copier;
 pub use head_start::head_start;
+pub use panel::{Panel, Staged, Staging};
 pub use plain::PlainLoader;
 pub use tma::TmaLoader;
 

@@ -1,6 +1,8 @@
 //! How stages are multiplied.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod codes;
+pub mod multistage;
 mod plain;
 mod promoted;
 mod stages;
@@ -55,7 +57,8 @@ pub fn clear_missing_rows<C: Config>(
         core::hint::cold_path();
         let first = position.slab_row() + lane() / 4;
         for at in 0..const { C::SHAPE.accumulators() } {
-            let down = at / (C::SHAPE.variant.cols / 2) * 64 + at / 2 % 2 * 8;
+            let down = at / (C::SHAPE.variant.cols / 2) * C::SHAPE.variant.slab_step() as usize
+                + at / 2 % 2 * 8;
             results[at] = if first + (down as u32) < rows { results[at] } else { 0.0 };
         }
     }

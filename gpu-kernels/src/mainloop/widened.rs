@@ -3,6 +3,7 @@
 //! wgmma's first operand may come from registers. So B goes first, and each thread widens its own codes
 //! to A's type while the tensor cores multiply the ones before.
 
+use super::codes::Scale;
 use super::{Mainloop, Stages, transpose};
 use crate::block::{Accumulators, Config, lane};
 use crate::isa;
@@ -10,10 +11,8 @@ use crate::isa::elements::swizzled;
 use crate::isa::{MmaShape, MmaType};
 use crate::source::group_scales;
 use crate::spec::launch::{K_BLOCK_BYTES, SLAB_ROWS, Variant};
-use crate::spec::packed::{LEAST_GROUP, code_of, scale_of};
+use crate::spec::packed::LEAST_GROUP;
 use core::marker::PhantomData;
-use evt_core::__private::encode_pair;
-use evt_core::element::DType;
 
 /// The columns of a *step*, whose codes are read at once, and which are one box of A.
 const STEP: usize = 64;
@@ -164,37 +163,6 @@ unsafe fn read_scales<C: Config>(stages: &Stages, col: u32) -> [[Scale; 2]; RUNS
     scales
 }
 
-/// A row's scale, and its zero point as [`shifted`] gives it. Each is there twice.
-#[derive(Clone, Copy, Default)]
-struct Scale {
-    factor: u32,
-    zero: u32,
-}
-
-impl Scale {
-    #[inline(always)]
-    fn of(inputs: (DType, DType), word: u32) -> Self {
-        let zero = shifted(inputs, code_of(word, inputs.1.code_bits()) * BOTH);
-        Self { factor: encode_pair(inputs.0, [scale_of(word); 2]), zero }
-    }
-}
-
-/// Times a 16-bit number, a pair of it.
-const BOTH: u32 = 0x1_0001;
-
-/// The codes at the bottom of a word's halves as floats, each exactly the same constant away from its code.
-#[inline(always)]
-fn shifted((dtype, codes): (DType, DType), word: u32) -> u32 {
-    // In 1024 as an f16, and in 128 as a bf16, the fraction's last bit is worth 1.
-    let base = BOTH * if dtype == DType::F16 { 0x6400 } else { 0x4300 };
-    if (dtype, codes) != (DType::Bf16, DType::W8) {
-        return isa::mask_and_set(word, BOTH * code_of(u32::MAX, codes.code_bits()), base);
-    }
-    // A bf16 has seven bits of fraction. The next one doubles the base, so it stands for 128.
-    let low = isa::mask_and_set(word, BOTH * 0x7f, base);
-    isa::subtract_pairs(dtype, low, isa::mask_and_set(!word, BOTH * 0x80, base))
-}
-
 /// A thread's share of the slice at column `col` of a step.
 #[inline(always)]
 fn widen<C: Config>(codes: &[u32; 8], col: usize, scales: [Scale; 2]) -> [u32; 4] {
@@ -202,10 +170,8 @@ fn widen<C: Config>(codes: &[u32; 8], col: usize, scales: [Scale; 2]) -> [u32; 4
     let (unit, first_pair) = (col * bits / 128, col % (128 / bits) / 8);
     let mut weights = [0; 4];
     for at in 0..4 {
-        let (word, Scale { factor, zero }) = (codes[2 * unit + at % 2], scales[at % 2]);
-        let pair = shifted(inputs, word >> ((first_pair + at / 2) * bits));
-        let centred = isa::subtract_pairs(inputs.0, pair, zero);
-        weights[at] = isa::multiply_pairs(inputs.0, centred, factor);
+        let word = codes[2 * unit + at % 2] >> ((first_pair + at / 2) * bits);
+        weights[at] = scales[at % 2].widen(inputs, word);
     }
     weights
 }

@@ -21,20 +21,29 @@ pub struct WarpPosition {
     /// The tile's row at which the warpgroup's rows start.
     pub first_row: u32,
     pub split: Split,
+    /// The warps of its warpgroup or squad.
+    down: u32,
 }
 
 impl WarpPosition {
     #[inline(always)]
     pub fn new(cx: &Context, warp: u32, tile: &Tile) -> Self {
         let warp = warp + tile.zero();
-        let first_row = if cx.is_ping_pong() { 0 } else { warp / 4 * cx.warpgroup_rows() };
-        Self { warp, first_row, split: Split::new(cx, warp) }
+        let has_all_rows = cx.is_ping_pong() || cx.shape.is_multistage();
+        let first_row = if has_all_rows { 0 } else { warp / 4 * cx.warpgroup_rows() };
+        Self { warp, first_row, split: Split::new(cx, warp), down: cx.shape.variant.warps_down() }
     }
 
     /// The tile's row at which the warp's first slab starts.
     #[inline(always)]
     pub fn slab_row(&self) -> u32 {
-        self.first_row + self.warp % 4 * SLAB_ROWS
+        self.first_row + self.warp % self.down * SLAB_ROWS
+    }
+
+    /// The number of its warpgroup or squad.
+    #[inline(always)]
+    pub fn squad(&self) -> u32 {
+        self.warp / self.down
     }
 }
 

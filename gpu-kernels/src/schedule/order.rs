@@ -120,6 +120,20 @@ impl Scheduler {
         Self { next, group: 0, group_start: 0, streamed: Share::of(cx, cluster) }
     }
 
+    /// Keeps it in 20 bytes of shared memory, where it holds no registers. By one lane.
+    #[inline(always)]
+    pub unsafe fn park(&self, address: u32) {
+        isa::store_shared(address, [self.next, self.group, self.group_start, self.streamed.first]);
+        isa::store_shared(address + 16, self.streamed.end);
+    }
+
+    #[inline(always)]
+    pub unsafe fn parked(address: u32) -> Self {
+        let word = |at: u32| isa::uniform(isa::load_shared(address + 4 * at));
+        let streamed = Share { first: word(3), end: word(4) };
+        Self { next: word(0), group: word(1), group_start: word(2), streamed }
+    }
+
     /// The block's next tile, less its stage.
     #[inline]
     pub unsafe fn next(&mut self, cx: &Context) -> Option<Tile> {

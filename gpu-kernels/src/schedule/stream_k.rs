@@ -17,8 +17,8 @@ use crate::spec::launch::{CONSUMER_WARPS, STREAMING_WORDS, Streamed, TOTALS_WORD
 
 /// The streamed k-blocks that a cluster has yet to take.
 pub struct Share {
-    first: u32,
-    end: u32,
+    pub(super) first: u32,
+    pub(super) end: u32,
 }
 
 impl Share {

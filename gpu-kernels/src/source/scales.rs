@@ -73,6 +73,27 @@ impl Scales {
         self.copy_of_b(cx, record, k, stage);
     }
 
+    /// The same for a multistage block, whose rows of A may be gathered.
+    #[inline(always)]
+    pub unsafe fn copy_gathered(&self, cx: &Context, record: u32, k: u32, stage: u32) {
+        if cx.problem.a_rows == 0 {
+            return self.copy(cx, record, k, stage);
+        }
+        let (scales, first) = (cx.matrix(&cx.problem.scale_a, 0), Tile::read(record).row);
+        for turn in 0..isa::opaque(cx.padded_rows() / 32) {
+            let row = 32 * turn + lane();
+            let entry = cx.problem.a_rows + 4 * u64::from(first + row);
+            let index = if row < self.rows { isa::load_global(entry) } else { u32::MAX };
+            let bytes = 4 * u32::from(index < cx.problem.a.extent);
+            isa::copy_async::<4>(
+                stage_address(cx, stage) + 4 * row,
+                scales.at(index, k / SCALE_DEPTH),
+                bytes,
+            );
+        }
+        self.copy_of_b(cx, record, k, stage);
+    }
+
     /// The same without A's.
     #[inline(always)]
     pub unsafe fn copy_of_b(&self, cx: &Context, record: u32, k: u32, stage: u32) {

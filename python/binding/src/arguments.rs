@@ -134,14 +134,16 @@ fn view(
     Ok(view)
 }
 
-/// Frameworks lack five of evt's types, and hold them in others of the same size. evt lacks their bool.
+/// Frameworks lack seven of evt's types, and hold them in others of the same size. evt lacks their bool.
 fn element_type(name: &str, wanted: TypeSet) -> PyResult<DType> {
-    use DType::{Bf16, Bits, E4m3, E5m2, F16, F32, I8, I32, I64, Tf32, U8, U64, W4, W8};
+    use DType::{
+        Bf16, Bits, E4m3, E5m2, F16, F32, I8, I32, I64, S4x2, Tf32, U4x2, U8, U64, W4, W8,
+    };
     let name = if (name, wanted) == ("bool", TypeSet::One(U8)) { "u8" } else { name };
     let known = [E4m3, Bf16, F32, F16, E5m2, I8, U8, I32, I64, U64, Tf32, Bits];
     match (known.into_iter().find(|dtype| dtype.name() == name), wanted) {
         (Some(F32), TypeSet::One(Tf32)) => Ok(Tf32),
-        (Some(U8), TypeSet::One(Bits)) => Ok(Bits),
+        (Some(U8), TypeSet::One(narrow @ (Bits | S4x2 | U4x2))) => Ok(narrow),
         (Some(I64), TypeSet::One(U64)) => Ok(U64),
         (Some(I32), TypeSet::One(codes @ (W4 | W8))) => Ok(codes),
         (Some(dtype), _) => Ok(dtype),

@@ -33,7 +33,8 @@ impl Kernel {
 
     /// Whether `complete` has other tiles.
     pub fn lacks_tiles(&self) -> bool {
-        let variants = |handle: &Handle| handle.description().variants;
+        let variants =
+            |handle: &Handle| (handle.description().variants, handle.description().multistage);
         self.complete.get().is_some_and(|complete| variants(complete) != variants(&self.handle))
     }
 }

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .._arrays import Product
-from .._catalogue import Line, Options
+from .._catalogue import EXACT, NIBBLES, Line, Options
 from .._shapes import extent_of, product_shape, squeezed
 from .._tensors import DTYPES
 from .._trace.adjoint import EXTREMES, Adjoint, Assembled, Gradient
@@ -39,6 +39,8 @@ class Call:
         self.program, self.adjoint, self.names = program, adjoint, list(inputs)
         names = "fast_accumulation", "batch_invariant", "max_sms"
         self.options = {name: x for name, x in zip(names, options, strict=True) if x}
+        self.read_as = {EXACT: EXACT, **dict.fromkeys(NIBBLES, line.inputs)}.get(line.inputs[0])
+        self.options |= {"read_as": self.read_as} if self.read_as else {}
         tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
         self.constants = {name: x for name, x in inputs.items() if name not in tensors}
         self.wanted = {name: x.shape for name, x in tensors.items() if x.requires_grad}
@@ -153,7 +155,7 @@ class Backward:
         call = self._call
         if gradient.operand == "acc":
             part = part.to(DTYPES[gradient.output.element or ""])
-            return product.gradients(part, self._saved, call.wanted, call.blocks, self._max_sms)
+            return product.gradients(part, self._saved, call.wanted, call.blocks, self._max_sms, call.read_as)
         operand = next(x for x in call.program.parameters if x.name == gradient.operand)
         name, shape = operand.keyword, call.wanted[operand.keyword]
         # Autograd would take a new view of a result's gradient for memory that it may keep.

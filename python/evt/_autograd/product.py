@@ -78,6 +78,7 @@ def gradients(
     wanted: Mapping[str, Shape],
     blocks: int,
     max_sms: int | None,
+    read_as: Any,
 ) -> dict[str, Tensor]:
     """For the `wanted` keywords, which have these shapes. `d` is 0 wherever it was not computed."""
     found = {}
@@ -89,6 +90,7 @@ def gradients(
         options: Any = {
             "out_dtype": d.dtype if scales is None else torch.float32,
             "max_sms": max_sms,
+            "read_as": read_as,
         }
         multiply, factor = partial(_native.scaled_acc, **options), _widened(other, given, d.dtype)
         if blocks > 1:

@@ -13,6 +13,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, GraphModule, Node
 
 from .. import __version__
+from .._tensors import allows_tf32
 from . import products
 from .nodes import Unfit, family, writes
 from .rewrite import rewrite
@@ -65,7 +66,7 @@ class _Pass(CustomGraphPass):
             return None
         sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
         ours = get_hash_for_files(sources, __version__)
-        return ours, self._is_testing, products.allows_tf32(), theirs
+        return ours, self._is_testing, allows_tf32(), theirs
 
 
 def fuse(graph: Graph, is_testing: bool) -> None:

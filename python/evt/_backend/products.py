@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from .._arrays import element_of
 from .._compiler import check_inputs
+from .._tensors import allows_tf32
 from ..nn._scales import BLOCK
 from .nodes import Unfit, arguments, aten, hint, same, same_shape, value_of
 from .pointwise import Resolve, rounded, times
@@ -101,8 +102,8 @@ def check(product: Product, is_testing: bool) -> None:
     if a.device.type == "cpu":
         if not is_testing:
             raise Unfit("it is on the CPU, where evt is a reference and no faster")
-    elif not a.is_cuda or torch.version.hip or torch.cuda.get_device_capability(a.device) != (9, 0):
-        raise Unfit(f"{a.device} is not a Hopper GPU")
+    elif not a.is_cuda or torch.version.hip or torch.cuda.get_device_capability(a.device) < (8, 0):
+        raise Unfit(f"{a.device} is not an NVIDIA GPU from Ampere on")
     try:
         check_inputs((element_of(a.dtype), element_of(b.dtype)), False, False)
     except TypeError:
@@ -110,10 +111,6 @@ def check(product: Product, is_testing: bool) -> None:
     if not a.dtype.is_floating_point and result.dtype != torch.int32:
         raise Unfit(f"its sums are of {result.dtype}")
     if a.dtype == torch.float32 and not allows_tf32():
-        raise Unfit("evt reads float32 as tf32, which torch.backends.cuda.matmul does not allow")
+        raise Unfit("PyTorch does not allow tf32, and beside an exact product a tail costs little")
     if any(hint(size) == 0 for size in (*a.shape, *b.shape)):
         raise Unfit("it is empty")
-
-
-def allows_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")

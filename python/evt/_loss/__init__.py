@@ -62,7 +62,7 @@ def linear_cross_entropy(
     """`cross_entropy(linear(x, weight, bias), target)` in float32, without holding the logits.
 
     Args:
-        x: ... x K. float32 is read as tf32, unless autocast is on.
+        x: ... x K. float32 follows PyTorch's tf32 switch, unless autocast is on.
         weight: A row of K for each class.
         target: Each token's class. One that is out of range is an error, or on a GPU gives NaN.
         bias: A value for each class.

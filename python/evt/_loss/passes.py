@@ -16,6 +16,7 @@ from torch import Tensor, distributed
 
 from .. import _native
 from .._passes import backward_pass
+from .._tensors import precision_of
 from . import epilogues
 
 #: The tokens of a piece, which the workspace grows with; and of one that needs memory of its own.
@@ -125,7 +126,7 @@ class Forward:
             out = [] if memory is None else [memory[:, first % room :][:, : len(rows)]]
             scores = epilogues.scores(bool(out), bool(loss.smoothing))
             folds = scores(
-                weight, rows, **operands, out=(*out, *[None] * (2 + bool(loss.smoothing)))
+                weight, rows, **operands, read_as=precision_of(x), out=(*out, *[None] * (2 + bool(loss.smoothing)))
             )
             lse, of_target, *sums = loss.across_ranks(*folds[len(out) :])
             self.losses[at], self.lse[at], self.of_target[at] = (
@@ -138,7 +139,7 @@ class Forward:
                     out[0], **loss.slope(at, lse, of_target, counted[at]), out=out[0]
                 )
                 if self.dx is not None:
-                    _native.scaled_acc(g.mT, weight.mT, alpha=1 / _BOOST, out=self.dx[at])
+                    _native.scaled_acc(g.mT, weight.mT, alpha=1 / _BOOST, read_as=precision_of(x), out=self.dx[at])
                 if self.is_complete:
                     self._add(g, rows, needs[2], turn == 0)
 
@@ -152,9 +153,9 @@ class Forward:
 
 def _product(g: Tensor, x: Tensor, alpha: Tensor | float, out: Tensor, adds: bool) -> None:
     if adds:
-        epilogues.plus(g, x.mT, earlier=out, alpha=alpha, out=out)
+        epilogues.plus(g, x.mT, earlier=out, alpha=alpha, read_as=precision_of(x), out=out)
     else:
-        _native.scaled_acc(g, x.mT, alpha=alpha, out=out)
+        _native.scaled_acc(g, x.mT, alpha=alpha, read_as=precision_of(x), out=out)
 
 
 def _by_slices(
@@ -182,7 +183,7 @@ def _by_slices(
             epilogues.weighted(done.kept[at], weights=weights[:first], out=g[:, :first])
         if first < len(x):
             epilogues.slopes_again(
-                weight[at], x[later], target=target - top, bias=own, **operands, out=g[:, later]
+                weight[at], x[later], target=target - top, bias=own, **operands, read_as=precision_of(x), out=g[:, later]
             )
         if needs[1]:
             out: Any = done.d_weight if loss.total is None else loss.total

@@ -32,7 +32,7 @@ def unfit(name: str, weight: Tensor, like: Tensor, scales: Any = None) -> str | 
         return None if is_served else f"the layer's input is {like.dtype}"
     if weight.dtype == torch.float32:
         remedy = "cast the model to bfloat16, or train it under autocast"
-        return f"`{name}` is float32, which evt would round to tf32: {remedy}"
+        return f"`{name}` is float32, which stays with PyTorch and its tf32 switch: {remedy}"
     if weight.dtype not in _FUSED_TYPES:
         return f"`{name}` is {weight.dtype}"
     if weight.dtype != like.dtype:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, cast
 from .. import _compiler
 from .._activations import camel_case
 from .._arrays import Array
-from .._catalogue import Fusion, Inputs, Line, Operand, summary
+from .._catalogue import EXACT, Fusion, Inputs, Line, Operand, summary
 from .._functions import define
 from .._launch import Launch, intercepted
 from . import operands, parameters
@@ -45,6 +45,7 @@ class Epilogue(Protocol):
         gather_rows: Array | None = None,
         fast_accumulation: bool = False,
         batch_invariant: bool = False,
+        read_as: str | tuple[str, str] | None = None,
         max_sms: int | None = None,
         stream: int | None = None,
         **operands: Array | float | None,
@@ -193,7 +194,7 @@ class TracedFunction:
         read = [
             traits[at] for at, x in enumerate(listed) if x.kind in ("In", "InOut") and at in traits
         ]
-        like = (inputs or read or _BF16)[0]
+        like = (inputs or read or _BF16)[0].replace(EXACT, "f32")
         typed = program.typed(traits, like if like in ("f16", "f32") else "bf16")
         name = summary(inputs, scaled, listed, traits)
 

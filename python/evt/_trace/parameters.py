@@ -28,7 +28,7 @@ _HOLDS: dict[type, tuple[type, ...]] = {
     operands.DiagonalBlocks: (float,),
 }
 _CALL_KEYWORDS = {*Product._fields, "out", "out_dtype", "stream", "max_sms"}
-_CALL_KEYWORDS |= {"fast_accumulation", "batch_invariant"}
+_CALL_KEYWORDS |= {"fast_accumulation", "batch_invariant", "read_as"}
 #: Rust's keywords, and what the macros, the prelude and the generated code call their own.
 _TAKEN = re.compile(
     r"abstract|as|async|await|become|box|break|const|continue|crate|do|dyn|else|enum|extern|false"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._catalogue import FLOATS, Operand
+from .._catalogue import NIBBLES, FLOATS, Operand
 from .._instances import check_head
 from . import operands
 from .graph import Graph, Node, Output, Width, current, tracing
@@ -173,7 +173,7 @@ class Program:
             is_output=True,
             optional=False,
             element=element,
-            elements=(element,) if output.element else FLOATS,
+            elements=("u8" if element in NIBBLES else element,) if output.element else FLOATS,
             is_bits=output.is_bits,
             parts=self._parts(output.node.width),
             columns=output.columns,
@@ -187,7 +187,7 @@ class Program:
             operand = result[at]
             is_open_result = operand.generic and operand.kind == "Out"
             trait = traits.get(at, usual if is_open_result else "given")
-            if trait == "given":
+            if trait == "given" or trait == operand.element in NIBBLES:
                 continue
             element, _, columns = trait.partition(" x ")
             if element not in operand.elements:
@@ -249,6 +249,7 @@ def _output(item: Any) -> Output:
 
 def _rust_type(operand: Operand, width: str, fold: str) -> str:
     element = "Bits" if operand.is_bits else "u8" if operand.element == "bool" else operand.element
+    element = NIBBLES.get(element, element)
     vector = "AnyFloat" if operand.element in FLOATS else "AnyInt"
     narrow = "" if width == "Full" else f", {width}"
     if "u64" in operand.elements:

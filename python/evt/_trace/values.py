@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, Literal, NoReturn
 
 from .._arrays import as_number, element_of
-from .._catalogue import FLOATS
+from .._catalogue import FLOATS, NIBBLES
 from .graph import KINDS, Graph, Kind, Node, Output, Width, current, single
 
-_INTEGER_RANGES = {"i8": (-128, 127), "u8": (0, 255), "i32": None}
+_INTEGER_RANGES = {"i8": (-128, 127), "u8": (0, 255), "s4": (-8, 7), "u4": (0, 15), "i32": None}
 _ROUNDINGS = {
     "nearest": "RoundNearest",
     "down": "RoundDown",
@@ -226,8 +226,8 @@ class Value(Traced):
     def to(self, dtype: Any, rounding: Rounding = "nearest", uniform: Value | None = None) -> Value:
         """The value, rounded to `dtype`. If it is returned, that is the matrix's type.
 
-        `dtype` is any framework's, or `float`, `int`, `bool` or `evt.Bits`. Integers and float8
-        saturate. Stochastic rounding takes its random numbers from `evt.uniform`.
+        `dtype` is any framework's, or `float`, `int`, `bool` or `evt.Bits`, or "s4" or "u4" for
+        two columns in each uint8. Integers and float8 saturate. Stochastic rounding takes its random numbers from `evt.uniform`.
         """
         element = _element(dtype)
         if rounding not in _ROUNDINGS:
@@ -246,7 +246,7 @@ class Value(Traced):
                 mask._node, replace(output, element="u8", is_bits=True) if is_bits else output
             )
         if element not in (*FLOATS, *_INTEGER_RANGES):
-            expected = "a float of at most 32 bits, int8, uint8, int32, bool or evt.Bits"
+            expected = "a float of at most 32 bits, int8, uint8, int32, bool, evt.Bits, s4 or u4"
             raise TypeError(f"`dtype`: expected {expected}, found {dtype}")
         if element in _INTEGER_RANGES and self._node.kind != "float":
             node = kept = node_of(self, "int")
@@ -256,6 +256,10 @@ class Value(Traced):
                 kept = compute(functor, (kept, node_of(bound)), "int")
             return Value(kept, Output("Out", node, element))
         node = node_of(self, "float")
+        if element in NIBBLES:
+            if rounding != "nearest":
+                raise ValueError(f"`rounding`: expected none for 4 bits, found {rounding!r}")
+            return Value(compute("ToI32", (node,), "int")).to(element)
         if rounding != "nearest":
             inputs = (node,) if uniform is None else (node, node_of(uniform, "float"))
             node = compute(f"{_ROUNDINGS[rounding]}::to::<{element}>()", inputs, "float")

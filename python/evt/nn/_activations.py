@@ -47,7 +47,7 @@ def result_dtype(x: Tensor) -> torch.dtype:
 def can_fuse(dtype: torch.dtype, is_quantised: bool) -> bool:
     """Whether there are kernels for a layer whose result has this type.
 
-    A product of float32 stays PyTorch's, since the kernels would round its inputs to tf32.
+    A product of float32 stays PyTorch's, and so follows its tf32 switch.
     """
     is_served = dtype == torch.float16 or (dtype == torch.float32 and is_quantised)
     return dtype == torch.bfloat16 or (is_served and _HAS_COMPILER)

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from .._routines import choose_experts, combine_experts, group_by_expert
+from .._tensors import precision_of
 from . import _epilogues
 from ._projection import Activation, Input, Projection, scaling_of
 
 
 def route(x: Tensor, router: Tensor, top: int, over_all: bool) -> tuple[Tensor, Tensor]:
     """One warp would take longer over a fused top k than a second launch does."""
-    logits = _epilogues.linear(x, router, out_dtype=torch.float32)
+    logits = _epilogues.linear(x, router, out_dtype=torch.float32, read_as=precision_of(x))
     return choose_experts(logits, top, over_all=over_all)
 
 
@@ -20,7 +21,7 @@ def route_for_training(
     x: Tensor, router: Tensor, top: int, over_all: bool
 ) -> tuple[Tensor, Tensor]:
     """The same, with a derivative."""
-    logits = _epilogues.linear(x, router, out_dtype=torch.float32)
+    logits = _epilogues.linear(x, router, out_dtype=torch.float32, read_as=precision_of(x))
     chosen, _ = choose_experts(logits.detach(), top)
     weights = (logits.softmax(-1) if over_all else logits).gather(-1, chosen.long())
     return chosen, weights if over_all else weights.softmax(-1)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._routines import Norm, quantize, rms_norm
+from .._tensors import precision_of
 from . import _epilogues, _formats
 from ._epilogues import Rms, Scaling
 from ._formats import Packing, Scales
@@ -58,6 +59,8 @@ class Projection(NamedTuple):
         elif self.scales is not None:
             a, b = ("a_scales", "b_scales") if self.scales.by_block else ("scale_a", "scale_b")
             operands[a], operands[b] = x.scales, self.scales.weight
+        else:
+            operands["read_as"] = precision_of(x.values)
         return epilogue(x.values, weight, bias=self.bias, **operands)
 
     def floats(self, dtype: torch.dtype, expert: int | None = None) -> Tensor:

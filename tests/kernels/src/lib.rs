@@ -25,6 +25,7 @@ pub fn handles() -> Vec<Handle> {
     EVERY_TILE::for_each_instance(&mut handles);
     CUT::for_each_instance(&mut handles);
     LAYER::for_each_instance(&mut handles);
+    NO_WGMMA::for_each_instance(&mut handles);
     NODES::for_each_instance(&mut handles);
     PACKED::for_each_instance(&mut handles);
     SPAN_96::for_each_instance(&mut handles);

@@ -84,3 +84,22 @@ pub unsafe fn copy_unit_async(to: u32, from: u64, is_valid: bool) {
 pub unsafe fn copy_async_arrive(barrier: u32) {
     ptx!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", reg32 barrier);
 }
+
+/// [`copy_async`] of 16 bytes that go round L1, in the lanes where `active`. Taking that here spares a branch.
+#[inline(always)]
+pub unsafe fn copy_unit_async_if(active: bool, to: u32, from: u64) {
+    ptx!("{{ .reg .pred p; setp.ne.u32 p, {2}, 0; @p cp.async.cg.shared.global.L2::128B [{0}], [{1}], 16; }}",
+         reg32 to, reg64 from, reg32 u32::from(active));
+}
+
+/// `cp.async.commit_group`: closes the thread's group of [`copy_async`]s, which may be empty.
+#[inline(always)]
+pub unsafe fn commit_copies() {
+    ptx!("cp.async.commit_group;");
+}
+
+/// `cp.async.wait_group`: all but the thread's newest `PENDING` groups have landed.
+#[inline(always)]
+pub unsafe fn await_copies<const PENDING: u32>() {
+    ptx!("cp.async.wait_group {};"; const PENDING);
+}

@@ -59,6 +59,13 @@ stores! {
     store_global(u64: reg64) = "st.global";
 }
 
+/// [`store_global`] in the lanes where `active`. Taking that here spares a divergent branch.
+#[inline(always)]
+pub unsafe fn store_global_if(active: bool, address: u64, unit: [u32; 4]) {
+    ptx!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p st.global.v4.u32 [{}], {{{}, {}, {}, {}}}; }}",
+         reg32 u32::from(active), reg64 address, reg32 unit[0], reg32 unit[1], reg32 unit[2], reg32 unit[3]);
+}
+
 /// `prefetch.global.L1`.
 #[inline(always)]
 pub unsafe fn prefetch_global(address: u64) {
@@ -86,15 +93,26 @@ pub unsafe fn store_matrices(row: u32, pairs: [u32; 4]) {
          reg32 row, reg32 pairs[0], reg32 pairs[1], reg32 pairs[2], reg32 pairs[3]);
 }
 
-/// `ldmatrix.x4`: the inverse of [`store_matrices`].
-#[inline(always)]
-pub unsafe fn load_matrices(row: u32) -> [u32; 4] {
-    converge();
-    let mut pairs = [0; 4];
-    asm!("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{{}, {}, {}, {}}}, [{}];",
-         out(reg32) pairs[0], out(reg32) pairs[1], out(reg32) pairs[2], out(reg32) pairs[3],
-         in(reg32) row, options(nostack));
-    pairs
+macro_rules! matrix_loads {
+    ($($(#[$doc:meta])* $name:ident = $op:literal;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub unsafe fn $name(row: u32) -> [u32; 4] {
+            converge();
+            let mut pairs = [0; 4];
+            asm!(concat!($op, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
+                 out(reg32) pairs[0], out(reg32) pairs[1], out(reg32) pairs[2], out(reg32) pairs[3],
+                 in(reg32) row, options(nostack));
+            pairs
+        }
+    )*};
+}
+
+matrix_loads! {
+    /// `ldmatrix.x4`: the inverse of [`store_matrices`].
+    load_matrices = "ldmatrix.sync.aligned.m8n8.x4";
+    /// The same, with each matrix transposed.
+    load_transposed = "ldmatrix.sync.aligned.m8n8.x4.trans";
 }
 
 /// `atom.inc.acq_rel.gpu`: returns the old count, and stores zero after `last`.

@@ -34,13 +34,16 @@ fn converge() {
 mod barriers;
 mod copies;
 mod memory;
+mod mma;
 mod pairs;
 mod threads;
 mod wgmma;
 
 pub use barriers::*;
 pub use copies::*;
+pub use evt_core::__private::is_compiled_for;
 pub use memory::*;
+pub use mma::*;
 pub use pairs::*;
 pub use threads::*;
 pub use wgmma::*;

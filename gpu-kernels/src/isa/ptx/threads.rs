@@ -1,13 +1,18 @@
 //! Who a thread is, what a warp does together, and the life of a grid.
 
-use super::converge;
+use super::{converge, is_compiled_for};
 use core::arch::asm;
+use evt_core::__private::Target;
 
 macro_rules! special_registers {
-    ($($(#[$doc:meta])* $name:ident = $register:literal;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident = $register:literal $(or $alone:expr)?;)*) => {$(
         $(#[$doc])*
         #[inline(always)]
         pub fn $name() -> u32 {
+            // Before there are clusters, each block is one.
+            $(if !is_compiled_for(Target::Sm90) {
+                return $alone;
+            })?
             let value: u32;
             // SAFETY: reads a value that is fixed for the thread's life.
             unsafe {
@@ -23,10 +28,10 @@ special_registers! {
     thread_index = "%tid.x";
     block_index = "%ctaid.x";
     block_count = "%nctaid.x";
-    cluster_index = "%clusterid.x";
-    cluster_count = "%nclusterid.x";
+    cluster_index = "%clusterid.x" or block_index();
+    cluster_count = "%nclusterid.x" or block_count();
     /// This block's place in its cluster. Clusters are runs of consecutive blocks.
-    cluster_rank = "%cluster_ctarank";
+    cluster_rank = "%cluster_ctarank" or 0;
     /// Where dynamic shared memory starts: a multiple of 1024. The builder declares the symbol.
     shared_base = "evt_smem";
 }
@@ -34,6 +39,9 @@ special_registers! {
 /// `elect.sync`: true in one lane of the warp, the same lane every time.
 #[inline(always)]
 pub unsafe fn elect_one() -> bool {
+    if !is_compiled_for(Target::Sm90) {
+        return thread_index().is_multiple_of(32);
+    }
     converge();
     ptx_u32!("{{ .reg .pred p; elect.sync _|p, -1; selp.u32 {}, 1, 0, p; }}") != 0
 }
@@ -78,6 +86,10 @@ pub unsafe fn warp_max(value: u32) -> u32 {
 pub unsafe fn uniform(value: u32) -> u32 {
     converge();
     // The comment lets the builder drop it where the result goes unused.
+    if !is_compiled_for(Target::Sm90) {
+        // For these GPUs, ptxas does not take a shuffle's result to be uniform.
+        return ptx_u32!("redux.sync.or.b32 {}, {}, -1; // evt-if-used", reg32 value);
+    }
     ptx_u32!("shfl.sync.idx.b32 {}, {}, 0, 31, -1; // evt-if-used", reg32 value)
 }
 
@@ -99,13 +111,17 @@ pub unsafe fn acquire_registers<const TOTAL: u32>() {
 /// thread must not touch global memory until this returns, prefetches aside.
 #[inline(always)]
 pub unsafe fn wait_for_previous_kernel() {
-    ptx!("griddepcontrol.wait;");
+    if is_compiled_for(Target::Sm90) {
+        ptx!("griddepcontrol.wait;");
+    }
 }
 
 /// `griddepcontrol.launch_dependents`: the next kernel may start, as far as its own wait.
 #[inline(always)]
 pub unsafe fn let_next_kernel_start() {
-    ptx!("griddepcontrol.launch_dependents;");
+    if is_compiled_for(Target::Sm90) {
+        ptx!("griddepcontrol.launch_dependents;");
+    }
 }
 
 /// `mad.wide.u32`: `a * b + c`, wrapping. LLVM would also multiply the upper halves, which are zeros.

@@ -5,6 +5,7 @@ use super::mbarrier::{Mbarrier, Signal};
 use super::report::{Checked, Report, fail, require};
 use super::shared::{BASE, RANK_SHIFT, SharedMemory, Span, Writer};
 use super::{Fault, Launch, Region};
+use evt_core::__private::Target;
 use fastrand::Rng;
 use std::{collections::BTreeMap, panic::Location};
 
@@ -35,7 +36,7 @@ pub struct Thread {
 }
 
 /// What a lane brings to an instruction that the warp executes together.
-pub type Offer = [u32; 5];
+pub type Offer = [u32; 6];
 
 /// The masks have one bit for each lane.
 #[derive(Default)]
@@ -54,6 +55,8 @@ pub struct Warp {
     /// The phase of the named barrier that the warp last arrived at.
     pub barrier_phase: u32,
     pub mma: WarpMma,
+    /// The product of its last `mma.sync`, row by row.
+    pub product: Vec<f32>,
 }
 
 pub struct Block {
@@ -67,6 +70,7 @@ pub struct Machine {
     pub grid_blocks: u32,
     pub first_block: u32,
     pub block_threads: usize,
+    pub target: Target,
     pub fault: Option<Fault>,
     pub rng: Rng,
     pub elected_lane: u32,
@@ -96,6 +100,7 @@ impl Machine {
             grid_blocks: launch.blocks,
             first_block,
             block_threads,
+            target: launch.target,
             fault: launch.fault,
             elected_lane: rng.u32(..LANES as u32),
             rng,
@@ -238,6 +243,13 @@ impl Machine {
     pub fn signal(&mut self, rank: usize, offset: u32, signal: Signal) -> Checked {
         let waiters = self.mbarrier(rank, offset)?.signal(signal)?;
         self.wake(waiters);
+        Ok(())
+    }
+
+    /// For the instructions that only Hopper's own target has.
+    pub fn require_hopper(&self) -> Checked {
+        let target = self.target;
+        require!(target == Target::Sm90a, Misuse, "{} has no such instruction", target.name());
         Ok(())
     }
 

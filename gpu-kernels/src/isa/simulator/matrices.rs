@@ -1,4 +1,4 @@
-//! The arithmetic of wgmma: matrix descriptors, element formats, and one warp's product.
+//! The arithmetic of the tensor cores: matrix descriptors, element formats, and one warp's product.
 
 use super::report::{Checked, require};
 use super::shared::{CHUNK, swizzle};
@@ -61,13 +61,13 @@ impl Operand {
         Ok(self.decode(&chunks))
     }
 
-    /// As [`fetch`](Self::fetch), for an A of which `read` gives each lane's four registers.
+    /// As [`fetch`](Self::fetch), for an operand of which `read` gives each lane's registers.
     pub fn of_registers(&self, read: impl Fn(usize, usize) -> u32) -> Vec<f32> {
         let chunk = |at: usize| {
             let word = |q| read(at % 8 * 4 + q, at / 8);
             bytemuck::cast::<[u32; 4], _>(std::array::from_fn(word))
         };
-        self.decode(&Vec::from_iter((0..2 * WARP_ROWS).map(chunk)))
+        self.decode(&Vec::from_iter((0..2 * self.lines.len()).map(chunk)))
     }
 
     fn decode(&self, chunks: &[[u8; 16]]) -> Vec<f32> {
@@ -90,6 +90,12 @@ impl Operand {
             // 32 products of bytes sum to less than 2^24, so f32 holds them exactly.
             MmaType::S8 => self.arrange(chunks, |[code]| code.cast_signed().into()),
             MmaType::U8 => self.arrange(chunks, |[code]| code.into()),
+            // The order along K makes no difference to integers.
+            MmaType::S4 | MmaType::U4 => {
+                let sign = if self.element == MmaType::S4 { 8 } else { 0 };
+                let value = |code: u8| f32::from(code & 15 ^ sign) - f32::from(sign);
+                [0, 4].map(|shift| self.arrange(chunks, |[code]| value(code >> shift))).concat()
+            }
         }
     }
 
@@ -134,7 +140,11 @@ fn small_floats(exponent_bits: u32, fraction_bits: u32) -> Vec<f32> {
 /// Sets `product` to the [`WARP_ROWS`] rows of `columns` values that two fetched operands give.
 pub fn multiply(a: &[f32], b: &[f32], columns: usize, product: &mut Vec<f32>) {
     // As many sums as stay in vector registers.
-    let in_runs = if columns < 32 { multiply_in_runs::<16> } else { multiply_in_runs::<32> };
+    let in_runs = match columns {
+        ..16 => multiply_in_runs::<8>,
+        16..32 => multiply_in_runs::<16>,
+        _ => multiply_in_runs::<32>,
+    };
     in_runs(a, b, columns, product);
 }
 

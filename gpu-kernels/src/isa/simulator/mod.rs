@@ -19,6 +19,7 @@ mod tests;
 pub use report::{Problem, Report};
 pub use tensor_map::encode_tensor_map;
 
+use evt_core::__private::Target;
 use report::{Checked, require};
 
 const MAX_CLUSTER: u32 = 8;
@@ -48,6 +49,8 @@ pub enum Fault {
     FlipParity(&'static str),
     /// Skips every wait for TMA stores.
     SkipStoreWait,
+    /// Each wait for groups of `cp.async` leaves one more in flight.
+    ShortCopyWait,
     /// TMA does not clip boxes at the tensor's edge.
     UnmaskedEdge,
 }
@@ -63,6 +66,8 @@ pub struct Launch<'a> {
     pub threads: u32,
     /// Dynamic shared memory of each block: at most 227 KiB.
     pub shared_bytes: u32,
+    /// The instructions that the kernel may use.
+    pub target: Target,
     /// All of global memory.
     pub buffers: &'a [Region],
     /// Picks the order of threads, of asynchronous copies and of clusters.

@@ -24,6 +24,8 @@ pub const SOLO_SHARED_BYTES: u32 = 113 * 1024;
 /// A k-block, which fills one stage: this much of each row of A and B.
 pub const K_BLOCK_BYTES: u32 = 128;
 pub const MAX_STAGES: u32 = 16;
+/// The most that a multistage block has.
+pub const MAX_COPY_STAGES: u32 = 4;
 pub const MAX_RECORDS: u32 = 3;
 /// The deepest that a warp's ring of input buffers goes.
 pub const MAX_DEPTH: u32 = 4;
@@ -46,7 +48,11 @@ pub const MAX_STREAMING_BLOCKS: u32 = (COUNTER_BYTES / 4 - TOTALS_WORDS) / STREA
 /// The threads among which ptxas divides a multiprocessor's registers: a block's, or those of all
 /// the solo blocks that share it.
 pub const fn thread_bound(variant: &Variant) -> u32 {
-    if variant.can_swap() { variant.solo_blocks() * Team::Solo.threads() } else { THREADS }
+    match () {
+        () if variant.is_multistage() => variant.multistage_blocks() * variant.multistage_threads(),
+        () if variant.can_swap() => variant.solo_blocks() * Team::Solo.threads(),
+        () => THREADS,
+    }
 }
 
 /// All the shared memory that each of those solo blocks may have.
@@ -81,6 +87,10 @@ impl KBlock {
         let (line, bits) = (K_BLOCK_BYTES / a.bytes() as u32, b.code_bits());
         if bits == 0 {
             return Self { depth: line, a_boxes: 1, b_bytes: K_BLOCK_BYTES };
+        }
+        if variant.is_multistage() {
+            let depth = 4 * K_BLOCK_BYTES / bits;
+            return Self { depth, a_boxes: depth / line, b_bytes: K_BLOCK_BYTES / 2 };
         }
         // A whole line of 4-bit codes comes with so much of a taller A that too few stages would fit.
         let is_short = variant.packed_rows == SLAB_ROWS as usize;
@@ -125,7 +135,7 @@ pub const fn row_threads(cols: u32) -> u32 {
 #[inline(always)]
 pub const fn is_boxed(ty: &OperandType) -> bool {
     let is_matrix = ty.kind.is_tile_input() || ty.kind.is_tile_output();
-    is_matrix && !matches!(ty.types, TypeSet::One(DType::Bits))
+    is_matrix && !matches!(ty.types, TypeSet::One(dtype) if dtype.columns() > 1)
 }
 
 /// The index of the first map of operand `index`, which has one for each part.

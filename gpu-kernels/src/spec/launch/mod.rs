@@ -1,15 +1,22 @@
 //! How a GPU computes a problem: what is compiled in, and what the planner chooses at launch.
 
 mod layout;
+mod multistage;
 mod order;
 mod variant;
 
 pub use layout::*;
+pub use multistage::MAX_MULTISTAGE;
 pub use order::{Divisor, Order};
-pub use variant::{Cut, MAX_CUTS, MAX_VARIANTS, Variant};
+pub use variant::{Cut, MAX_CUTS, MAX_VARIANTS, Squads, Variant};
 
 use super::{Problem, Slot};
 use evt_core::__private::MAX_OPERANDS;
+
+/// An instance's entry points are Hopper's variants, the service kernel, and the multistage variants.
+pub const SERVICE_ENTRY: usize = MAX_VARIANTS;
+pub const FIRST_MULTISTAGE: usize = SERVICE_ENTRY + 1;
+pub const ENTRIES: usize = FIRST_MULTISTAGE + MAX_MULTISTAGE;
 
 /// The resources that the planner gave an operand.
 #[repr(C)]
@@ -201,7 +208,8 @@ pub struct Schedule {
     /// to fill rows with zeros.
     pub trims_a: bool,
     pub task: Task,
-    /// The blocks of a cluster along M and along N. They share B and A by multicast.
+    /// The blocks of a cluster along M and along N. They share B and A by multicast. A multistage
+    /// block has no cluster, and its squads take their tiles as such blocks would.
     pub cluster: [u32; 2],
     /// The blocks of a cluster that split K. If above 1, `cluster` is `[1, 1]` and no cluster has
     /// more than one tile.
@@ -215,10 +223,11 @@ pub struct Schedule {
     pub records: u32,
     pub record_count: u32,
     pub record_bytes: u32,
+    /// A multistage block has none, and keeps its scheduler there.
     pub barriers: u32,
     /// The operands that were given, with a bit for each.
     pub present: u32,
-    /// The matrix operands that have tensor maps, with a bit for each. The warps copy the others.
+    /// The matrix operands that move in units of 16 bytes, by a tensor map if there are any, with a bit for each.
     pub mapped: u32,
     pub head_start: HeadStart,
     pub order: Order,

@@ -1,9 +1,10 @@
 //! What is fixed when a kernel is compiled. The rest of a configuration is chosen at launch.
 
+use super::SLAB_ROWS;
 use evt_core::__private::{Kind, Needs, OperandInfo, Pairing};
 use evt_core::element::DType;
 
-/// The most kernels that one instance compiles to, the service kernel aside.
+/// The most of Hopper's kernels that one instance compiles to. They are its first entry points.
 pub const MAX_VARIANTS: usize = 10;
 
 /// The most tiles that one kernel multiplies.
@@ -12,9 +13,9 @@ pub const MAX_CUTS: usize = 4;
 /// One compiled kernel of an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Variant {
-    /// The accumulators of one warpgroup: 64 or 128 rows.
+    /// The accumulators of one warpgroup, or of a multistage kernel's squad: 16, 64 or 128 rows.
     pub rows: usize,
-    /// And 64 to 256 columns, which in a gated tree are half gates and half ups.
+    /// And 32 to 256 columns, which in a gated tree are half gates and half ups.
     pub cols: usize,
     /// Whether each 128 of K is summed apart and then added in f32, scaled if there are scales.
     pub promoted: bool,
@@ -23,6 +24,18 @@ pub struct Variant {
     /// The tiles that it has a mainloop for: the whole one, and then smaller ones that take a corner of
     /// its accumulators. They share one epilogue, and so add little to a build.
     pub cuts: [Option<(usize, usize)>; MAX_CUTS],
+    /// Only a multistage kernel has them.
+    pub squads: Option<Squads>,
+}
+
+/// The warps of a multistage block. A *squad* is to it what a warpgroup is to Hopper's kernel: warps that
+/// take slabs of the same columns in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Squads {
+    /// Of each.
+    pub warps: u32,
+    /// They lie side by side, and share A.
+    pub count: u32,
 }
 
 /// The cut that a launch uses. It is worked out on the host, since a kernel would keep each value that
@@ -111,7 +124,8 @@ const fn lists(mut tiles: &[(usize, usize)], tile: (usize, usize)) -> bool {
 
 impl Variant {
     pub(crate) const fn uncut(rows: usize, cols: usize, promoted: bool) -> Self {
-        Self { rows, cols, promoted, packed_rows: 0, cuts: [Some((rows, cols)), None, None, None] }
+        let cuts = [Some((rows, cols)), None, None, None];
+        Self { rows, cols, promoted, packed_rows: 0, cuts, squads: None }
     }
 
     /// As [`list`](Self::list), for a packed B.
@@ -239,7 +253,31 @@ impl Variant {
     #[inline(always)]
     pub const fn accumulators(&self, cut: usize) -> usize {
         let (rows, cols) = self.cut(cut);
-        ((rows / 64 - 1) * self.cols + cols) / 2
+        ((rows / self.slab_step() as usize - 1) * self.cols + cols) / 2
+    }
+
+    /// Whether it is a variant of the kernel that multiplies with `mma.sync`.
+    #[inline(always)]
+    pub const fn is_multistage(&self) -> bool {
+        self.squads.is_some()
+    }
+
+    /// Those of a warpgroup, or of a squad.
+    #[inline(always)]
+    pub const fn warps_down(&self) -> u32 {
+        if let Some(squads) = self.squads { squads.warps } else { 4 }
+    }
+
+    /// How many of its tiles lie side by side in a block's.
+    #[inline(always)]
+    pub const fn abreast(&self) -> u32 {
+        if let Some(squads) = self.squads { squads.count } else { 1 }
+    }
+
+    /// The rows from one of a warp's slabs to its next.
+    #[inline(always)]
+    pub const fn slab_step(&self) -> u32 {
+        SLAB_ROWS * self.warps_down()
     }
 
     const fn serves(&self, needs: &Needs) -> bool {
@@ -263,7 +301,7 @@ impl Variant {
     /// registers that two solo blocks can share a multiprocessor. Wider tiles gain nothing by swapping.
     #[inline(always)]
     pub const fn can_swap(&self) -> bool {
-        self.rows == 64 && matches!(self.cols, 64 | 128)
+        self.rows == 64 && matches!(self.cols, 64 | 128) && !self.is_multistage()
     }
 
     /// How many solo blocks fit a multiprocessor.
@@ -282,7 +320,8 @@ impl Variant {
     /// more registers than a wide tile has.
     #[inline(always)]
     pub const fn chunk_cols(&self, needs: &Needs) -> usize {
-        let fits_64 = self.cols.is_power_of_two() && matches!(needs.pairing, Pairing::None);
+        let fits_64 =
+            self.cols.is_power_of_two() && self.cols > 32 && matches!(needs.pairing, Pairing::None);
         let usual = if fits_64 { 64 } else { 32 };
         if needs.span > usual { needs.span } else { usual }
     }

@@ -75,3 +75,17 @@ pub fn integers(
 ) -> impl Epilogue {
     (acc - offset).store(wide).store(narrow).reduce(row_max)
 }
+
+/// The product as it is, and `scale * acc + addend` in 4 bits of each sign.
+#[epilogue(Nibbles)]
+pub fn nibbles(
+    acc: AccFetch<i32>,
+    exact: Out<i32>,
+    scale: Scalar,
+    addend: In<S4x2>,
+    signed: Out<S4x2>,
+    unsigned: Out<U4x2>,
+) -> impl Epilogue {
+    let to_float = |x: i32| x as f32;
+    acc.store(exact).map(to_float).fma(scale, addend.map(to_float)).store(signed).store(unsigned)
+}

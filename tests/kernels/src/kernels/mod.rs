@@ -69,6 +69,16 @@ evt::kernels! {
         Layer<f32>, inputs = (e4m3, e4m3), block_scaled, tiles = [(64, 128)];
     }
 
+    /// The inputs that only the multistage kernel takes.
+    pub NO_WGMMA {
+        Layer<f32>, inputs = (f32, f32);
+        GatedAct<f32, functor::Relu>, inputs = (f32, f32), tiles = [(64, 128)];
+        Nibbles, inputs = (S4x2, S4x2), tiles = [(64, 64), (128, 128)];
+        Nibbles, inputs = (U4x2, S4x2), tiles = [(64, 64)];
+        Nibbles, inputs = (S4x2, U4x2), tiles = [(64, 64)];
+        Nibbles, inputs = (U4x2, U4x2), tiles = [(64, 64)];
+    }
+
     /// The nodes, in small tiles.
     pub NODES {
         Stores, inputs = (bf16, bf16), tiles = [(64, 64), (64, 96)];

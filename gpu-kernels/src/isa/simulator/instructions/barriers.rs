@@ -75,7 +75,7 @@ pub unsafe fn named_barrier_sync(id: u32, threads: u32) {
     };
     together(
         "bar.sync",
-        [id, threads, 0, 0, 0],
+        [id, threads, 0, 0, 0, 0],
         |machine| warp_arrives(machine, id, threads),
         wait,
     );
@@ -90,7 +90,7 @@ pub unsafe fn named_barrier_meet(id: u32, threads: u32) {
 #[track_caller]
 pub unsafe fn named_barrier_arrive(id: u32, threads: u32) {
     let arrive = |machine: &mut Machine| warp_arrives(machine, id, threads);
-    together("bar.arrive", [id, threads, 0, 0, 0], arrive, super::nothing);
+    together("bar.arrive", [id, threads, 0, 0, 0, 0], arrive, super::nothing);
 }
 
 #[track_caller]
@@ -112,6 +112,7 @@ pub unsafe fn sync_cluster() {
 #[track_caller]
 pub unsafe fn mbarrier_init(barrier: u32, arrivals: u32) {
     execute(|machine| {
+        machine.require_hopper()?;
         let (offset, span) = (machine.own_offset(barrier)?, machine.own_span(barrier, 8)?);
         let block = machine.block();
         block.shared.reserve_for_mbarrier(span)?;

@@ -35,6 +35,8 @@ pub struct AsyncCopies {
     open: Batch,
     /// Each with the mbarrier that it arrives on. They land in order.
     held: VecDeque<(Batch, u32)>,
+    /// These land as late as they may: when the thread waits for them.
+    committed: VecDeque<Batch>,
 }
 
 /// What a thread's TMA stores may still be reading.
@@ -84,13 +86,17 @@ impl Machine {
     }
 
     fn land_batch(&mut self, rank: usize, thread: usize) -> Checked {
-        let writer = Writer { thread, fences: self.fences };
         let (batch, barrier) =
             self.threads[thread].copies.held.pop_front().expect("each landing has a batch");
+        self.land_copies(rank, thread, batch);
+        self.signal(rank, barrier, Signal::Arrive { expected_bytes: 0 })
+    }
+
+    fn land_copies(&mut self, rank: usize, thread: usize, batch: Batch) {
+        let writer = Writer { thread, fences: self.fences };
         for (span, data) in batch {
             self.blocks[rank].shared.land(span, &data[..span.bytes()], Some(writer));
         }
-        self.signal(rank, barrier, Signal::Arrive { expected_bytes: 0 })
     }
 
     fn launch_copy(&mut self, rank: usize, load: Option<(TensorBox, u32)>) {
@@ -102,6 +108,7 @@ impl Machine {
     ///
     /// `map` is the address of a tensor map.
     unsafe fn tensor_box(&mut self, map: u64, at: [u32; 3], shared: u32) -> Checked<TensorBox> {
+        self.require_hopper()?;
         self.require_global_access()?;
         // SAFETY: by the contract.
         let spec = unsafe { decode_tensor_map(map) }?;
@@ -218,6 +225,37 @@ pub unsafe fn copy_async<const BYTES: u32>(to: u32, from: u64, valid_bytes: u32)
 #[track_caller]
 pub unsafe fn copy_unit_async(to: u32, from: u64, is_valid: bool) {
     execute(|machine| machine.copy_async(to, from, 16, 16 * u32::from(is_valid)));
+}
+
+#[track_caller]
+pub unsafe fn copy_unit_async_if(active: bool, to: u32, from: u64) {
+    if active {
+        // SAFETY: the contract is the same.
+        unsafe { copy_unit_async(to, from, true) }
+    }
+}
+
+#[track_caller]
+pub unsafe fn commit_copies() {
+    execute(|machine| {
+        let copies = &mut machine.thread().copies;
+        copies.committed.push_back(std::mem::take(&mut copies.open));
+        Ok(())
+    });
+}
+
+#[track_caller]
+pub unsafe fn await_copies<const PENDING: u32>() {
+    maybe_yield(SIGNAL_ODDS);
+    execute(|machine| {
+        let pending = PENDING + u32::from(machine.fault == Some(Fault::ShortCopyWait));
+        while machine.thread().copies.committed.len() > pending as usize
+            && let Some(batch) = machine.thread().copies.committed.pop_front()
+        {
+            machine.land_copies(machine.rank(), machine.current, batch);
+        }
+        Ok(())
+    });
 }
 
 impl Machine {

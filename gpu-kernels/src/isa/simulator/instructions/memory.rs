@@ -98,6 +98,14 @@ pub unsafe fn store_global<W: Word>(address: u64, word: W) {
 }
 
 #[track_caller]
+pub unsafe fn store_global_if(active: bool, address: u64, unit: [u32; 4]) {
+    if active {
+        // SAFETY: the contract is the same.
+        unsafe { store_global(address, unit) }
+    }
+}
+
+#[track_caller]
 pub unsafe fn shared_address_in(address: u32, rank: u32) -> u32 {
     execute(|machine| {
         let count = machine.blocks.len();
@@ -108,7 +116,8 @@ pub unsafe fn shared_address_in(address: u32, rank: u32) -> u32 {
 
 #[track_caller]
 pub unsafe fn store_matrices(row: u32, pairs: [u32; 4]) {
-    together("stmatrix", [row, 0, 0, 0, 0], require_whole_warp, |machine| {
+    together("stmatrix", [row, 0, 0, 0, 0, 0], require_whole_warp, |machine| {
+        machine.require_hopper()?;
         pairs.iter().enumerate().try_for_each(|(matrix, pair)| {
             let address = machine.pair_address(matrix)?;
             machine.write_shared(address, bytes_of(pair))
@@ -118,13 +127,26 @@ pub unsafe fn store_matrices(row: u32, pairs: [u32; 4]) {
 
 #[track_caller]
 pub unsafe fn load_matrices(row: u32) -> [u32; 4] {
-    together("ldmatrix", [row, 0, 0, 0, 0], require_whole_warp, |machine| {
+    together("ldmatrix", [row, 0, 0, 0, 0, 0], require_whole_warp, |machine| {
         let mut pairs = [0; 4];
         for (matrix, pair) in pairs.iter_mut().enumerate() {
             let address = machine.pair_address(matrix)?;
             machine.read_shared(address, bytes_of_mut(pair))?;
         }
         Ok(pairs)
+    })
+}
+
+#[track_caller]
+pub unsafe fn load_transposed(row: u32) -> [u32; 4] {
+    together("ldmatrix.trans", [row, 0, 0, 0, 0, 0], require_whole_warp, |machine| {
+        let (lane, mut elements) = (machine.lane(), [0u16; 8]);
+        for (at, element) in elements.iter_mut().enumerate() {
+            let row = machine.warp().settled[8 * (at / 2) + lane % 4 * 2 + at % 2][0];
+            machine.own_span(row, CHUNK)?;
+            machine.read_shared(row + 2 * (lane as u32 / 4), bytes_of_mut(element))?;
+        }
+        Ok(bytemuck::cast(elements))
     })
 }
 

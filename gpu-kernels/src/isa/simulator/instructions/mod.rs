@@ -3,6 +3,7 @@
 mod barriers;
 mod copies;
 mod memory;
+mod mma;
 mod pairs;
 mod threads;
 mod wgmma;
@@ -10,6 +11,7 @@ mod wgmma;
 pub use barriers::*;
 pub use copies::*;
 pub use memory::*;
+pub use mma::*;
 pub use pairs::*;
 pub use threads::*;
 pub use wgmma::*;

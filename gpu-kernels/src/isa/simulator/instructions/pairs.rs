@@ -20,3 +20,8 @@ pub fn subtract_pairs(dtype: DType, a: u32, b: u32) -> u32 {
 pub fn multiply_pairs(dtype: DType, a: u32, b: u32) -> u32 {
     each(dtype, a, b, |a, b| a * b)
 }
+
+/// Only where the product or the sum needs no rounding, as in the kernels.
+pub fn fma_pairs(dtype: DType, a: u32, b: u32, c: u32) -> u32 {
+    each(dtype, multiply_pairs(dtype, a, b), c, |product, c| product + c)
+}

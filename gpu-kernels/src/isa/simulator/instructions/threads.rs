@@ -7,6 +7,11 @@ use crate::isa::simulator::{
     scheduler::{next_lane, with_machine},
     shared::{BASE, RANK_SHIFT},
 };
+use evt_core::__private::Target;
+
+pub fn is_compiled_for(target: Target) -> bool {
+    with_machine(|machine| machine.target >= target)
+}
 
 pub fn thread_index() -> u32 {
     with_machine(|machine| machine.name(machine.current).1)
@@ -57,7 +62,7 @@ pub unsafe fn sync_warp() {
 
 #[track_caller]
 fn shuffle(instruction: &'static str, value: u32, source: impl FnOnce(usize) -> usize) -> u32 {
-    together(instruction, [value, 0, 0, 0, 0], super::require_whole_warp, |machine| {
+    together(instruction, [value, 0, 0, 0, 0, 0], super::require_whole_warp, |machine| {
         let source = source(machine.lane()) % LANES;
         Ok(machine.warp().settled[source][0])
     })
@@ -75,7 +80,7 @@ pub unsafe fn shuffle_from(value: u32, lane: u32) -> u32 {
 
 #[track_caller]
 fn set_registers(count: u32) {
-    together("setmaxnreg", [count, 0, 0, 0, 0], require_same_offers, |_| {
+    together("setmaxnreg", [count, 0, 0, 0, 0, 0], require_same_offers, |_| {
         require!(
             (24..=256).contains(&count) && count.is_multiple_of(8),
             Misuse,

@@ -138,7 +138,7 @@ fn wait(pending: usize) {
         }
         Ok(())
     };
-    together("wgmma.wait_group", [unfinished, 0, 0, 0, 0], release, super::nothing);
+    together("wgmma.wait_group", [unfinished, 0, 0, 0, 0, 0], release, super::nothing);
 }
 
 #[track_caller]
@@ -178,12 +178,12 @@ pub unsafe fn wgmma<S: MmaShape>(d: &mut [f32], a: u64, b: u64, accumulate: bool
     let b =
         Operand { descriptor: b, element: S::TYPES.1, mn_major: S::TRANSPOSED.1, lines: 0..S::N };
     let [a_low, a_high, b_low, b_high] = bytemuck::cast([a.descriptor, b.descriptor]);
-    issue(d, [a_low, a_high, b_low, b_high, accumulate.into()], Some(a), b, accumulate);
+    issue(d, [a_low, a_high, b_low, b_high, accumulate.into(), 0], Some(a), b, accumulate);
 }
 
 #[track_caller]
 pub unsafe fn wgmma_from_registers<S: MmaShape>(d: &mut [f32], a: [u32; 4], b: u64) {
-    let offer = [a[0], a[1], a[2], a[3], b as u32];
+    let offer = [a[0], a[1], a[2], a[3], b as u32, 0];
     let b = Operand { descriptor: b, element: S::TYPES.1, mn_major: false, lines: 0..S::N };
     issue(d, offer, None, b, true);
 }

@@ -17,7 +17,8 @@ fn region<T>(name: &'static str, values: &mut [T], writable: bool) -> Region {
 
 /// One cluster.
 fn launch(blocks: u32, threads: u32, buffers: &[Region], seed: u64) -> Launch<'_> {
-    Launch { blocks, cluster: blocks, threads, shared_bytes: 48 << 10, buffers, seed, fault: None }
+    let (shared_bytes, target) = (48 << 10, evt_core::__private::Target::Sm90a);
+    Launch { blocks, cluster: blocks, threads, shared_bytes, target, buffers, seed, fault: None }
 }
 
 /// A matrix of 16-bit elements, whose `extents` and box are innermost first.

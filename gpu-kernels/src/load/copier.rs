@@ -1,0 +1,248 @@
+//! The ring of stages of a multistage block, which all its threads fill with `cp.async`.
+//!
+//! The copies of a k-block are one group. The block meets once for each k-block, when that has landed and
+//! the one before has been read, and then starts to refill the stage that it leaves.
+
+use super::{Panel, Staging, ragged};
+use crate::block::{Context, Tile, await_copies, meet_block};
+use crate::isa;
+use crate::schedule::WarpPosition;
+use crate::source::group_scales::GroupScales;
+use crate::source::scales::Scales;
+use crate::spec::View;
+use crate::spec::launch::{K_BLOCK_BYTES, PlainLoads};
+use core::marker::PhantomData;
+
+/// A thread's copies of one panel where they are whole aligned units, which is nearly always.
+struct Feed<L, const SIDE: usize> {
+    /// Its first unit of each part, in the k-block that is being asked for.
+    from: [u64; 2],
+    to: u32,
+    /// Between lines.
+    stride: u32,
+    /// The lines from its own to the matrix's edge, or if they are transposed the bytes.
+    left: i32,
+    /// The same if it copies this k-block, and otherwise 0.
+    wanted: i32,
+    /// Whether the tile is like that, and whether this k-block is too.
+    serves: bool,
+    is_active: bool,
+    staging: PhantomData<L>,
+}
+
+impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
+    /// It starts a k-block before the tile's first.
+    #[inline]
+    unsafe fn new(cx: &Context, tile: &Tile) -> Self {
+        let panel = L::panel(cx, SIDE);
+        let view = if panel.side == 0 { &cx.problem.a } else { &cx.problem.b };
+        let whole = cx.matrix(&View { indirect: false, ..*view }, tile.group);
+        let ((line, byte), (first, rows)) = (panel.own_unit(tile), panel.rows(tile));
+        let (k, bytes) = (panel.element_of(cx, tile.start_of_k_blocks(cx)), cx.shape.input_bytes());
+        let (start, last) =
+            (panel.part(cx, whole, 0, tile), panel.part(cx, whole, panel.parts - 1, tile));
+        let stride = if panel.transposed { start.col_stride } else { start.row_stride };
+
+        let rows = rows.min(if panel.transposed { panel.boxes * panel.lines } else { panel.lines });
+        let (starts, is_gathered) =
+            ([start.at(first, k), last.at(first, k)], panel.side == 0 && cx.problem.a_rows != 0);
+        let ragged_end = if panel.transposed { u64::from(rows * bytes) } else { 0 };
+        let serves = (cx.schedule.plain_loads != PlainLoads::Always)
+            & (starts[0] | starts[1] | ragged_end).is_multiple_of(16)
+            & (stride >> 32 == 0)
+            & !is_gathered;
+        // A matrix of one line may have any stride.
+        let stride = stride as u32 & !15;
+        let own =
+            |start: u64| isa::wide_multiply_add(line, stride, start.wrapping_add(byte.into()));
+        let mut feed = Self {
+            from: [own(starts[0]), own(starts[1])],
+            to: panel.place(line, byte),
+            stride,
+            left: if panel.transposed {
+                (rows * bytes).wrapping_sub(byte)
+            } else {
+                rows.wrapping_sub(line)
+            }
+            .cast_signed(),
+            wanted: 0,
+            serves,
+            is_active: false,
+            staging: PhantomData,
+        };
+        feed.move_by(feed.step(cx).wrapping_neg());
+        feed
+    }
+
+    /// The bytes from one k-block to the next.
+    #[inline(always)]
+    fn step(&self, cx: &Context) -> u64 {
+        let Panel { transposed, boxes, lines, line_bytes, .. } = L::panel(cx, SIDE);
+        if transposed {
+            u64::from(self.stride) * u64::from(lines)
+        } else {
+            (boxes * line_bytes).into()
+        }
+    }
+
+    #[inline(always)]
+    fn move_by(&mut self, bytes: u64) {
+        self.from = [self.from[0].wrapping_add(bytes), self.from[1].wrapping_add(bytes)];
+    }
+
+    /// Moves to the next k-block, and copies that if it can.
+    #[inline(always)]
+    fn advance(&mut self, cx: &Context, is_whole: bool) {
+        self.move_by(self.step(cx));
+        self.activate(is_whole & self.serves);
+    }
+
+    #[inline(always)]
+    fn activate(&mut self, is_active: bool) {
+        // Or the outcome of each copy's test would hold a register.
+        let wanted = isa::opaque(if is_active { self.left.cast_unsigned() } else { 0 });
+        (self.is_active, self.wanted) = (is_active, wanted.cast_signed());
+    }
+
+    /// Starts one of `SHARES` shares of the copies into `stage`.
+    #[inline]
+    unsafe fn copy<const SHARE: u32, const SHARES: u32>(&self, cx: &Context, stage: u32) {
+        let panel = L::panel(cx, SIDE);
+        let step = panel.lines_per_pass;
+        let passes = panel.lines.div_ceil(step);
+        let count = panel.parts * panel.boxes * passes;
+        for turn in SHARE * count / SHARES..(SHARE + 1) * count / SHARES {
+            let (part, index) = (turn / passes / panel.boxes, turn / passes % panel.boxes);
+            let (line, byte) = (turn % passes * step, index * K_BLOCK_BYTES);
+            let first = if part == 0 { self.from[0] } else { self.from[1] };
+            let from =
+                if line == 0 { first } else { isa::wide_multiply_add(self.stride, line, first) };
+            let in_box = line * panel.line_bytes;
+            let has_line =
+                line + step <= panel.lines || self.to + in_box < panel.lines * panel.line_bytes;
+            let is_inside = self.wanted > if panel.transposed { byte } else { line }.cast_signed();
+            let to = stage + self.to + panel.box_at(part, index) + in_box;
+            isa::copy_unit_async_if(is_inside & has_line, to, from.wrapping_add(byte.into()));
+            if self.is_active & has_line & !is_inside {
+                isa::leave_unspecified(to, 16);
+            }
+        }
+    }
+}
+
+/// A thread's walk through one tile's stages.
+pub struct Copier<'a, L> {
+    pub cx: &'a Context<'a>,
+    pub position: WarpPosition,
+    a: Feed<L, 0>,
+    b: Feed<L, 1>,
+    /// Of the k-block that is being asked for.
+    k: u32,
+    /// Where the tile's k-blocks end, and the group's K.
+    end: u32,
+    end_k: u32,
+    first_k: u32,
+    /// The stage that is being read, and the one that is being filled.
+    pub stage: u32,
+    filling: u32,
+}
+
+impl<'a, L: Staging> Copier<'a, L> {
+    /// Asks for the block's first k-blocks, and waits for one. `tile` is the whole block's, and has some.
+    #[inline]
+    pub unsafe fn start(cx: &'a Context<'a>, tile: &Tile, position: WarpPosition) -> Self {
+        let mut copier = Self {
+            cx,
+            position,
+            a: Feed::new(cx, tile),
+            b: Feed::new(cx, tile),
+            k: tile.start_of_k_blocks(cx).wrapping_sub(cx.shape.k_block_depth()),
+            end: tile.end_of_k_blocks(cx),
+            end_k: tile.end_k,
+            first_k: tile.first_k,
+            stage: 0,
+            filling: 0,
+        };
+        for stage in 0..cx.schedule.stages {
+            isa::commit_copies();
+            copier.begin(stage);
+            copier.copy::<0, 1>();
+        }
+        copier.a.activate(false);
+        copier.b.activate(false);
+        copier.meet();
+        copier
+    }
+
+    /// The address of the stage that is being read.
+    #[inline(always)]
+    pub fn address(&self) -> u32 {
+        self.cx.shared(self.stage * self.cx.schedule.stage_bytes)
+    }
+
+    /// Under what number the squad's scales of a stage lie.
+    #[inline(always)]
+    pub fn scales_of(&self, stage: u32) -> u32 {
+        stage * self.cx.shape.variant.abreast() + self.position.squad()
+    }
+
+    /// Moves to the next k-block, which must exist. The warp must have read all that it needs of the last,
+    /// and have started all of its [`copy`](Self::copy).
+    #[inline(always)]
+    pub unsafe fn turn(&mut self) {
+        isa::commit_copies();
+        self.meet();
+        let left = self.stage;
+        self.stage = if left + 1 == self.cx.schedule.stages { 0 } else { left + 1 };
+        self.begin(left);
+    }
+
+    /// Starts one of several shares of the copies. Spread between products, they hold up none.
+    #[inline(always)]
+    pub unsafe fn copy<const SHARE: u32, const SHARES: u32>(&self) {
+        self.a.copy::<SHARE, SHARES>(self.cx, self.filling);
+        self.b.copy::<SHARE, SHARES>(self.cx, self.filling);
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    unsafe fn meet(&self) {
+        await_copies(self.cx.schedule.stages - 2);
+        meet_block(self.cx);
+    }
+
+    /// Gives the next k-block, if there is one, this stage. It copies all that the feeds do not.
+    #[inline]
+    unsafe fn begin(&mut self, stage: u32) {
+        let (cx, shape) = (self.cx, L::shape(self.cx));
+        let depth = shape.k_block_depth();
+        (self.k, self.filling) =
+            (self.k.wrapping_add(depth), cx.shared(stage * cx.schedule.stage_bytes));
+        let exists = self.k < self.end;
+        let is_whole =
+            (self.k + depth <= self.end_k) & (!shape.block_scaled | (self.k >= self.first_k));
+        self.a.advance(cx, exists & is_whole);
+        self.b.advance(cx, exists & is_whole);
+        let (a, b) = (&self.a, &self.b);
+        if exists & !(a.is_active & b.is_active) {
+            core::hint::cold_path();
+            if !a.is_active {
+                ragged::copy::<L, 0>(cx, self.filling, self.k);
+            }
+            if !b.is_active {
+                ragged::copy::<L, 1>(cx, self.filling, self.k);
+            }
+        }
+        let has_scales = shape.block_scaled || shape.variant.is_packed();
+        if has_scales && exists && self.position.slab_row() == 0 {
+            let record = Tile::record_of_squad(cx, self.position.squad());
+            let (tile, to) = (Tile::read(record), self.scales_of(stage));
+            if shape.block_scaled {
+                Scales::new(cx, &tile).copy_gathered(cx, record, self.k, to);
+            } else {
+                GroupScales::new(cx, &tile).copy(cx, self.k, to);
+            }
+            isa::sync_warp();
+        }
+    }
+}

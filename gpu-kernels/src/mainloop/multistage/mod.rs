@@ -1,0 +1,97 @@
+//! The loops over K of a multistage block.
+
+mod exact;
+mod operands;
+mod packed;
+mod pipelined;
+mod promoted;
+
+use crate::block::{Accumulators, Config, Context, Shape, Shaped, Tile, lane, meet_block};
+use crate::isa;
+use crate::load::{Copier, Staged, Staging};
+use crate::schedule::WarpPosition;
+
+/// Adds the product of the block's tile to `results`. After it the stages are free.
+#[inline(always)]
+#[allow(clippy::extra_unused_type_parameters, reason = "the simulator has no use for it")]
+pub unsafe fn multiply<C: Config>(cx: &Context, warp: u32, results: &mut Accumulators) {
+    #[cfg(target_arch = "nvptx64")]
+    in_any_layout::<C>(cx, warp, results);
+    #[cfg(not(target_arch = "nvptx64"))]
+    simulated(cx, warp, results);
+    isa::commit_copies();
+    isa::await_copies::<0>();
+    meet_block(cx);
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+#[inline(never)]
+unsafe fn simulated(cx: &Context, warp: u32, results: &mut Accumulators) {
+    in_any_layout::<crate::block::AnyShape>(cx, warp, results);
+}
+
+#[inline(always)]
+unsafe fn in_any_layout<S: Shaped>(cx: &Context, warp: u32, results: &mut Accumulators) {
+    let (shape, tile) = (S::shape(cx), Tile::read(Tile::record_of_squad(cx, 0)));
+    if tile.k_blocks == 0 {
+        return;
+    }
+    // A tile of one slab has no room for a transposed box of A.
+    let of_a = shape.transposes() && shape.variant.rows >= 64 && cx.schedule.a.transposed;
+    match (of_a, shape.transposes() && cx.schedule.b.transposed) {
+        (false, false) => run::<Staged<S, false, false>>(cx, &tile, warp, results),
+        (false, true) => run::<Staged<S, false, true>>(cx, &tile, warp, results),
+        (true, false) => run::<Staged<S, true, false>>(cx, &tile, warp, results),
+        (true, true) => run::<Staged<S, true, true>>(cx, &tile, warp, results),
+    }
+}
+
+#[inline]
+unsafe fn run<L: Staging>(cx: &Context, tile: &Tile, warp: u32, results: &mut Accumulators) {
+    let (shape, position) = (L::shape(cx), WarpPosition::new(cx, warp, tile));
+    let mut copier = Copier::<L>::start(cx, tile, position);
+    if !(shape.is_exact() || shape.variant.is_packed() || shape.variant.promoted) {
+        return pipelined::run(&mut copier, tile.k_blocks, results);
+    }
+    // The rows and columns from the warp's first to the edge.
+    let left = [
+        tile.end_row.saturating_sub(tile.row + position.slab_row()),
+        tile.cols.saturating_sub(tile.col + position.squad() * shape.tile_cols),
+    ];
+    let (mut k_blocks, is_inside) = (tile.k_blocks, (left[0] > 0) & (left[1] > 0));
+    let is_coarse = shape.block_scaled && cx.scales_are_coarse(tile.cols);
+    loop {
+        match () {
+            () if !is_inside => {}
+            () if shape.is_exact() => exact::k_block(&copier, left, results),
+            () if shape.variant.is_packed() => packed::k_block(&copier, results),
+            () => promoted::k_block(&copier, is_coarse, results),
+        }
+        k_blocks -= 1;
+        if k_blocks == 0 {
+            break;
+        }
+        copier.turn();
+        copier.copy::<0, 1>();
+    }
+}
+
+/// The place among the accumulators of a slab's four sums in the `eight`-th run of eight columns.
+#[inline(always)]
+fn sums_at(shape: &Shape, slab: usize, eight: usize) -> usize {
+    slab * shape.variant.cols / 2 + 4 * eight
+}
+
+/// The stages' lines past the edge hold whatever they did. A tree expects zeros in those columns.
+#[inline(always)]
+pub fn clear_missing_cols<C: Config>(tile: &Tile, results: &mut Accumulators) {
+    let cols = tile.cols.saturating_sub(tile.col);
+    if cols < C::SHAPE.tile_cols {
+        core::hint::cold_path();
+        let left = cols.cast_signed() - (lane() % 4 * 2).cast_signed();
+        for at in 0..const { C::SHAPE.accumulators() } {
+            let col = (at / 4 * 8 + at % 2) as u32 % C::SHAPE.tile_cols;
+            results[at] = if col.cast_signed() < left { results[at] } else { 0.0 };
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A k-block of fp8 inputs.
+//!
+//! Some tensor cores drop low bits as they accumulate fp8. So each product is made from zero, and then scaled
+//! and added in f32, 16 columns at a time.
+
+use super::operands::{Reader, SLABS, SLICES, multiply};
+use super::sums_at;
+use crate::block::{Accumulators, lane};
+use crate::isa;
+use crate::load::{Copier, Staging};
+use crate::source::scales;
+use evt_core::math::fma;
+
+#[inline]
+pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, is_coarse: bool, results: &mut Accumulators) {
+    let (cx, shape, stage, position) =
+        (copier.cx, L::shape(copier.cx), copier.address(), copier.position);
+    let (of_a, of_b) = (Reader::<L, 0>::new(cx, position), Reader::<L, 1>::new(cx, position));
+    let scales = scales::stage_address(cx, copier.scales_of(copier.stage));
+    let scale = |at: u32| {
+        f32::from_bits(if shape.block_scaled { isa::load_shared(scales + 4 * at) } else { 0 })
+    };
+
+    let (mut a, mut of_rows) = ([[[0; 4]; SLICES]; SLABS], [[0.0; 2]; SLABS]);
+    for slab in 0..shape.slabs() {
+        for slice in 0..SLICES {
+            a[slab][slice] = of_a.read(stage, slab, slice);
+        }
+        let row = position.slab_row() + slab as u32 * shape.variant.slab_step() + lane() / 4;
+        of_rows[slab] = [scale(row), scale(row + 8)];
+    }
+    for sixteen in 0..shape.variant.cols / 16 {
+        let mut products = [[[0.0; 4]; 2]; SLABS];
+        for slice in 0..SLICES {
+            let b = of_b.read(stage, sixteen, slice);
+            for at in 0..2 * shape.slabs() {
+                let (slab, half) = (at / 2, at % 2);
+                let b = [b[2 * half], b[2 * half + 1]];
+                products[slab][half] = multiply::<L>(cx, products[slab][half], a[slab][slice], b);
+            }
+        }
+        let col = 16 * sixteen as u32;
+        let first = cx.padded_rows()
+            + if is_coarse { col / shape.scale_cols() } else { col + lane() % 4 * 4 };
+        let of_col = |at: u32| scale(first + if is_coarse { 0 } else { at });
+        let of_cols = [of_col(0), of_col(1), of_col(2), of_col(3)];
+        for at in 0..8 * shape.slabs() {
+            let (slab, half, within) = (at / 8, at / 4 % 2, at % 4);
+            let sum = &mut results[sums_at(shape, slab, 2 * sixteen + half) + within];
+            let product = products[slab][half][within];
+            *sum = match shape.block_scaled {
+                true => {
+                    fma(product, of_rows[slab][within / 2] * of_cols[2 * half + within % 2], *sum)
+                }
+                false => *sum + product,
+            };
+        }
+    }
+}
