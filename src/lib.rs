@@ -85,6 +85,8 @@ mod manual {
     struct Reference;
     #[doc = include_str!("../docs/inference.md")]
     struct Inference;
+    #[doc = include_str!("../docs/gpus.md")]
+    struct Gpus;
     #[doc = include_str!("../docs/cutlass.md")]
     struct Cutlass;
     #[doc = include_str!("../docs/tuning.md")]

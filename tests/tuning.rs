@@ -82,7 +82,12 @@ fn tunes_saves_and_recalls<On: Backend>(on: &On, shape @ [_, n, k]: [usize; 3]) 
         fs::write(&path, saved.replace(&name, &format!("\"{config:#}\""))).unwrap();
         Tuner::open(&path).unwrap()
     };
-    let other = [Config::cooperative(256, 128), Config::ping_pong(128, 128)];
+    let [first, second, lacking] = match support::is_multistage(on) {
+        true => ["ms128x128", "ms128x128w2", "ms96x96"],
+        false => ["co256x128", "pp128x128", "pp96x96"],
+    }
+    .map(|name| name.parse::<Config>().unwrap());
+    let other = [first, second];
     let other = other.into_iter().find(|&config| config != default).unwrap();
     let mut tuner = with_choice(other);
     assert_eq!(layer.planned(&tuner, on, options), other);
@@ -92,7 +97,7 @@ fn tunes_saves_and_recalls<On: Backend>(on: &On, shape @ [_, n, k]: [usize; 3]) 
     assert!(layer.tune(&mut tuner, on, &pinned).unwrap_err().to_string().contains("`config`"));
     assert_eq!(layer.planned(&tuner, on, &options.clone().max_sms(1000)), default);
 
-    let uncompiled = with_choice(Config::ping_pong(96, 96));
+    let uncompiled = with_choice(lacking);
     assert_eq!(layer.planned(&uncompiled, on, options), default);
 }
 

@@ -4,6 +4,7 @@ python benches/pytorch/exact.py
 """
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,14 +25,18 @@ def _random(batches: int, rows: int, depth: int, is_transposed: bool) -> Tensor:
 
 def main() -> None:
     torch.backends.cuda.matmul.fp32_precision = "ieee"
-    print("| batches x M x N x K | transposed | cuBLAS, µs | evt, µs | ratio |\n" + "|---" * 5 + "|")
+    print(
+        "| batches x M x N x K | transposed | cuBLAS, µs | evt, µs | ratio |\n" + "|---" * 5 + "|"
+    )
     for batches, m, n, k in SHAPES:
         for transposed in ("", "b", "a", "ab"):
-            if any(side in transposed for side, rows in zip("ab", (m, n), strict=True) if rows == 1):
+            if any(
+                side in transposed for side, rows in zip("ab", (m, n), strict=True) if rows == 1
+            ):
                 continue
             a = _random(batches, m, k, "a" in transposed).squeeze(0)
             b = _random(batches, n, k, "b" in transposed).squeeze(0)
-            calls = {
+            calls: dict[str, Any] = {
                 "cuBLAS": partial(torch.matmul, a, b.mT),
                 "evt": partial(evt.scaled_acc, a, b, read_as="exact"),
             }

@@ -149,13 +149,17 @@ def _peak_megabytes(call: Callable[[], Any]) -> float:
     return (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
-def _prepare(case: str, sizes: Sizes) -> Callable[[], None]:
+def _prepare(case: str, sizes: Sizes, tuning: str | None) -> Callable[[], None]:
     calls = steps(case, sizes, "cuda")
     check(case, calls)
     peaks = {name: _peak_megabytes(call) for name, call in calls.items()}
     torch.cuda.empty_cache()
 
     def report() -> None:
+        # Tuning needs the GPU to itself.
+        if tuning is not None:
+            evt.use_tuning(tuning)
+            evt.tune(calls["evt"])
         repeats = 4 if case.startswith("mlp-") else 1
         times = timing.race_eagerly(calls, repeats, _ROUNDS)
         best = min(each["median_us"] for name, each in times.items() if not name.startswith("evt"))
@@ -170,12 +174,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=CASES, metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--layers", type=int, default=Sizes().layers, help="of the model")
+    parser.add_argument("--tuning", metavar="FILE", help="tune evt's plans first, into this file")
     arguments = parser.parse_args()
     print(
         "| case | contender | ms | the fastest peer's over it | MB | spread |\n" + "|---" * 6 + "|"
     )
     sizes = Sizes(layers=arguments.layers)
-    timing.in_turn([partial(_prepare, case, sizes) for case in arguments.cases or CASES])
+    timing.in_turn(
+        [partial(_prepare, case, sizes, arguments.tuning) for case in arguments.cases or CASES]
+    )
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ use crate::gpu::{Buffer, Gpu};
 
 /// A prime, so that no two rows of a matrix hold the same numbers.
 const BLOCK_LEN: usize = 4_194_301;
-const POOL_BYTES: usize = 1 << 31;
+/// On a card of 24 GiB or more. The outputs have four times as much.
+const MOST_POOL_BYTES: usize = 1 << 31;
 const SCALE_POOL_BYTES: usize = 1 << 26;
-const OUTPUT_BYTES: usize = 1 << 33;
 /// Operands start where an allocation of their own would, which cuBLASLt's heuristics assume.
 const ALIGNMENT: usize = 1024;
 
@@ -68,6 +68,8 @@ impl Memory {
     /// With no GPU, the operands are [imaginary](Buffer::imaginary).
     pub fn new(gpu: Option<&Gpu>) -> Result<Self> {
         use Element::*;
+        let free = gpu.map_or(Ok(usize::MAX), |gpu| gpu.evt.gpu().free_memory())?;
+        let pool_bytes = MOST_POOL_BYTES.min(1 << (free / 11).max(1).ilog2());
         let rng = SmallRng::seed_from_u64;
         let normal =
             |deviation, seed| Normal::new(0.0, deviation).map(|x| x.sample_iter(rng(seed)));
@@ -76,18 +78,18 @@ impl Memory {
         };
         let indices = (0..POSITIONS).cycle().map(|index| index as f32);
         Ok(Self {
-            e4m3: Pool::new(gpu, E4m3, POOL_BYTES, normal(1.0, 0)?)?,
-            bf16: Pool::new(gpu, Bf16, POOL_BYTES, normal(1.0, 1)?)?,
-            bf16_weights: Pool::new(gpu, Bf16, POOL_BYTES, normal(WEIGHT_SCALE, 2)?)?,
-            int8: Pool::new(gpu, I8, POOL_BYTES, normal(32.0, 7)?)?,
-            f16: Pool::new(gpu, F16, POOL_BYTES, normal(1.0, 5)?)?,
-            f16_weights: Pool::new(gpu, F16, POOL_BYTES, normal(WEIGHT_SCALE, 6)?)?,
+            e4m3: Pool::new(gpu, E4m3, pool_bytes, normal(1.0, 0)?)?,
+            bf16: Pool::new(gpu, Bf16, pool_bytes, normal(1.0, 1)?)?,
+            bf16_weights: Pool::new(gpu, Bf16, pool_bytes, normal(WEIGHT_SCALE, 2)?)?,
+            int8: Pool::new(gpu, I8, pool_bytes, normal(32.0, 7)?)?,
+            f16: Pool::new(gpu, F16, pool_bytes, normal(1.0, 5)?)?,
+            f16_weights: Pool::new(gpu, F16, pool_bytes, normal(WEIGHT_SCALE, 6)?)?,
             input_scales: Pool::new(gpu, F32, SCALE_POOL_BYTES, around(WEIGHT_SCALE.sqrt(), 3)?)?,
             output_scales: Pool::new(gpu, F32, SCALE_POOL_BYTES, around(8.0, 4)?)?,
             indices: Pool::new(gpu, I32, SCALE_POOL_BYTES, indices)?,
             outputs: match gpu {
-                Some(gpu) => Buffer::zeroed(gpu, OUTPUT_BYTES)?,
-                None => Buffer::imaginary(OUTPUT_BYTES),
+                Some(gpu) => Buffer::zeroed(gpu, 4 * pool_bytes)?,
+                None => Buffer::imaginary(4 * pool_bytes),
             },
         })
     }

@@ -71,11 +71,15 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
     let cx =
         Context::new(const { &Compiled::<I, INDEX>::SHAPE }, params, operand_count::<I>(), maps);
     if const { INDEX == SERVICE_ENTRY } {
-        mark::<I, INDEX>();
+        #[cfg(target_arch = "nvptx64")]
+        match crate::isa::is_compiled_for(evt_core::__private::Target::Sm89) {
+            true => mark::<I, INDEX, true>(),
+            false => mark::<I, INDEX, false>(),
+        }
         // SAFETY: the caller's contract.
         unsafe { helper::run::<Compiled<I, INDEX>>(&cx) };
     } else if const { Compiled::<I, INDEX>::EXISTS } {
-        mark::<I, INDEX>();
+        mark::<I, INDEX, true>();
         if const { INDEX < SERVICE_ENTRY } {
             // SAFETY: the caller's contract.
             unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Matrices>(&cx) };
@@ -87,11 +91,12 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
 }
 
 /// The threads among which a multiprocessor's registers are divided. A quantiser needs three blocks on
-/// each to keep memory busy, but one that reads `f32` would then spill.
+/// each to keep memory busy, but one that reads `f32`, or rounds without fp8 instructions, would then spill.
 #[cfg(target_arch = "nvptx64")]
-const fn service_bound<I: Instance>() -> u32 {
+const fn service_bound<I: Instance>(has_fp8: bool) -> u32 {
     use evt_core::__private::Routine::{MeasureTiles, ScaleRows, ScaleTiles};
     match (I::DESCRIPTION.routine, I::DESCRIPTION.inputs.0.bytes()) {
+        (Some(ScaleTiles), _) if !has_fp8 => SERVICE_THREADS,
         (Some(ScaleRows), 2) => 3 * SERVICE_THREADS,
         (Some(ScaleRows | ScaleTiles | MeasureTiles), _) => 2 * SERVICE_THREADS,
         _ => SERVICE_THREADS,
@@ -100,14 +105,14 @@ const fn service_bound<I: Instance>() -> u32 {
 
 /// Leaves the comment in the PTX that the builder and the host read.
 #[inline(always)]
-fn mark<I: Instance, const INDEX: usize>() {
+fn mark<I: Instance, const INDEX: usize, const HAS_FP8: bool>() {
     #[cfg(target_arch = "nvptx64")]
     // SAFETY: a comment.
     unsafe {
         core::arch::asm!(
             "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
             const match INDEX {
-                SERVICE_ENTRY => service_bound::<I>(),
+                SERVICE_ENTRY => service_bound::<I>(HAS_FP8),
                 _ => thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
             },
             const I::DESCRIPTION.fingerprint,

@@ -8,7 +8,17 @@ from operator import index
 from typing import Any
 
 from ._arrays import TYPE_NAMES, Framework, Product, as_number, element_of, is_array
-from ._catalogue import EXACT, HOST_KINDS, NIBBLES, NUMBER_KINDS, Fusion, Line, Operand, Options
+from ._catalogue import (
+    EXACT,
+    HOST_KINDS,
+    NIBBLES,
+    NUMBER_KINDS,
+    WIDE_FLOATS,
+    Fusion,
+    Line,
+    Operand,
+    Options,
+)
 from ._dlpack import Dlpack
 from ._shapes import extent_of, output_shape
 
@@ -79,7 +89,9 @@ def bind(
             if trait is not None:
                 traits[at] = trait
     has_out = "out" in arrays or "out[0]" in arrays
-    line, product = _choose(fusion, product, packed, traits, framework, has_out, given.get("read_as"))
+    line, product = _choose(
+        fusion, product, packed, traits, framework, has_out, given.get("read_as")
+    )
 
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
@@ -240,11 +252,13 @@ def _choose(
         return fusion.choose(None, False, traits), product
     inputs = element_of(product.a.dtype), element_of(product.b.dtype)
     if read_as is not None:
-        return fusion.choose(_read_as(inputs, read_as), product.a_scales is not None, traits), product
+        return fusion.choose(
+            _read_as(inputs, read_as), product.a_scales is not None, traits
+        ), product
     # As in PyTorch, autocast leaves alone a call that is given its `out`.
     low = None if has_out else framework.preferred_input()
     if packed is not None:
-        if low is not None and inputs[0] in ("f32", "bf16", "f16"):
+        if low is not None and inputs[0] in WIDE_FLOATS:
             product = Product(framework.cast("a", product.a, low), *product[1:])
         inputs = element_of(product.a.dtype), f"W{packed.bits}"
     elif low is not None and fusion.under_autocast(inputs, low, traits) != inputs:
@@ -266,7 +280,8 @@ def _read_as(held: tuple[str, str], choice: Any) -> tuple[str, str]:
     for name, element in zip("ab", held, strict=True):
         if element != expected:
             found = TYPE_NAMES.get(element, element)
-            raise TypeError(f"`{name}`: expected {TYPE_NAMES[expected]}, as `read_as` is {choice!r}, found {found}")
+            cause = f"as `read_as` is {choice!r}"
+            raise TypeError(f"`{name}`: expected {TYPE_NAMES[expected]}, {cause}, found {found}")
     return inputs
 
 

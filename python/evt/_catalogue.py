@@ -23,6 +23,7 @@ NIBBLES = {"s4": "S4x2", "u4": "U4x2"}
 _HELD_AS |= {rust: name for name, rust in NIBBLES.items()}
 #: A line's name for inputs of float32 that are not rounded to tf32.
 EXACT = "exact"
+WIDE_FLOATS = ("f32", "bf16", "f16")
 FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
 #: What an operand takes, where that is more than one type.
 _TAKES = {
@@ -187,7 +188,7 @@ class Fusion:
 
         They keep their own where only those are built in, so that autocast breaks no call.
         """
-        if any(element not in ("f32", "bf16", "f16") for element in inputs):
+        if any(element not in WIDE_FLOATS for element in inputs):
             return inputs
         lacks_low = self.find((low, low), False, traits) is None
         return inputs if lacks_low and self.find(inputs, False, traits) is not None else (low, low)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from . import _compiler
 from ._activations import ACTIVATIONS, camel_case
-from ._catalogue import EXACT, FLOATS, NIBBLES, Fusion, Inputs, Line, Operand, summary
+from ._catalogue import EXACT, FLOATS, NIBBLES, WIDE_FLOATS, Fusion, Inputs, Line, Operand, summary
 
 #: As the package's own, so that a tuning file's entries serve Rust and Python alike.
 FAMILY = "Prebuilt"
 _IMPORTS = "use evt::functor::*;\nuse evt::fusions::*;\nuse evt::prelude::*;\n\n"
 #: The widths that RoPE rotates.
 HEADS = (16, 32, 64, 96, 128, 192, 256)
-_WIDE, _INTEGERS = ("bf16", "f16", "f32"), ("i8", "u8", "i32", *NIBBLES)
+_INTEGERS = ("i8", "u8", "i32", *NIBBLES)
 
 
 def source(fusion: Fusion, line: Line) -> str:
@@ -29,7 +29,9 @@ def source(fusion: Fusion, line: Line) -> str:
         elif operand.kind == "Parameter":
             arguments.append(camel_case(operand.parameter))
         else:
-            arguments.append("Bits" if operand.is_bits else NIBBLES.get(operand.element, operand.element))
+            arguments.append(
+                "Bits" if operand.is_bits else NIBBLES.get(operand.element, operand.element)
+            )
     epilogue += f"<{', '.join(arguments)}>" if arguments else ""
     return _IMPORTS + _compiler.kernels_line(FAMILY, epilogue, line.inputs, line.block_scaled)
 
@@ -41,7 +43,9 @@ def make(fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, s
     held = inputs and ("f32" if inputs[0] == EXACT else inputs[0])
 
     def likeness(line: Line) -> tuple[int, ...]:
-        is_as_wide = inputs is None or (held in _WIDE) == (line.inputs[0] in (*_WIDE, EXACT))
+        is_as_wide = inputs is None or (held in WIDE_FLOATS) == (
+            line.inputs[0] in (*WIDE_FLOATS, EXACT)
+        )
         matches = sum(line.operands[at].trait == trait for at, trait in traits.items())
         return is_as_wide, line.inputs == inputs, line.block_scaled == block_scaled, matches
 
@@ -51,8 +55,8 @@ def make(fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, s
     chosen = usual | asked
     is_quantiser = fusion.needs_integers or "scales" in [each.name for each in model.operands]
     if "D" in usual and "D" not in asked and not is_quantiser and inputs != model.inputs:
-        both_narrow = held not in _WIDE and model.inputs[0] not in _WIDE
-        chosen["D"] = held if held in _WIDE else usual["D"] if both_narrow else "bf16"
+        both_narrow = held not in WIDE_FLOATS and model.inputs[0] not in WIDE_FLOATS
+        chosen["D"] = held if held in WIDE_FLOATS else usual["D"] if both_narrow else "bf16"
     # A mask serves only some activations.
     follows = usual.get("Aux") == usual.get("D") or chosen.get("Act") != usual.get("Act")
     if "Aux" in usual and "Aux" not in asked and follows:

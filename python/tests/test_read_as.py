@@ -63,7 +63,10 @@ def test_the_drop_ins_follow_the_switch(device, switch):
     target, wide = torch.arange(40, device=device), weight.double().requires_grad_()
     loss = evt.linear_cross_entropy(a, weight.requires_grad_(), target)
     expected = torch.nn.functional.cross_entropy(a.double() @ wide.T, target)
-    assert precision(*torch.autograd.grad(loss, weight), *torch.autograd.grad(expected, wide)) == switch
+    assert (
+        precision(*torch.autograd.grad(loss, weight), *torch.autograd.grad(expected, wide))
+        == switch
+    )
 
 
 def test_a_mixture_follows_the_switch(device, switch):
@@ -89,7 +92,9 @@ def test_four_bit_inputs_and_outputs(device):
     a = torch.randint(0, 16, (19, 70), generator=generator).to(device)
     b = torch.randint(-8, 8, (45, 70), generator=generator).to(device)
     acc = a.double() @ b.double().T
-    signed, unsigned, found = narrowed(packed(a), packed(b), read_as=("u4", "s4"), out_dtype=torch.float32)
+    signed, unsigned, found = narrowed(
+        packed(a), packed(b), read_as=("u4", "s4"), out_dtype=torch.float32
+    )
     assert torch.equal(found.double(), acc)
     assert torch.equal(signed, packed((acc / 64).round().clamp(-8, 7)))
     assert torch.equal(unsigned, packed((acc / 64).round().clamp(0, 15)))
@@ -97,7 +102,9 @@ def test_four_bit_inputs_and_outputs(device):
     square = b.double() @ b.double().T
     assert torch.equal(evt.scaled_acc(packed(b), packed(b), read_as="s4").double(), square)
     out = torch.empty(45, 23, dtype=torch.uint8, device=device)
-    evt.requantize(packed(b), packed(b), read_as="s4", scale=1 / 64, activation="relu", out=out, out_dtype="u4")
+    evt.requantize(
+        packed(b), packed(b), read_as="s4", scale=1 / 64, activation="relu", out=out, out_dtype="u4"
+    )
     assert torch.equal(out, packed((square / 64).round().clamp(0, 15)))
 
 

@@ -73,7 +73,8 @@ fn inputs_of_every_type_may_be_transposed(on: &impl Backend) -> Outcome {
     for plan in [BF16.check(on, &case)?, F16.check(on, &case)?] {
         assert_slow_paths(on, &plan, &[]);
     }
-    let both = ["a", "b"].map(|name| repacked(name, "only 16-bit inputs can be read transposed"));
+    let both = ["a", "b"]
+        .map(|name| repacked(name, "only 16-bit and exact inputs can be read transposed"));
     let (floats, integers) = (TF32.check(on, &case)?, INT8.check(on, &case)?);
     for plan in [floats, integers, MIXED_FP8.check(on, &case)?, BLOCK_SCALED.check(on, &case)?] {
         assert_slow_paths(on, &plan, &both);

@@ -141,6 +141,10 @@ on_every_backend!(
 );
 
 fn configurations_that_cannot_serve(on: &impl Backend) -> Outcome {
+    if crate::support::is_multistage(on) {
+        // Others stand in for these, and `simulated/multistage.rs` has what is refused there.
+        return Ok(());
+    }
     let (ones, mut d) = (filled::<bf16, _>(on, 8, 16, 1.0), on.output::<f32>(8, 8));
     let (tile, any) = (Config::ping_pong(64, 64), Options::default);
     for (options, expected) in [

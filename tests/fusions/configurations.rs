@@ -5,7 +5,7 @@ use crate::erased::{Call, Problem};
 use crate::support::{gpu, gpu_test, seed, simulator};
 use evt::__private::{Family, Handle, Instance, InstanceVisitor};
 use evt::prelude::*;
-use evt::{Config, Prebuilt};
+use evt::{Card, Config, Prebuilt};
 use itertools::iproduct;
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
@@ -28,7 +28,7 @@ fn lines<On: Backend>() -> Vec<Line> {
     lines.0
 }
 
-/// A compiled mainloop: a warpgroup's rows and columns, and whether it promotes its sums.
+/// A compiled mainloop: a warpgroup's rows and columns or a multistage block's, and whether it promotes its sums.
 type Variant = (usize, usize, bool);
 
 impl Line {
@@ -38,6 +38,19 @@ impl Line {
             variant.cuts.iter().flatten().map(|&(rows, cols)| (rows, cols, variant.promoted))
         })
         .collect()
+    }
+
+    /// Those that `on` has under these options.
+    fn variants_on(&self, on: &impl Backend, options: &Options) -> BTreeSet<Variant> {
+        let description = self.tested.description();
+        let mut call =
+            Call::new(on, description, Problem { shape: [1, 16, 16], reads_optional: false });
+        let ranking = call.with_request(|call| self.tested.candidates(on, call, options)).unwrap();
+        if !is_multistage(ranking[0].0) {
+            return self.variants();
+        }
+        let all = description.multistage.iter().flatten();
+        all.map(|x| (x.rows, x.cols * x.abreast() as usize, x.promoted)).collect()
     }
 
     /// Runs the configurations that `choose` keeps, and gives the variants that they used.
@@ -62,7 +75,9 @@ impl Line {
             }
             let options = options.clone().fast_accumulation(fast);
             let ranking = call.with_request(|call| self.tested.candidates(on, call, &options));
-            let with_variant = |(config, _)| (variant_of(config, is_fp8 && !fast), config);
+            let with_variant = |(config, _)| {
+                (variant_of(config, is_fp8 && (!fast || is_multistage(config))), config)
+            };
             for (variant, config) in
                 choose(ranking.unwrap().into_iter().map(with_variant).collect())
             {
@@ -78,11 +93,15 @@ impl Line {
     }
 }
 
+fn is_multistage(config: Config) -> bool {
+    format!("{config:#}").starts_with("ms")
+}
+
 fn variant_of(config: Config, promoted: bool) -> Variant {
     let name = format!("{config:#}");
     let mut numbers = name[2..].split(char::is_alphabetic).map(|n| n.parse::<usize>().unwrap());
     let rows = numbers.next().unwrap() / if name.starts_with("co") { 2 } else { 1 };
-    (rows.max(64), numbers.next().unwrap(), promoted)
+    (if is_multistage(config) { rows } else { rows.max(64) }, numbers.next().unwrap(), promoted)
 }
 
 #[test]
@@ -101,15 +120,27 @@ fn every_kernel_in_the_simulator() {
     let (on, mut turn) = (simulator().sms(3), seed() as usize);
     for line in lines::<Simulator>() {
         turn = turn.wrapping_add(7);
+        let variants = line.variants_on(&on, &Options::default());
         let one_of_each = |all: Vec<(Variant, Config)>| {
             let pick = |variant| {
                 let own = Vec::from_iter(all.iter().filter(|(other, _)| *other == variant));
                 own.get(turn % own.len().max(1)).copied().copied()
             };
-            line.variants().into_iter().filter_map(pick).collect()
+            variants.iter().copied().filter_map(pick).collect()
         };
         let problem = Problem { shape: [18, 144, 272], reads_optional: false };
-        assert_eq!(line.check(&on, problem, &Options::default(), one_of_each), line.variants());
+        assert_eq!(line.check(&on, problem, &Options::default(), one_of_each), variants);
+    }
+}
+
+/// One configuration of each line, with Ampere's instructions or with Ada's.
+#[test]
+fn every_line_on_the_multistage_kernel() {
+    for (number, line) in lines::<Simulator>().iter().enumerate() {
+        let turn = (seed() as usize).wrapping_add(number);
+        let options = Options::default().card([Card::SM_86, Card::SM_89][turn % 2]);
+        let problem = Problem { shape: [18, 144, 144], reads_optional: true };
+        line.check(&simulator().sms(2), problem, &options, |all| vec![all[turn / 2 % all.len()]]);
     }
 }
 
@@ -121,7 +152,14 @@ fn every_configuration(on: &impl Backend, line: &Line) {
     for ((shape, options), reads_optional) in iproduct!(cases, [false, true]) {
         used.extend(line.check(on, Problem { shape, reads_optional }, &options, |all| all));
     }
-    assert_eq!(used, line.variants(), "{}", line.tested.description().name);
+    // Two stages of the widest multistage tile may not fit beside the operands.
+    let mut missing =
+        line.variants_on(on, &Options::default()).into_iter().filter(|x| !used.contains(x));
+    assert!(
+        missing.all(|(rows, cols, _)| (rows, cols) == (128, 256)),
+        "{}",
+        line.tested.description().name
+    );
 }
 
 gpu_test! {

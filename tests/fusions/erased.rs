@@ -16,7 +16,7 @@ const DIAGONAL_BLOCKS: usize = 2;
 macro_rules! with_type {
     ($dtype:expr, $T:ident => $body:expr) => {
         with_type!(@ $dtype, $T, $body, F32 f32, Tf32 tf32, Bf16 bf16, F16 f16, E4m3 e4m3,
-            E5m2 e5m2, I8 i8, U8 u8, I32 i32, Bits Bits)
+            E5m2 e5m2, I8 i8, U8 u8, I32 i32, Bits Bits, S4x2 S4x2)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($name:ident $ty:ty),*) => {
         match $dtype {
@@ -179,7 +179,7 @@ fn spacing<T: Element>(magnitude: f64) -> f64 {
 /// Quarters from -1 to 1, or small integers.
 fn elements(random: &mut Random, dtype: DType, rows: usize, cols: usize) -> Matrix {
     match dtype {
-        DType::Bits => random.integers(rows, cols, 0..=255),
+        DType::Bits | DType::S4x2 => random.integers(rows, cols, 0..=255),
         DType::U8 => random.integers(rows, cols, 0..=1),
         DType::I8 => random.integers(rows, cols, -2..=2),
         _ => random.integers(rows, cols, -4..=4).map(|x| x / 4.0),

@@ -6,7 +6,7 @@ use evt::element::DType;
 use evt::prelude::*;
 use evt::view::Host;
 use evt::{Error, Input};
-use evt_test_kernels::Layer;
+use evt_test_kernels::{LAYER, Layer};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -316,4 +316,10 @@ where
         col_sum.expect(&format!("{what}\ncol_sum"), &values.col_sum);
         Ok(plan.to_string())
     }
+}
+
+/// Whether bf16 runs on the multistage kernel: on a GPU that is no Hopper, or under `EVT_CARD`.
+pub fn is_multistage(on: &impl Backend) -> bool {
+    let plan = Line::<_, bf16, bf16, f32>::of(LAYER).check(on, &Case::new(1, 1, 8));
+    plan.expect("the smallest product").starts_with("multistage")
 }

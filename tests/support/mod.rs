@@ -5,7 +5,7 @@ mod case;
 mod gpu;
 mod placed;
 
-pub use case::{Case, Groups, Line, SourceAt};
+pub use case::{Case, Groups, Line, SourceAt, is_multistage};
 pub use evt_test_matrix::{Matrix, Random, decode, encode, round};
 pub use gpu::gpu;
 pub(crate) use gpu::gpu_test;

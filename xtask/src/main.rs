@@ -3,6 +3,7 @@
 mod alongside;
 mod api;
 mod bundle;
+mod card;
 mod compiler;
 mod demo;
 mod embedded;
@@ -40,6 +41,8 @@ enum Task {
     Test(test::Options),
     /// Assemble the prebuilt kernels, print their resources and fail on any that would be slow
     Kernels(kernels::Options),
+    /// Run the GPU's tests on this machine's card, and time it beside cuBLASLt
+    Card,
     /// Build the CUTLASS kernels that the benchmarks compare with
     Peers,
     /// Pack tests, examples and benchmarks for a GPU machine that has no Rust
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
         Task::Demo { flags } => demo::run(&flags),
         Task::Test(options) => test::run(&options),
         Task::Kernels(options) => kernels::run(&options),
+        Task::Card => card::run(),
         Task::Peers => peers::run(),
         Task::Bundle(options) => bundle::run(&options),
         Task::Wheel(options) => python::wheel(&options),

@@ -33,12 +33,8 @@ impl Tile {
     }
 
     fn amax(&self) -> f32 {
-        self.rows.iter().fold(0.0, |amax, row| amax_with(amax, row))
+        self.rows.iter().fold(0.0, |amax, row| AbsMax::push_all(amax, row))
     }
-}
-
-fn amax_with(amax: f32, values: &[f32]) -> f32 {
-    AbsMax::push_all(amax, values)
 }
 
 /// # Safety
@@ -69,7 +65,7 @@ pub(super) fn scale(run: Run<'_>, number: u32) {
                 // SAFETY: the check found an amax for each scale.
                 Some(given) => f32::from_bits(unsafe { given.first() }),
                 None if span == Span::Square => of_tile,
-                None => amax_with(0.0, &values),
+                None => AbsMax::push_all(0.0, &values),
             };
             let scale = ScaleOfAmax::to_narrow(d.dtype).power_of_two(word(PowerOfTwo) != 0);
             let scale = scale.call((amax,));
@@ -98,7 +94,10 @@ pub(super) fn measure(run: Run<'_>, number: u32) {
         raise(run.line_in(All as usize, 0, [0, 0]), tiles[0].amax());
         for (tile, operand) in tiles.iter().zip([Rows, Cols]) {
             for (row, values) in (tile.corner[0]..).zip(&tile.rows) {
-                raise(run.line_in(operand as usize, tile.batch, [0, row]), amax_with(0.0, values));
+                raise(
+                    run.line_in(operand as usize, tile.batch, [0, row]),
+                    AbsMax::push_all(0.0, values),
+                );
             }
         }
     }

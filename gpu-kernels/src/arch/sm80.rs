@@ -61,6 +61,8 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
             clear_missing_rows::<C>(&tile, position, &mut results);
             epilogue.run(position, record, &tile, &results, || true);
         }
+        // Lanes that ptxas takes for apart here would cost it the uniform registers of the whole loop.
+        isa::sync_warp();
     }
     epilogue.finish(warp);
 }
@@ -70,13 +72,22 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
 unsafe fn pick_tile(cx: &Context) {
     let home = cx.shared(cx.schedule.barriers);
     let mut scheduler = Scheduler::parked(home);
-    let tile = scheduler.next(cx).unwrap_or(Tile { k_blocks: Tile::END, ..Tile::default() });
+    // With an `else`, ptxas would take the tile's words for live from one tile to the next.
+    hand_out(cx, &Tile { k_blocks: Tile::END, ..Tile::default() });
+    if let Some(tile) = scheduler.next(cx) {
+        hand_out(cx, &tile);
+    }
     isa::sync_warp();
     if lane() == 0 {
         scheduler.park(home);
     }
+    isa::sync_warp();
+}
+
+#[cfg_attr(target_arch = "nvptx64", inline(always))]
+unsafe fn hand_out(cx: &Context, tile: &Tile) {
     if lane() < cx.shape.variant.abreast() {
-        let share = Tile { col: tile.col + lane() * cx.tile_cols(), ..tile };
+        let share = Tile { col: tile.col + lane() * cx.tile_cols(), ..*tile };
         share.write(Tile::record_of_squad(cx, lane()));
     }
     isa::sync_warp();

@@ -6,7 +6,7 @@ use crate::isa::elements::{load_global, store_global};
 use crate::spec::Grouping;
 use crate::spec::launch::{PARTIALS_IN_FLIGHT, Placed, SLAB_ROWS};
 use bytemuck::Pod;
-use evt_core::__private::{Kind, Operand, decode, encode};
+use evt_core::__private::{Kind, Operand, Target, decode, encode};
 use evt_core::fold::Fold;
 
 pub type State<O> = <<O as Operand>::Fold as Fold>::State;
@@ -133,6 +133,9 @@ pub unsafe fn merge_atomically<F: Fold>(address: u64, mut state: Option<F::State
             let (merged, expected) = (F::merge(from_words([seen, 0, 0, 0]), own), seen);
             seen = isa::atomic_compare_exchange(address, expected, to_words(merged)[0]);
             state = state.filter(|_| seen != expected);
+        }
+        if !isa::is_compiled_for(Target::Sm90) {
+            isa::sync_warp();
         }
     }
 }

@@ -190,11 +190,46 @@ impl<'a, L: Staging> Copier<'a, L> {
     /// and have started all of its [`copy`](Self::copy).
     #[inline(always)]
     pub unsafe fn turn(&mut self) {
+        let left = self.leave_stage();
+        self.begin(left);
+    }
+
+    /// How many of the tile's `k_blocks`, and at least one, it can read before a turn must copy more than
+    /// whole aligned units.
+    #[inline(always)]
+    pub fn smooth_k_blocks(&self, k_blocks: u32) -> u32 {
+        match k_blocks.saturating_sub(self.cx.schedule.stages) {
+            0 => k_blocks,
+            _ if !(self.a.serves & self.b.serves) => 1,
+            turns if self.end > self.end_k => turns,
+            _ => k_blocks,
+        }
+    }
+
+    /// [`turn`](Self::turn) between two such k-blocks, of inputs without scales.
+    #[inline(always)]
+    pub unsafe fn turn_smoothly(&mut self) {
+        let left = self.leave_stage();
+        self.aim(left);
+        self.a.advance(self.cx, self.k < self.end);
+        self.b.advance(self.cx, self.k < self.end);
+    }
+
+    /// Waits for the next stage, and returns the one that is then free.
+    #[inline(always)]
+    unsafe fn leave_stage(&mut self) -> u32 {
         isa::commit_copies();
         self.meet();
         let left = self.stage;
         self.stage = if left + 1 == self.cx.schedule.stages { 0 } else { left + 1 };
-        self.begin(left);
+        left
+    }
+
+    /// Gives the next k-block this stage.
+    #[inline(always)]
+    fn aim(&mut self, stage: u32) {
+        self.k = self.k.wrapping_add(L::shape(self.cx).k_block_depth());
+        self.filling = self.cx.shared(stage * self.cx.schedule.stage_bytes);
     }
 
     /// Starts one of several shares of the copies. Spread between products, they hold up none.
@@ -216,8 +251,7 @@ impl<'a, L: Staging> Copier<'a, L> {
     unsafe fn begin(&mut self, stage: u32) {
         let (cx, shape) = (self.cx, L::shape(self.cx));
         let depth = shape.k_block_depth();
-        (self.k, self.filling) =
-            (self.k.wrapping_add(depth), cx.shared(stage * cx.schedule.stage_bytes));
+        self.aim(stage);
         let exists = self.k < self.end;
         let is_whole =
             (self.k + depth <= self.end_k) & (!shape.block_scaled | (self.k >= self.first_k));

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .._arrays import Product
-from .._catalogue import EXACT, NIBBLES, Line, Options
+from .._catalogue import EXACT, NIBBLES, NUMBER_KINDS, Line, Options
 from .._shapes import extent_of, product_shape, squeezed
 from .._tensors import DTYPES
 from .._trace.adjoint import EXTREMES, Adjoint, Assembled, Gradient
@@ -38,7 +38,7 @@ class Call:
     ) -> None:
         self.program, self.adjoint, self.names = program, adjoint, list(inputs)
         names = "fast_accumulation", "batch_invariant", "max_sms"
-        self.options = {name: x for name, x in zip(names, options, strict=True) if x}
+        self.options: dict[str, Any] = {name: x for name, x in zip(names, options, strict=True) if x}
         self.read_as = {EXACT: EXACT, **dict.fromkeys(NIBBLES, line.inputs)}.get(line.inputs[0])
         self.options |= {"read_as": self.read_as} if self.read_as else {}
         tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
@@ -52,7 +52,7 @@ class Call:
         for operand, value in zip(line.operands, values, strict=True):
             if operand.kind == "DiagonalBlocks":
                 self.blocks = value
-            elif operand.keyword in self.wanted and operand.kind in ("Scalar", "PerRow", "PerCol"):
+            elif operand.keyword in self.wanted and operand.kind in NUMBER_KINDS:
                 self.vectors[operand.keyword] = squeezed(operand, value.detach(), self.extent).shape
 
     def kept(self, inputs: dict[str, Any], outputs: tuple[Tensor, ...]) -> dict[Any, Tensor]:
@@ -155,7 +155,9 @@ class Backward:
         call = self._call
         if gradient.operand == "acc":
             part = part.to(DTYPES[gradient.output.element or ""])
-            return product.gradients(part, self._saved, call.wanted, call.blocks, self._max_sms, call.read_as)
+            return product.gradients(
+                part, self._saved, call.wanted, call.blocks, self._max_sms, call.read_as
+            )
         operand = next(x for x in call.program.parameters if x.name == gradient.operand)
         name, shape = operand.keyword, call.wanted[operand.keyword]
         # Autograd would take a new view of a result's gradient for memory that it may keep.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._arrays import element_of
 from .._call import as_returned, bind
-from .._catalogue import FUSIONS, Fusion, Line, Operand
+from .._catalogue import FUSIONS, WIDE_FLOATS, Fusion, Operand
 from .._packing import PackedWeight
 from .._passes import backward_pass, whole_in_graph, without_autocast
 from .._tensors import wants_gradient
@@ -20,7 +20,6 @@ from .._trace.program import Program
 from . import formulas
 from .backward import Backward, Call, no_derivative
 
-_WIDE = ("bf16", "f16", "f32")
 _FACTORS = ("a", "b", "a_scales", "b_scales")
 _adjoint = cache(Adjoint)
 
@@ -53,7 +52,7 @@ def differentiate(namespace: str, operator: str, names: tuple[str, ...], *values
         if each.cls is Seed and isinstance(inputs[each.keyword], Tensor):
             inputs[each.keyword] = inputs[each.keyword].clone()
     try:
-        adjoint = _adjoint(program, _types(program, line, pairs, inputs))
+        adjoint = _adjoint(program, _types(program, pairs, inputs))
     except ValueError as limit:
         raise ValueError(
             f"{cause}, but the derivative of {fusion.name} is too large: {limit}"
@@ -76,11 +75,9 @@ def _program(fusion: Fusion, pairs: list[tuple[Operand, Any]]) -> Program | str:
     return program
 
 
-def _types(
-    program: Program, line: Line, pairs: list[tuple[Operand, Any]], inputs: dict[str, Any]
-) -> Types:
+def _types(program: Program, pairs: list[tuple[Operand, Any]], inputs: dict[str, Any]) -> Types:
     def wide(tensor: Tensor) -> str:
-        return element if (element := element_of(tensor.dtype)) in _WIDE else "bf16"
+        return element if (element := element_of(tensor.dtype)) in WIDE_FLOATS else "bf16"
 
     names = {each.keyword: each.name for each in program.parameters}
     wanted = {
@@ -95,7 +92,7 @@ def _types(
     return Types(
         results=tuple(each.element for each in results),
         wanted=tuple(wanted.items()),
-        saved="f32" if is_exact else like,
+        saved="f32" if is_exact else "bf16",
         heads=tuple((names[x.keyword], x.columns) for x, _ in pairs if x.kind == "Table"),
     )
 

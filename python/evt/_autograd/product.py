@@ -78,7 +78,7 @@ def gradients(
     wanted: Mapping[str, Shape],
     blocks: int,
     max_sms: int | None,
-    read_as: Any,
+    read_as: Any = None,
 ) -> dict[str, Tensor]:
     """For the `wanted` keywords, which have these shapes. `d` is 0 wherever it was not computed."""
     found = {}

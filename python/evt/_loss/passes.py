@@ -126,7 +126,11 @@ class Forward:
             out = [] if memory is None else [memory[:, first % room :][:, : len(rows)]]
             scores = epilogues.scores(bool(out), bool(loss.smoothing))
             folds = scores(
-                weight, rows, **operands, read_as=precision_of(x), out=(*out, *[None] * (2 + bool(loss.smoothing)))
+                weight,
+                rows,
+                **operands,
+                read_as=precision_of(x),
+                out=(*out, *[None] * (2 + bool(loss.smoothing))),
             )
             lse, of_target, *sums = loss.across_ranks(*folds[len(out) :])
             self.losses[at], self.lse[at], self.of_target[at] = (
@@ -139,7 +143,9 @@ class Forward:
                     out[0], **loss.slope(at, lse, of_target, counted[at]), out=out[0]
                 )
                 if self.dx is not None:
-                    _native.scaled_acc(g.mT, weight.mT, alpha=1 / _BOOST, read_as=precision_of(x), out=self.dx[at])
+                    _native.scaled_acc(
+                        g.mT, weight.mT, alpha=1 / _BOOST, read_as=precision_of(x), out=self.dx[at]
+                    )
                 if self.is_complete:
                     self._add(g, rows, needs[2], turn == 0)
 
@@ -183,7 +189,13 @@ def _by_slices(
             epilogues.weighted(done.kept[at], weights=weights[:first], out=g[:, :first])
         if first < len(x):
             epilogues.slopes_again(
-                weight[at], x[later], target=target - top, bias=own, **operands, read_as=precision_of(x), out=g[:, later]
+                weight[at],
+                x[later],
+                target=target - top,
+                bias=own,
+                **operands,
+                read_as=precision_of(x),
+                out=g[:, later],
             )
         if needs[1]:
             out: Any = done.d_weight if loss.total is None else loss.total

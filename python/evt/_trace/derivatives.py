@@ -110,7 +110,7 @@ def through_mask(g: Value, bit: Value, activation: tuple[Any, ...]) -> Value:
     return where(bit, g, g * fields[0] if name == "leaky_relu" else 0.0)
 
 
-def _of_activation(g: Value, y: Value, x: Value, activation: tuple[Any, ...]) -> Value:
+def _of_activation(g: Value, x: Value, activation: tuple[Any, ...]) -> Value:
     if (bit := mask_bit(x, activation)) is not None:
         return through_mask(g, bit, activation)
     return backward(g, x, activation)
@@ -141,10 +141,10 @@ def pull_back(node: Node, at: int, g: Value, heads: Mapping[str, int]) -> Value:
     """The gradient of the node's input `at`. `heads` has the width of each table."""
     y, inputs, operation = Value(node), [Value(each) for each in node.inputs], node.operation
     if operation == "activate":
-        return _of_activation(g, y, inputs[0], node.details)
+        return _of_activation(g, inputs[0], node.details)
     if operation == "backward":
         if at == 0:
-            return _of_activation(g, y, inputs[1], node.details)
+            return _of_activation(g, inputs[1], node.details)
         return _of_backward(g, inputs[0], inputs[1], node.details)
     if operation == "powi":
         (power,) = node.details

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._catalogue import NIBBLES, FLOATS, Operand
+from .._catalogue import FLOATS, NIBBLES, Operand
 from .._instances import check_head
 from . import operands
 from .graph import Graph, Node, Output, Width, current, tracing

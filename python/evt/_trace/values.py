@@ -227,7 +227,8 @@ class Value(Traced):
         """The value, rounded to `dtype`. If it is returned, that is the matrix's type.
 
         `dtype` is any framework's, or `float`, `int`, `bool` or `evt.Bits`, or "s4" or "u4" for
-        two columns in each uint8. Integers and float8 saturate. Stochastic rounding takes its random numbers from `evt.uniform`.
+        two columns in each uint8. Integers and float8 saturate. Stochastic rounding takes its
+        random numbers from `evt.uniform`.
         """
         element = _element(dtype)
         if rounding not in _ROUNDINGS:

@@ -50,22 +50,33 @@ unsafe fn in_any_layout<S: Shaped>(cx: &Context, warp: u32, results: &mut Accumu
 unsafe fn run<L: Staging>(cx: &Context, tile: &Tile, warp: u32, results: &mut Accumulators) {
     let (shape, position) = (L::shape(cx), WarpPosition::new(cx, warp, tile));
     let mut copier = Copier::<L>::start(cx, tile, position);
-    if !(shape.is_exact() || shape.variant.is_packed() || shape.variant.promoted) {
-        return pipelined::run(&mut copier, tile.k_blocks, results);
+    let mut k_blocks = tile.k_blocks;
+    let is_pipelined = !(shape.is_exact() || shape.variant.is_packed() || shape.variant.promoted);
+    if is_pipelined {
+        // That loop has no registers left for a ragged copy.
+        let smooth = copier.smooth_k_blocks(k_blocks);
+        pipelined::run(&mut copier, smooth, results);
+        k_blocks -= smooth;
+        if k_blocks == 0 {
+            return;
+        }
+        copier.turn();
+        copier.copy::<0, 1>();
     }
     // The rows and columns from the warp's first to the edge.
     let left = [
         tile.end_row.saturating_sub(tile.row + position.slab_row()),
         tile.cols.saturating_sub(tile.col + position.squad() * shape.tile_cols),
     ];
-    let (mut k_blocks, is_inside) = (tile.k_blocks, (left[0] > 0) & (left[1] > 0));
+    let is_inside = is_pipelined || (left[0] > 0) & (left[1] > 0);
     let is_coarse = shape.block_scaled && cx.scales_are_coarse(tile.cols);
     loop {
         match () {
             () if !is_inside => {}
+            () if is_pipelined => pipelined::k_block(&copier, results),
             () if shape.is_exact() => exact::k_block(&copier, left, results),
             () if shape.variant.is_packed() => packed::k_block(&copier, results),
-            () => promoted::k_block(&copier, is_coarse, results),
+            () => promoted::k_block(&copier, left[1], is_coarse, results),
         }
         k_blocks -= 1;
         if k_blocks == 0 {

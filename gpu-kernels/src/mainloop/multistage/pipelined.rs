@@ -3,8 +3,9 @@
 //! A warp reads each slice while it multiplies the one before, also across the meeting between two
 //! k-blocks, so the tensor cores have work while the block meets.
 
-use super::operands::{Reader, SIXTEENS, SLABS, accumulate};
+use super::operands::{Reader, SIXTEENS, SLABS, SLICES, accumulate};
 use crate::block::{Accumulators, Context};
+use crate::isa;
 use crate::load::{Copier, Staging};
 
 /// A warp's fragments of 32 bytes of K.
@@ -47,7 +48,17 @@ impl Slice {
     }
 }
 
-/// A share of a k-block's copies goes with each slice.
+/// One k-block by itself, in few registers.
+#[inline]
+pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, results: &mut Accumulators) {
+    let (cx, position) = (copier.cx, copier.position);
+    let readers = (Reader::new(cx, position), Reader::new(cx, position));
+    for index in 0..isa::opaque(SLICES as u32) as usize {
+        Slice::read(copier, &readers, index % SLICES).multiply::<L>(cx, results);
+    }
+}
+
+/// The k-blocks must be [smooth](Copier::smooth_k_blocks). A share of one's copies goes with each slice.
 #[inline]
 pub unsafe fn run<L: Staging>(
     copier: &mut Copier<L>,
@@ -74,7 +85,7 @@ pub unsafe fn run<L: Staging>(
         if k_blocks == 0 {
             return fourth.multiply::<L>(cx, results);
         }
-        copier.turn();
+        copier.turn_smoothly();
         first = Slice::read(copier, &readers, 0);
         copier.copy::<0, 4>();
         fourth.multiply::<L>(cx, results);

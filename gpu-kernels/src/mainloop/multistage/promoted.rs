@@ -9,10 +9,17 @@ use crate::block::{Accumulators, lane};
 use crate::isa;
 use crate::load::{Copier, Staging};
 use crate::source::scales;
+use evt_core::__private::Target;
 use evt_core::math::fma;
 
+/// `cols` are those from the warp's first to the edge.
 #[inline]
-pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, is_coarse: bool, results: &mut Accumulators) {
+pub unsafe fn k_block<L: Staging>(
+    copier: &Copier<L>,
+    cols: u32,
+    is_coarse: bool,
+    results: &mut Accumulators,
+) {
     let (cx, shape, stage, position) =
         (copier.cx, L::shape(copier.cx), copier.address(), copier.position);
     let (of_a, of_b) = (Reader::<L, 0>::new(cx, position), Reader::<L, 1>::new(cx, position));
@@ -30,6 +37,10 @@ pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, is_coarse: bool, results: 
         of_rows[slab] = [scale(row), scale(row + 8)];
     }
     for sixteen in 0..shape.variant.cols / 16 {
+        // Without a branch here, ptxas would widen B ahead until it had no register left.
+        if !isa::is_compiled_for(Target::Sm89) && 16 * sixteen as u32 % shape.tile_cols >= cols {
+            continue;
+        }
         let mut products = [[[0.0; 4]; 2]; SLABS];
         for slice in 0..SLICES {
             let b = of_b.read(stage, sixteen, slice);
