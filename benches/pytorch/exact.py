@@ -25,6 +25,7 @@ def _random(batches: int, rows: int, depth: int, is_transposed: bool) -> Tensor:
 
 def main() -> None:
     torch.backends.cuda.matmul.fp32_precision = "ieee"
+    torch.cuda.set_stream(torch.cuda.Stream())
     print(
         "| batches x M x N x K | transposed | cuBLAS, µs | evt, µs | ratio |\n" + "|---" * 5 + "|"
     )
