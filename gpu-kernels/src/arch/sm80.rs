@@ -72,11 +72,8 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
 unsafe fn pick_tile(cx: &Context) {
     let home = cx.shared(cx.schedule.barriers);
     let mut scheduler = Scheduler::parked(home);
-    // With an `else`, ptxas would take the tile's words for live from one tile to the next.
     hand_out(cx, &Tile { k_blocks: Tile::END, ..Tile::default() });
-    if let Some(tile) = scheduler.next(cx) {
-        hand_out(cx, &tile);
-    }
+    scheduler.with_next(cx, |tile| hand_out(cx, &tile));
     isa::sync_warp();
     if lane() == 0 {
         scheduler.park(home);

@@ -10,15 +10,18 @@ use crate::schedule::WarpPosition;
 use crate::source::group_scales::GroupScales;
 use crate::source::scales::Scales;
 use crate::spec::View;
-use crate::spec::launch::{K_BLOCK_BYTES, PlainLoads};
+use crate::spec::launch::{K_BLOCK_BYTES, MAX_COPY_STAGES, PlainLoads};
 use core::marker::PhantomData;
 
 /// A thread's copies of one panel where they are whole aligned units, which is nearly always.
 struct Feed<L, const SIDE: usize> {
-    /// Its first unit of each part, in the k-block that is being asked for.
-    from: [u64; 2],
+    /// Its first unit in the k-block that is being asked for, and the bytes from there to the next part's.
+    from: u64,
+    apart: u64,
+    /// The unit that it copied last. Multiplying to find the next would hold up the tensor cores.
+    last: u64,
     to: u32,
-    /// Between lines.
+    /// Between passes.
     stride: u32,
     /// The lines from its own to the matrix's edge, or if they are transposed the bytes.
     left: i32,
@@ -49,16 +52,18 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
         let ragged_end = if panel.transposed { u64::from(rows * bytes) } else { 0 };
         let serves = (cx.schedule.plain_loads != PlainLoads::Always)
             & (starts[0] | starts[1] | ragged_end).is_multiple_of(16)
-            & (stride >> 32 == 0)
+            & (stride <= (u32::MAX / panel.lines_per_pass).into())
             & !is_gathered;
         // A matrix of one line may have any stride.
         let stride = stride as u32 & !15;
-        let own =
-            |start: u64| isa::wide_multiply_add(line, stride, start.wrapping_add(byte.into()));
+        let apart = starts[1].wrapping_sub(starts[0]);
+        let half = |shift: u32| u64::from(isa::uniform((apart >> shift) as u32)) << shift;
         let mut feed = Self {
-            from: [own(starts[0]), own(starts[1])],
+            from: isa::wide_multiply_add(line, stride, starts[0].wrapping_add(byte.into())),
+            apart: if panel.parts == 1 { 0 } else { half(0) | half(32) },
+            last: 0,
             to: panel.place(line, byte),
-            stride,
+            stride: isa::uniform(stride.wrapping_mul(panel.lines_per_pass)),
             left: if panel.transposed {
                 (rows * bytes).wrapping_sub(byte)
             } else {
@@ -77,9 +82,9 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
     /// The bytes from one k-block to the next.
     #[inline(always)]
     fn step(&self, cx: &Context) -> u64 {
-        let Panel { transposed, boxes, lines, line_bytes, .. } = L::panel(cx, SIDE);
+        let Panel { transposed, boxes, lines, line_bytes, lines_per_pass, .. } = L::panel(cx, SIDE);
         if transposed {
-            u64::from(self.stride) * u64::from(lines)
+            u64::from(self.stride / lines_per_pass) * u64::from(lines)
         } else {
             (boxes * line_bytes).into()
         }
@@ -87,7 +92,7 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
 
     #[inline(always)]
     fn move_by(&mut self, bytes: u64) {
-        self.from = [self.from[0].wrapping_add(bytes), self.from[1].wrapping_add(bytes)];
+        self.from = self.from.wrapping_add(bytes);
     }
 
     /// Moves to the next k-block, and copies that if it can.
@@ -104,9 +109,9 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
         (self.is_active, self.wanted) = (is_active, wanted.cast_signed());
     }
 
-    /// Starts one of `SHARES` shares of the copies into `stage`.
+    /// Starts the next of `SHARES` shares of the copies into `stage`.
     #[inline]
-    unsafe fn copy<const SHARE: u32, const SHARES: u32>(&self, cx: &Context, stage: u32) {
+    unsafe fn copy<const SHARE: u32, const SHARES: u32>(&mut self, cx: &Context, stage: u32) {
         let panel = L::panel(cx, SIDE);
         let step = panel.lines_per_pass;
         let passes = panel.lines.div_ceil(step);
@@ -114,9 +119,10 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
         for turn in SHARE * count / SHARES..(SHARE + 1) * count / SHARES {
             let (part, index) = (turn / passes / panel.boxes, turn / passes % panel.boxes);
             let (line, byte) = (turn % passes * step, index * K_BLOCK_BYTES);
-            let first = if part == 0 { self.from[0] } else { self.from[1] };
+            let first = self.from.wrapping_add(if part == 0 { 0 } else { self.apart });
             let from =
-                if line == 0 { first } else { isa::wide_multiply_add(self.stride, line, first) };
+                if line == 0 { first } else { isa::wide_multiply_add(self.stride, 1, self.last) };
+            self.last = from;
             let in_box = line * panel.line_bytes;
             let has_line =
                 line + step <= panel.lines || self.to + in_box < panel.lines * panel.line_bytes;
@@ -156,15 +162,16 @@ impl<'a, L: Staging> Copier<'a, L> {
             position,
             a: Feed::new(cx, tile),
             b: Feed::new(cx, tile),
-            k: tile.start_of_k_blocks(cx).wrapping_sub(cx.shape.k_block_depth()),
-            end: tile.end_of_k_blocks(cx),
-            end_k: tile.end_k,
+            // These then leave the threads' registers to the fragments.
+            k: isa::uniform(tile.start_of_k_blocks(cx).wrapping_sub(cx.shape.k_block_depth())),
+            end: isa::uniform(tile.end_of_k_blocks(cx)),
+            end_k: isa::uniform(tile.end_k),
             first_k: tile.first_k,
             stage: 0,
             filling: 0,
         };
         for stage in 0..cx.schedule.stages {
-            isa::commit_copies();
+            copier.commit();
             copier.begin(stage);
             copier.copy::<0, 1>();
         }
@@ -218,7 +225,7 @@ impl<'a, L: Staging> Copier<'a, L> {
     /// Waits for the next stage, and returns the one that is then free.
     #[inline(always)]
     unsafe fn leave_stage(&mut self) -> u32 {
-        isa::commit_copies();
+        self.commit();
         self.meet();
         let left = self.stage;
         self.stage = if left + 1 == self.cx.schedule.stages { 0 } else { left + 1 };
@@ -234,15 +241,33 @@ impl<'a, L: Staging> Copier<'a, L> {
 
     /// Starts one of several shares of the copies. Spread between products, they hold up none.
     #[inline(always)]
-    pub unsafe fn copy<const SHARE: u32, const SHARES: u32>(&self) {
+    pub unsafe fn copy<const SHARE: u32, const SHARES: u32>(&mut self) {
         self.a.copy::<SHARE, SHARES>(self.cx, self.filling);
         self.b.copy::<SHARE, SHARES>(self.cx, self.filling);
+    }
+
+    /// The k-blocks that may be in flight while the block meets. A large tile's take long enough for one.
+    #[inline(always)]
+    fn in_flight(&self) -> u32 {
+        if L::shape(self.cx).accumulators() >= 128 { 1 } else { MAX_COPY_STAGES - 2 }
+    }
+
+    /// Closes a k-block's group. The wait takes only a constant, so an empty group follows for each stage
+    /// that the ring lacks.
+    #[inline(always)]
+    unsafe fn commit(&self) {
+        isa::commit_copies();
+        for stages in 2..2 + self.in_flight() {
+            if self.cx.schedule.stages <= stages {
+                isa::commit_copies();
+            }
+        }
     }
 
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     unsafe fn meet(&self) {
-        await_copies(self.cx.schedule.stages - 2);
+        await_copies(self.in_flight());
         meet_block(self.cx);
     }
 

@@ -137,6 +137,13 @@ impl Scheduler {
     /// The block's next tile, less its stage.
     #[inline]
     pub unsafe fn next(&mut self, cx: &Context) -> Option<Tile> {
+        self.with_next(cx, |tile| tile)
+    }
+
+    /// Gives that tile to `take`. The words of a tile that may be `None` have no value on some paths, and
+    /// ptxas would keep registers for them from one tile to the next.
+    #[inline]
+    pub unsafe fn with_next<R>(&mut self, cx: &Context, take: impl FnOnce(Tile) -> R) -> Option<R> {
         let (order, mut streamed) = (&cx.schedule.order, None);
         let (group, place) = if !cx.problem.is_known() & (cx.problem.groups > 0) {
             core::hint::cold_path();
@@ -163,7 +170,7 @@ impl Scheduler {
         };
         // A cluster that splits K has one tile, even if overlapping groups make more than the grid holds.
         self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + isa::cluster_count() };
-        Some(block_tile(cx, (self.group, &group), place, streamed))
+        Some(take(block_tile(cx, (self.group, &group), place, streamed)))
     }
 
     /// Moves to the group that holds the next tile, if any does, looking at 32 groups at a time.

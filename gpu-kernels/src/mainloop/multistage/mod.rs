@@ -50,11 +50,11 @@ unsafe fn in_any_layout<S: Shaped>(cx: &Context, warp: u32, results: &mut Accumu
 unsafe fn run<L: Staging>(cx: &Context, tile: &Tile, warp: u32, results: &mut Accumulators) {
     let (shape, position) = (L::shape(cx), WarpPosition::new(cx, warp, tile));
     let mut copier = Copier::<L>::start(cx, tile, position);
-    let mut k_blocks = tile.k_blocks;
+    let mut k_blocks = isa::uniform(tile.k_blocks);
     let is_pipelined = !(shape.is_exact() || shape.variant.is_packed() || shape.variant.promoted);
-    if is_pipelined {
-        // That loop has no registers left for a ragged copy.
-        let smooth = copier.smooth_k_blocks(k_blocks);
+    // That loop has no registers left for a ragged copy, nor for the fragments of the widest warps.
+    if is_pipelined && (shape.variant.cols <= 64 || shape.accumulators() < 128) {
+        let smooth = isa::uniform(copier.smooth_k_blocks(k_blocks));
         pipelined::run(&mut copier, smooth, results);
         k_blocks -= smooth;
         if k_blocks == 0 {

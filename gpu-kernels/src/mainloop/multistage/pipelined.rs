@@ -4,12 +4,13 @@
 //! k-blocks, so the tensor cores have work while the block meets.
 
 use super::operands::{Reader, SIXTEENS, SLABS, SLICES, accumulate};
-use crate::block::{Accumulators, Context};
+use crate::block::Accumulators;
 use crate::isa;
 use crate::load::{Copier, Staging};
 
+type Readers<'a, L> = (Reader<'a, L, 0>, Reader<'a, L, 1>);
+
 /// A warp's fragments of 32 bytes of K.
-#[derive(Clone, Copy)]
 struct Slice {
     a: [[u32; 4]; SLABS],
     b: [[u32; 4]; SIXTEENS],
@@ -17,11 +18,7 @@ struct Slice {
 
 impl Slice {
     #[inline]
-    unsafe fn read<L: Staging>(
-        copier: &Copier<L>,
-        (a, b): &(Reader<L, 0>, Reader<L, 1>),
-        index: usize,
-    ) -> Self {
+    unsafe fn read<L: Staging>(copier: &Copier<L>, (a, b): &Readers<L>, index: usize) -> Self {
         let (shape, stage) = (L::shape(copier.cx), copier.address());
         let mut slice = Self { a: [[0; 4]; _], b: [[0; 4]; _] };
         for slab in 0..shape.slabs() {
@@ -33,16 +30,32 @@ impl Slice {
         slice
     }
 
+    /// Adds its product, and becomes the `next` slice of the stage. Each fragment of B takes the registers
+    /// of the one just used.
     #[inline]
-    unsafe fn multiply<L: Staging>(&self, cx: &Context, results: &mut Accumulators) {
-        let shape = L::shape(cx);
-        for eight in 0..shape.variant.cols / 8 {
-            let words = self.b[eight / 2];
-            let b = [words[eight % 2 * 2], words[eight % 2 * 2 + 1]];
-            for turn in 0..shape.slabs() {
+    unsafe fn multiply<L: Staging>(
+        &mut self,
+        copier: &Copier<L>,
+        readers: &Readers<L>,
+        next: Option<usize>,
+        results: &mut Accumulators,
+    ) {
+        let (shape, stage, a) = (L::shape(copier.cx), copier.address(), self.a);
+        if let Some(index) = next {
+            for slab in 0..shape.slabs() {
+                self.a[slab] = readers.0.read(stage, slab, index);
+            }
+        }
+        for sixteen in 0..shape.variant.cols / 16 {
+            for turn in 0..2 * shape.slabs() {
                 // To and fro, so that each instruction shares an operand with the one before.
-                let slab = if eight % 2 == 0 { turn } else { shape.slabs() - 1 - turn };
-                accumulate::<L>(cx, results, [slab, eight], self.a[slab], b);
+                let half = turn / shape.slabs();
+                let slab = if half == 0 { turn } else { 2 * shape.slabs() - 1 - turn };
+                let b = [self.b[sixteen][2 * half], self.b[sixteen][2 * half + 1]];
+                accumulate::<L>(copier.cx, results, [slab, 2 * sixteen + half], a[slab], b);
+            }
+            if let Some(index) = next {
+                self.b[sixteen] = readers.1.read(stage, sixteen, index);
             }
         }
     }
@@ -54,7 +67,7 @@ pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, results: &mut Accumulators
     let (cx, position) = (copier.cx, copier.position);
     let readers = (Reader::new(cx, position), Reader::new(cx, position));
     for index in 0..isa::opaque(SLICES as u32) as usize {
-        Slice::read(copier, &readers, index % SLICES).multiply::<L>(cx, results);
+        Slice::read(copier, &readers, index % SLICES).multiply(copier, &readers, None, results);
     }
 }
 
@@ -67,27 +80,21 @@ pub unsafe fn run<L: Staging>(
 ) {
     let (cx, position) = (copier.cx, copier.position);
     let readers = (Reader::new(cx, position), Reader::new(cx, position));
-    let mut first = Slice::read(copier, &readers, 0);
+    let mut slice = Slice::read(copier, &readers, 0);
     loop {
-        let second = Slice::read(copier, &readers, 1);
         copier.copy::<1, 4>();
-        first.multiply::<L>(cx, results);
-
-        let third = Slice::read(copier, &readers, 2);
+        slice.multiply(copier, &readers, Some(1), results);
         copier.copy::<2, 4>();
-        second.multiply::<L>(cx, results);
-
-        let fourth = Slice::read(copier, &readers, 3);
+        slice.multiply(copier, &readers, Some(2), results);
         copier.copy::<3, 4>();
-        third.multiply::<L>(cx, results);
+        slice.multiply(copier, &readers, Some(3), results);
 
         k_blocks -= 1;
         if k_blocks == 0 {
-            return fourth.multiply::<L>(cx, results);
+            return slice.multiply(copier, &readers, None, results);
         }
         copier.turn_smoothly();
-        first = Slice::read(copier, &readers, 0);
         copier.copy::<0, 4>();
-        fourth.multiply::<L>(cx, results);
+        slice.multiply(copier, &readers, Some(0), results);
     }
 }
