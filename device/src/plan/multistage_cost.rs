@@ -4,7 +4,7 @@ use super::Work;
 use evt_core::element::DType;
 use evt_kernels::spec::launch::K_BLOCK_BYTES;
 
-/// What a multiprocessor does in a cycle. Hopper's are measured; the others are from data sheets.
+/// What a multiprocessor does in a cycle. These come from data sheets, and are fitted to no card.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rates {
     /// Multiply-adds, counting each byte of an input as one.

@@ -82,9 +82,7 @@ pub unsafe fn accumulate<L: Staging>(
     let at = sums_at(L::shape(cx), slab, eight);
     let sums =
         multiply::<L>(cx, [results[at], results[at + 1], results[at + 2], results[at + 3]], a, b);
-    for within in 0..4 {
-        results[at + within] = sums[within];
-    }
+    [results[at], results[at + 1], results[at + 2], results[at + 3]] = sums;
 }
 
 /// [`isa::mma`], with inputs that the tensor cores lack widened first. Their even and their odd elements
