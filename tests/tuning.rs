@@ -150,7 +150,8 @@ fn a_cluster_fits_however_the_allowed_sms_are_spread() {
         let name = Layer::new(on, [8, 1024, 4096]).planned(&tuner, on, &options).to_string();
         name.split_once("K split ").map_or(1, |(_, rest)| rest[..1].parse().unwrap())
     };
-    assert!(ways(Options::default()) > 3);
+    // The multistage kernel has no clusters.
+    assert_eq!(ways(Options::default()) > 3, !support::is_multistage(on));
     for (sms, most) in [(8, 1), (16, 2), (17, 3)] {
         assert!(ways(Options::default().max_sms(sms)) <= most);
     }

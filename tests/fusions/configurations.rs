@@ -44,7 +44,7 @@ impl Line {
     fn variants_on(&self, on: &impl Backend, options: &Options) -> BTreeSet<Variant> {
         let description = self.tested.description();
         let mut call =
-            Call::new(on, description, Problem { shape: [1, 16, 16], reads_optional: false });
+            Call::new(on, description, Problem { shape: [18, 144, 272], reads_optional: false });
         let ranking = call.with_request(|call| self.tested.candidates(on, call, options)).unwrap();
         if !is_multistage(ranking[0].0) {
             return self.variants();

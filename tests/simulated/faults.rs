@@ -1,5 +1,6 @@
 //! The simulator can fail: each mistake that is planted in the real kernel is caught.
 
+use crate::support::is_multistage;
 use crate::{BF16, DEEP_16, Setup};
 use evt::Error;
 use evt::simulator::{Fault, Problem, Simulator};
@@ -10,6 +11,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 /// earlier step's data.
 #[track_caller]
 fn assert_caught(fault: Fault, as_one_of: &[Problem]) {
+    // These mistakes are in Hopper's kernel, which `EVT_CARD` sets aside.
+    if is_multistage(&Simulator::new(0)) {
+        return;
+    }
     let (case, mut caught) = (Setup::ping_pong([64, 64]).case(DEEP_16), 0);
     let reads_stale_stages = fault == Fault::SkipWait("stages.rs");
     for simulator in (0..4).map(Simulator::new) {

@@ -38,7 +38,9 @@ class Call:
     ) -> None:
         self.program, self.adjoint, self.names = program, adjoint, list(inputs)
         names = "fast_accumulation", "batch_invariant", "max_sms"
-        self.options: dict[str, Any] = {name: x for name, x in zip(names, options, strict=True) if x}
+        self.options: dict[str, Any] = {
+            name: x for name, x in zip(names, options, strict=True) if x
+        }
         self.read_as = {EXACT: EXACT, **dict.fromkeys(NIBBLES, line.inputs)}.get(line.inputs[0])
         self.options |= {"read_as": self.read_as} if self.read_as else {}
         tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}

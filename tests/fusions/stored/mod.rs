@@ -20,7 +20,14 @@ fn every_choice_is_found(on: &impl Backend, card: &str) -> Outcome {
     let path = folder.path().join("tuning.json");
     fs::write(&path, &text).unwrap();
     let configs = calls::tune_each(&mut Tuner::open(&path)?, on)?;
-    assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    let after = fs::read_to_string(&path).unwrap();
+    if format!("{:#}", configs[0]).starts_with("ms") {
+        // Another kernel makes choices of its own, and keeps Hopper's.
+        let mut calls = text.lines().filter(|line| line.ends_with('{'));
+        assert!(calls.all(|call| after.contains(call)), "{after}");
+        return Ok(());
+    }
+    assert_eq!(after, text);
     assert_eq!(
         Vec::from_iter(configs.iter().map(|config| format!("{config:#}"))).join(" "),
         CHOSEN
