@@ -84,6 +84,7 @@ def cross_entropy(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -132,6 +133,7 @@ def elt_act_block_quant(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -164,6 +166,7 @@ def elt_act_dropout(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -195,6 +198,7 @@ def gated_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -225,6 +229,7 @@ def gated_act_backward(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -257,6 +262,7 @@ def gated_act_block_quant(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -287,6 +293,7 @@ def lin_comb_de_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -316,6 +323,7 @@ def lin_comb_de_elt_act_de_per_col_bias(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -346,6 +354,7 @@ def lin_comb_de_elt_act_de_per_row_bias(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -374,6 +383,7 @@ def lin_comb_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -401,6 +411,7 @@ def lin_comb_per_col_bias(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -429,6 +440,7 @@ def lin_comb_per_col_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -459,6 +471,7 @@ def lin_comb_per_col_bias_elt_act_aux(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -486,6 +499,7 @@ def lin_comb_per_row_bias(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -514,6 +528,7 @@ def lin_comb_per_row_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -544,6 +559,7 @@ def lin_comb_per_row_bias_elt_act_aux(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -571,6 +587,7 @@ def lin_comb_stochastic_round(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -600,6 +617,7 @@ def lin_comb_top_k_softmax_col(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -628,6 +646,7 @@ def linear_combination(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -655,6 +674,7 @@ def linear_combination_grouped_wgrad(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -684,6 +704,7 @@ def per_col_lin_comb_per_col_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -714,6 +735,7 @@ def per_col_res_add_per_col_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -742,6 +764,7 @@ def per_row_lin_comb_per_row_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -797,6 +820,7 @@ def requantize(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -828,6 +852,7 @@ def residual_sum_squares(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -855,6 +880,7 @@ def rms_scaled(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -884,6 +910,7 @@ def rms_scaled_gated_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -914,6 +941,7 @@ def rotary_embedding(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -953,6 +981,7 @@ def rowwise_scaled(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -981,6 +1010,7 @@ def rowwise_scaled_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1007,6 +1037,7 @@ def rowwise_scaled_zero_point(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1032,6 +1063,7 @@ def scaled_acc(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1064,6 +1096,7 @@ def scaled_lin_comb_per_col_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1102,6 +1135,7 @@ def scaled_lin_comb_per_col_bias_elt_act_amax_aux(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1138,6 +1172,7 @@ def scaled_lin_comb_per_row_bias_elt_act(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1176,6 +1211,7 @@ def scaled_lin_comb_per_row_bias_elt_act_amax_aux(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:
@@ -1223,6 +1259,7 @@ def top_k_router(
     gather_rows: Array | None = None,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    read_as: str | tuple[str, str] | None = None,
     max_sms: int | None = None,
     stream: int | None = None,
 ) -> Any:

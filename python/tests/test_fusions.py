@@ -207,9 +207,12 @@ def test_every_kernel_is_documented_and_can_be_reached(device: str, fusion: Fusi
     assert len({line.name for line in fusion.lines}) == len(fusion.lines)
     for line in fusion.lines:
         given = _plausible(line, device)
+        read_as = {"exact": F32, "s4": torch.uint8}
         for name, rows, element in zip("ab", (8, 128), line.inputs, strict=True):
             if fusion.takes_product:
-                given[name] = torch.randint(2, (rows, 32)).to(DTYPES[element]).to(device)
+                dtype = read_as.get(element) or DTYPES[element]
+                given[name] = torch.randint(2, (rows, 32)).to(dtype).to(device)
+                given |= {"read_as": element} if element in read_as else {}
         result = function(**given)
         outputs = result if isinstance(result, tuple) else (result,)
         expected = [DTYPES[operand.element] for operand in line.operands if operand.is_output]

@@ -22,8 +22,6 @@ evt::kernels! {
             ScaledAcc<bf16>, inputs = (bf16, bf16);
             ScaledAcc<f32>, inputs = (bf16, bf16), tiles = ONE;
             ScaledAcc<f16>, inputs = (f16, f16);
-            ScaledAcc<f32>, inputs = (f32, f32);
-            ScaledAcc<f32>, inputs = (S4x2, S4x2), tiles = ONE;
             LinearCombination<bf16>, inputs = (bf16, bf16);
             LinearCombination<f32>, inputs = (bf16, bf16), tiles = ONE;
             LinearCombination<f16>, inputs = (f16, f16), tiles = ONE;
@@ -92,6 +90,12 @@ evt::kernels! {
             EltActBlockQuant<e4m3, GeluTanh>, inputs = (e4m3, e4m3), block_scaled, tiles = ONE;
             GatedActBlockQuant<e4m3, Silu>, inputs = (e4m3, e4m3), block_scaled;
             QuantizeBlocks<e4m3>, inputs = (bf16, bf16), tiles = [(64, 128)];
+        }
+
+        // A fusion's lines keep their released order, so these follow its others.
+        #[feature_or_own("linear")] {
+            ScaledAcc<f32>, inputs = (f32, f32);
+            ScaledAcc<f32>, inputs = (S4x2, S4x2), tiles = ONE;
         }
 
         #[feature_or_own("layers")] {
