@@ -19,9 +19,11 @@ const DEFAULT_VARIANTS: usize = 11;
 /// What `all` stands for.
 const ARCHITECTURES: [&str; 6] = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
 
-/// Words for a few lines that between them have every multistage mainloop, and the hungriest trees.
-const MULTISTAGE_SAMPLE: &str = "ScaledAcc,AmaxAux_e4m3_e4m3,DePerColBias_bf16_bf16,GatedActBlockQuant,\
-                                 ResidualSumSquares,RotaryEmbedding,TopKRouter,Requantize,ScaleRows_bf16_e4m3";
+/// Words for a few lines that between them have every multistage mainloop, and hungry trees.
+const MULTISTAGE_SAMPLE: &str = "ScaledAcc,AmaxAux_e4m3_e4m3,GatedActBlockQuant,RotaryEmbedding,\
+                                 TopKRouter,Requantize,ScaleRows_bf16_e4m3";
+/// The hungriest. Their largest tiles spill on sm_120, so only an exhaustive run has them there.
+const REDUCING_SAMPLE: &str = "DePerColBias_bf16_bf16,ResidualSumSquares";
 
 /// The flags of the command.
 #[derive(clap::Args, Default)]
@@ -48,11 +50,15 @@ struct Kernel {
 
 /// The test command's step: every architecture, or where kernels are sampled a few lines of all but Hopper.
 pub fn check(_: &Workspace) -> Result<()> {
-    let (hopper, others) =
+    let (hopper, mut others): (_, Vec<_>) =
         ARCHITECTURES.map(String::from).into_iter().partition(|name| name == "sm_90");
     run(&Options { arch: hopper, ..Options::default() })?;
-    let only = CATALOGUE.is_sampled().then(|| MULTISTAGE_SAMPLE.into());
-    run(&Options { arch: others, only, out: None })
+    if !CATALOGUE.is_sampled() {
+        return run(&Options { arch: others, ..Options::default() });
+    }
+    run(&Options { arch: others.clone(), only: Some(MULTISTAGE_SAMPLE.into()), out: None })?;
+    others.retain(|name| name != "sm_120");
+    run(&Options { arch: others, only: Some(REDUCING_SAMPLE.into()), out: None })
 }
 
 /// Prints the table, and fails if any kernel has a fault.
