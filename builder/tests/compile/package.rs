@@ -97,6 +97,7 @@ impl Package {
             .env("OUT_DIR", self.folder.join("out"))
             .env("NUM_JOBS", "2")
             .env("CARGO_CFG_FEATURE", self.features)
+            .env("EVT_ARCH", "sm_90")
             .env_remove("EVT_KERNELS");
         script
     }
@@ -115,7 +116,7 @@ impl Package {
 
     /// The PTX that the package would embed for a kernel, whose name ends in `__suffix`.
     pub fn ptx(&self, epilogue: &str, suffix: &str) -> Option<String> {
-        let end = format!("_{epilogue}_in_i8_i8__{suffix}.ptx.z");
+        let end = format!("_{epilogue}_in_i8_i8__{suffix}.sm_90a.ptx.z");
         let children =
             |folder: PathBuf| fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
         let mut files = children(self.folder.join("out/evt")).flat_map(children).flat_map(children);

@@ -26,12 +26,13 @@ fn ptx<F: Family>(_: F) -> Result<String, &'static str> {
     }
     let mut found = Found(None);
     F::for_each_instance(&mut found);
-    let (entry, deflated) = match *found.0.unwrap() {
+    let (module, deflated) = match *found.0.unwrap() {
         Code::Modules(modules) => modules[0],
         Code::Missing(reason) => return Err(reason),
     };
     let ptx =
         String::from_utf8(miniz_oxide::inflate::decompress_to_vec(deflated).unwrap()).unwrap();
+    let (entry, _target) = module.split_once('.').unwrap();
     assert!(ptx.contains(&format!(".entry {entry}(")), "the driver would not find {entry}");
     Ok(ptx)
 }
