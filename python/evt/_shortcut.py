@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 
 from ._launch import INTERCEPTOR
-from ._tensors import PLAIN, is_watched
+from ._tensors import PLAIN, allows_tf32, is_watched
 
 _AUTOCAST_CODES = {torch.bfloat16: 1, torch.float16: 2}
 
@@ -20,7 +20,7 @@ def context() -> int | None:
     """All beside its arguments that a call depends on, or None if something must see the call."""
     if is_watched() or INTERCEPTOR.get() is not None:
         return None
-    state = int(torch.is_grad_enabled())
+    state = torch.is_grad_enabled() | allows_tf32() << 5
     if torch._C._is_any_autocast_enabled():
         for shift, kind in ((1, "cpu"), (3, "cuda")):
             if torch.is_autocast_enabled(kind):

@@ -52,7 +52,8 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
 
 
 def allows_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    # It is what `torch.backends.cuda.matmul.fp32_precision` calls. Every eager call asks.
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
 
 
 # `torch.compile` guards on the switch itself, and does not look inside.
