@@ -109,7 +109,8 @@ fn assemble(options: &Options) -> Result<(usize, usize)> {
     print_table(&kernels);
 
     let variants = BTreeSet::from_iter(kernels.iter().filter_map(|kernel| kernel.variant.as_ref()));
-    let is_whole = !CATALOGUE.is_sampled() || matches!(variants.len(), 0 | DEFAULT_VARIANTS);
+    let has_hopper = architectures.iter().any(|&(_, best)| best == Target::Sm90a);
+    let is_whole = !(has_hopper && CATALOGUE.is_sampled()) || variants.len() == DEFAULT_VARIANTS;
     ensure!(is_whole, "the sample has only the variants {variants:?}");
 
     let faulty = kernels.iter().filter(|kernel| !kernel.report.faults.is_empty()).count();
