@@ -110,7 +110,7 @@ fn mark<I: Instance, const INDEX: usize, const HAS_FP8: bool>() {
     // SAFETY: a comment.
     unsafe {
         core::arch::asm!(
-            "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={} smem={}",
+            "// evt-kernel threads={} fingerprint={} tile={}x{} promoted={}",
             const match INDEX {
                 SERVICE_ENTRY => service_bound::<I>(HAS_FP8),
                 _ => thread_bound(&Compiled::<I, INDEX>::SHAPE.variant),
@@ -119,7 +119,6 @@ fn mark<I: Instance, const INDEX: usize, const HAS_FP8: bool>() {
             const Compiled::<I, INDEX>::SHAPE.variant.rows,
             const Compiled::<I, INDEX>::SHAPE.variant.cols as u32 * Compiled::<I, INDEX>::SHAPE.variant.abreast(),
             const Compiled::<I, INDEX>::SHAPE.variant.promoted as u32,
-            const if INDEX == SERVICE_ENTRY { SERVICE_SHARED_BYTES } else { SHARED_BYTES },
             options(nostack),
         );
     }

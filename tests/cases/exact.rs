@@ -57,6 +57,38 @@ fn batches_of_vectors(on: &impl Backend) -> Outcome {
     Ok(())
 }
 
+/// Their sums change lanes, also those that another block began.
+fn vectors_at_the_edge_of_every_small_tile(on: &impl Backend) -> Outcome {
+    for ([rows, cols], b) in itertools::iproduct!([[64, 128], [64, 64], [16, 128]], LAYOUTS) {
+        let tile = Config::multistage(rows, cols);
+        let base = Case { b, ..Case::new(rows as usize + 1, cols as usize + 1, 100) };
+        for options in [pinned(tile.stream_k(true)).max_sms(3), pinned(tile.spread_k(2))] {
+            EXACT.check(on, &Case { options, ..base.clone() })?;
+        }
+    }
+    Ok(())
+}
+
+/// Each way to multiply sums K in its order.
+fn no_tile_or_layout_changes_a_bit(on: &impl Backend) -> Outcome {
+    let (mut random, (m, n, k)) = (Random::new(seed()), (65, 129, 72));
+    let [a, b] = [m, n].map(|rows| random.uniform::<f32>(rows, k, -1.0..1.0));
+    let (expected, mut first) = (a.product(&b), None);
+    for ([rows, cols], layout) in itertools::iproduct!([[128, 128], [64, 128], [64, 64]], LAYOUTS) {
+        let (a, b) = (on.input_in::<f32>(&a, layout), on.input_in::<f32>(&b, layout));
+        let (mut d, options) = (on.output::<f32>(m, n), pinned(Config::multistage(rows, cols)));
+        let plan =
+            NO_WGMMA.plan(on, a.matrix(), b.matrix(), Layer::new(d.matrix_mut()), &options)?;
+        plan.launch(on, a.matrix(), b.matrix(), Layer::new(d.matrix_mut()))?;
+        match &first {
+            Some(first) if has_kernels(on) => d.expect("d", first),
+            _ => first = Some(d.read("d")),
+        }
+        d.expect_near("d", &expected, 1e-4);
+    }
+    Ok(())
+}
+
 /// tf32 would be wrong by a thousand times as much.
 fn every_bit_counts(on: &impl Backend) -> Outcome {
     let (mut random, (m, n, k)) = (Random::new(seed()), (20, 70, 96));
@@ -87,17 +119,21 @@ fn every_bit_counts(on: &impl Backend) -> Outcome {
 }
 
 fn gates(on: &impl Backend) -> Outcome {
-    let (mut random, (m, pairs, k)) = (Random::new(seed()), (19, 72, 40));
-    let [a, b] = [m, 2 * pairs].map(|rows| random.integers(rows, k, -2..=2));
-    let acc = a.product(&b);
-    let expected =
-        Matrix::from_fn(m, pairs, |row, col| acc[[row, col]].max(0.0) * acc[[row, pairs + col]]);
-    for layout in LAYOUTS {
-        let (a, b, mut d) =
-            (on.input::<f32>(&a), on.input_in::<f32>(&b, layout), on.output::<f32>(m, pairs));
-        let arguments = GatedAct::new(d.matrix_mut(), functor::Relu, GateOrder::GateFirst);
-        NO_WGMMA.run(on, a.matrix(), b.matrix(), arguments)?;
-        d.expect("d", &expected);
+    let (mut random, k) = (Random::new(seed()), 40);
+    for (m, pairs, rows) in [(19, 72, 128), (19, 72, 64), (1, 72, 64), (19, 1, 64)] {
+        let [a, b] = [m, 2 * pairs].map(|rows| random.integers(rows, k, -2..=2));
+        let acc = a.product(&b);
+        let gated = |row, col| acc[[row, col]].max(0.0) * acc[[row, pairs + col]];
+        let options = pinned(Config::multistage(rows, 128));
+        for layout in LAYOUTS {
+            let (a, b, mut d) =
+                (on.input::<f32>(&a), on.input_in::<f32>(&b, layout), on.output::<f32>(m, pairs));
+            let arguments = GatedAct::new(d.matrix_mut(), functor::Relu, GateOrder::GateFirst);
+            let plan = NO_WGMMA.plan(on, a.matrix(), b.matrix(), arguments, &options)?;
+            let arguments = GatedAct::new(d.matrix_mut(), functor::Relu, GateOrder::GateFirst);
+            plan.launch(on, a.matrix(), b.matrix(), arguments)?;
+            d.expect("d", &Matrix::from_fn(m, pairs, gated));
+        }
     }
     Ok(())
 }
@@ -106,6 +142,8 @@ on_every_backend!(
     every_tile_and_layout,
     groups_and_divided_k,
     batches_of_vectors,
+    vectors_at_the_edge_of_every_small_tile,
+    no_tile_or_layout_changes_a_bit,
     every_bit_counts,
     gates
 );

@@ -39,6 +39,8 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
         }
         let position = WarpPosition::new(cx, warp, &tile);
         if position.slab_row() == 0 {
+            // Addresses that derive from this are not worked out before the loop, to hold registers.
+            let record = Tile::record_of_squad(cx, position.squad());
             operands::load_scalars::<C>(cx, record, tile.group);
             operands::load_vectors::<C>(cx, record, &tile);
             isa::sync_warp();

@@ -1,7 +1,7 @@
 //! One unit of a block's work, as it lies at the start of a record.
 
-use super::Context;
 use super::pipeline::{Barrier, Cursor};
+use super::{Context, lane};
 use crate::isa;
 use crate::spec::SCALE_DEPTH;
 use crate::spec::launch::PlainLoads;
@@ -59,6 +59,13 @@ impl Tile {
     #[inline(always)]
     pub fn zero(&self) -> u32 {
         self.stage.phase / 2
+    }
+
+    /// [`lane`], for code that loads. A multistage warp also multiplies, so it has no registers for addresses
+    /// that outlast a tile.
+    #[inline(always)]
+    pub fn lane(&self, cx: &Context) -> u32 {
+        (lane() + if cx.shape.is_multistage() { self.zero() } else { 0 }) % 32
     }
 
     /// The address of the record at `cursor`.

@@ -1,7 +1,7 @@
 //! The ring of stages of a multistage block, which all its threads fill with `cp.async`.
 //!
 //! The copies of a k-block are one group. The block meets once for each k-block, when that has landed and
-//! the one before has been read, and then starts to refill the stage that it leaves.
+//! the one before has been read. While it reads one stage, it refills the one that it has left.
 
 use super::{Panel, Staging, ragged};
 use crate::block::{Context, Tile, await_copies, meet_block};
@@ -10,7 +10,7 @@ use crate::schedule::WarpPosition;
 use crate::source::group_scales::GroupScales;
 use crate::source::scales::Scales;
 use crate::spec::View;
-use crate::spec::launch::{K_BLOCK_BYTES, MAX_COPY_STAGES, PlainLoads};
+use crate::spec::launch::{K_BLOCK_BYTES, PlainLoads};
 use core::marker::PhantomData;
 
 /// A thread's copies of one panel where they are whole aligned units, which is nearly always.
@@ -99,19 +99,21 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
     #[inline(always)]
     fn advance(&mut self, cx: &Context, is_whole: bool) {
         self.move_by(self.step(cx));
-        self.activate(is_whole & self.serves);
-    }
-
-    #[inline(always)]
-    fn activate(&mut self, is_active: bool) {
+        let is_active = is_whole & self.serves;
         // Or the outcome of each copy's test would hold a register.
         let wanted = isa::opaque(if is_active { self.left.cast_unsigned() } else { 0 });
         (self.is_active, self.wanted) = (is_active, wanted.cast_signed());
     }
 
-    /// Starts the next of `SHARES` shares of the copies into `stage`.
+    /// Starts the next of `SHARES` shares of the copies into `stage`. That is read even if its k-block
+    /// does not exist, by a loop that looks ahead.
     #[inline]
-    unsafe fn copy<const SHARE: u32, const SHARES: u32>(&mut self, cx: &Context, stage: u32) {
+    unsafe fn copy<const SHARE: u32, const SHARES: u32>(
+        &mut self,
+        cx: &Context,
+        stage: u32,
+        exists: bool,
+    ) {
         let panel = L::panel(cx, SIDE);
         let step = panel.lines_per_pass;
         let passes = panel.lines.div_ceil(step);
@@ -129,7 +131,7 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
             let is_inside = self.wanted > if panel.transposed { byte } else { line }.cast_signed();
             let to = stage + self.to + panel.box_at(part, index) + in_box;
             isa::copy_unit_async_if(is_inside & has_line, to, from.wrapping_add(byte.into()));
-            if self.is_active & has_line & !is_inside {
+            if (self.is_active | !exists) & has_line & !is_inside {
                 isa::leave_unspecified(to, 16);
             }
         }
@@ -148,7 +150,7 @@ pub struct Copier<'a, L> {
     end: u32,
     end_k: u32,
     first_k: u32,
-    /// The stage that is being read, and the one that is being filled.
+    /// The numbers of the stage that is being read, and of the one that is being filled.
     pub stage: u32,
     filling: u32,
 }
@@ -170,13 +172,11 @@ impl<'a, L: Staging> Copier<'a, L> {
             stage: 0,
             filling: 0,
         };
-        for stage in 0..cx.schedule.stages {
-            copier.commit();
-            copier.begin(stage);
-            copier.copy::<0, 1>();
+        while copier.filling + 1 < cx.schedule.stages {
+            copier.refill();
+            isa::commit_copies();
+            copier.filling += 1;
         }
-        copier.a.activate(false);
-        copier.b.activate(false);
         copier.meet();
         copier
     }
@@ -184,7 +184,12 @@ impl<'a, L: Staging> Copier<'a, L> {
     /// The address of the stage that is being read.
     #[inline(always)]
     pub fn address(&self) -> u32 {
-        self.cx.shared(self.stage * self.cx.schedule.stage_bytes)
+        self.address_of(self.stage)
+    }
+
+    #[inline(always)]
+    fn address_of(&self, stage: u32) -> u32 {
+        self.cx.shared(stage * self.cx.schedule.stage_bytes)
     }
 
     /// Under what number the squad's scales of a stage lie.
@@ -193,90 +198,80 @@ impl<'a, L: Staging> Copier<'a, L> {
         stage * self.cx.shape.variant.abreast() + self.position.squad()
     }
 
-    /// Moves to the next k-block, which must exist. The warp must have read all that it needs of the last,
-    /// and have started all of its [`copy`](Self::copy).
+    /// The plain loop over `k_blocks` of any kind, and at least one.
     #[inline(always)]
-    pub unsafe fn turn(&mut self) {
-        let left = self.leave_stage();
-        self.begin(left);
-    }
-
-    /// How many of the tile's `k_blocks`, and at least one, it can read before a turn must copy more than
-    /// whole aligned units.
-    #[inline(always)]
-    pub fn smooth_k_blocks(&self, k_blocks: u32) -> u32 {
-        match k_blocks.saturating_sub(self.cx.schedule.stages) {
-            0 => k_blocks,
-            _ if !(self.a.serves & self.b.serves) => 1,
-            turns if self.end > self.end_k => turns,
-            _ => k_blocks,
+    pub unsafe fn for_each_k_block(&mut self, mut k_blocks: u32, mut multiply: impl FnMut(&Self)) {
+        loop {
+            self.refill();
+            multiply(self);
+            k_blocks -= 1;
+            if k_blocks == 0 {
+                return;
+            }
+            self.turn();
         }
     }
 
-    /// [`turn`](Self::turn) between two such k-blocks, of inputs without scales.
+    /// Moves to the next stage. The warp must have read all that it needs of the last, and have started
+    /// all of its copies.
     #[inline(always)]
-    pub unsafe fn turn_smoothly(&mut self) {
-        let left = self.leave_stage();
-        self.aim(left);
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    pub unsafe fn turn(&mut self) {
+        isa::commit_copies();
+        self.meet();
+        self.filling = self.stage;
+        self.stage = if self.stage + 1 == self.cx.schedule.stages { 0 } else { self.stage + 1 };
+    }
+
+    /// How many of the tile's `k_blocks` it can read before it must copy more than whole aligned units.
+    #[inline(always)]
+    pub fn smooth_k_blocks(&self, k_blocks: u32) -> u32 {
+        match k_blocks.checked_sub(self.cx.schedule.stages) {
+            None => k_blocks,
+            Some(_) if !(self.a.serves & self.b.serves) => 0,
+            Some(before_last) if self.end > self.end_k => before_last,
+            Some(_) => k_blocks,
+        }
+    }
+
+    /// Gives the free stage to the next k-block, which is such a one and has no scales, or does not exist.
+    #[inline(always)]
+    pub fn aim_smoothly(&mut self) {
+        self.k = self.k.wrapping_add(L::shape(self.cx).k_block_depth());
         self.a.advance(self.cx, self.k < self.end);
         self.b.advance(self.cx, self.k < self.end);
     }
 
-    /// Waits for the next stage, and returns the one that is then free.
-    #[inline(always)]
-    unsafe fn leave_stage(&mut self) -> u32 {
-        self.commit();
-        self.meet();
-        let left = self.stage;
-        self.stage = if left + 1 == self.cx.schedule.stages { 0 } else { left + 1 };
-        left
-    }
-
-    /// Gives the next k-block this stage.
-    #[inline(always)]
-    fn aim(&mut self, stage: u32) {
-        self.k = self.k.wrapping_add(L::shape(self.cx).k_block_depth());
-        self.filling = self.cx.shared(stage * self.cx.schedule.stage_bytes);
-    }
-
-    /// Starts one of several shares of the copies. Spread between products, they hold up none.
+    /// Starts one of several shares of its copies. Spread between products, they hold up none.
     #[inline(always)]
     pub unsafe fn copy<const SHARE: u32, const SHARES: u32>(&mut self) {
-        self.a.copy::<SHARE, SHARES>(self.cx, self.filling);
-        self.b.copy::<SHARE, SHARES>(self.cx, self.filling);
+        let (to, exists) = (self.address_of(self.filling), self.k < self.end);
+        self.a.copy::<SHARE, SHARES>(self.cx, to, exists);
+        self.b.copy::<SHARE, SHARES>(self.cx, to, exists);
     }
 
-    /// The k-blocks that may be in flight while the block meets. A large tile's take long enough for one.
-    #[inline(always)]
-    fn in_flight(&self) -> u32 {
-        if L::shape(self.cx).accumulators() >= 128 { 1 } else { MAX_COPY_STAGES - 2 }
-    }
-
-    /// Closes a k-block's group. The wait takes only a constant, so an empty group follows for each stage
-    /// that the ring lacks.
-    #[inline(always)]
-    unsafe fn commit(&self) {
-        isa::commit_copies();
-        for stages in 2..2 + self.in_flight() {
-            if self.cx.schedule.stages <= stages {
-                isa::commit_copies();
-            }
-        }
-    }
-
+    /// Waits for the oldest k-block. Of those after it, a large tile needs only one in flight.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     unsafe fn meet(&self) {
-        await_copies(self.in_flight());
+        let later = self.cx.schedule.stages - 2;
+        if !L::shape(self.cx).variant.is_large() {
+            await_copies(later);
+        } else {
+            isa::await_copies::<1>();
+            if later == 0 {
+                isa::await_copies::<0>();
+            }
+        }
         meet_block(self.cx);
     }
 
-    /// Gives the next k-block, if there is one, this stage. It copies all that the feeds do not.
+    /// Gives the free stage to the next k-block, if there is one, and starts all of its copies.
     #[inline]
-    unsafe fn begin(&mut self, stage: u32) {
-        let (cx, shape) = (self.cx, L::shape(self.cx));
+    unsafe fn refill(&mut self) {
+        let (cx, shape, stage) = (self.cx, L::shape(self.cx), self.filling);
         let depth = shape.k_block_depth();
-        self.aim(stage);
+        self.k = self.k.wrapping_add(depth);
         let exists = self.k < self.end;
         let is_whole =
             (self.k + depth <= self.end_k) & (!shape.block_scaled | (self.k >= self.first_k));
@@ -286,10 +281,10 @@ impl<'a, L: Staging> Copier<'a, L> {
         if exists & !(a.is_active & b.is_active) {
             core::hint::cold_path();
             if !a.is_active {
-                ragged::copy::<L, 0>(cx, self.filling, self.k);
+                ragged::copy::<L, 0>(cx, self.address_of(stage), self.k);
             }
             if !b.is_active {
-                ragged::copy::<L, 1>(cx, self.filling, self.k);
+                ragged::copy::<L, 1>(cx, self.address_of(stage), self.k);
             }
         }
         let has_scales = shape.block_scaled || shape.variant.is_packed();
@@ -303,5 +298,6 @@ impl<'a, L: Staging> Copier<'a, L> {
             }
             isa::sync_warp();
         }
+        self.copy::<0, 1>();
     }
 }

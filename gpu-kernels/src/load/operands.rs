@@ -3,7 +3,7 @@
 //! Types, strides, edges and the choice of host or device are all settled here, off the
 //! consumers' path.
 
-use crate::block::{Config, Context, Tile, for_each_operand, lane, per_col_offset};
+use crate::block::{Config, Context, Tile, for_each_operand, per_col_offset};
 use crate::isa;
 use crate::isa::elements::load_global;
 use crate::spec::Origin;
@@ -88,6 +88,7 @@ unsafe fn load_vector(
     part: u32,
 ) {
     let Placed { slot, placement } = &cx.operands[index];
+    let lane = tile.lane(cx);
     let per_row = cx.shape.per_row >> index & 1 != 0;
     let (first, end, count) = if per_row {
         (tile.row, tile.end_row, cx.padded_rows())
@@ -105,9 +106,9 @@ unsafe fn load_vector(
     // This warp must keep up with the fastest tile, so the usual types wait for memory once at
     // most. Lanes past the edge repeat the last value, which keeps the warp together.
     if dtype == DType::Bf16 && valid == count && is_packed {
-        let at = (8 * lane()).min(count - 8);
+        let at = (8 * lane).min(count - 8);
         let pairs: [u32; 4] = isa::load_global(vector.at(0, first) + u64::from(2 * at));
-        if 8 * lane() < count {
+        if 8 * lane < count {
             for pair in 0..4 {
                 let [low, high] = decode_pair(DType::Bf16, pairs[pair]);
                 isa::store_shared(
@@ -119,8 +120,8 @@ unsafe fn load_vector(
         return;
     }
     for turn in 0..isa::opaque(count / 32) {
-        let from = vector.at(0, first + (32 * turn + lane()).min(valid.saturating_sub(1)));
-        let to = place(lane()) + 128 * turn;
+        let from = vector.at(0, first + (32 * turn + lane).min(valid.saturating_sub(1)));
+        let to = place(lane) + 128 * turn;
         match dtype.bytes() as u32 {
             _ if valid == 0 => isa::store_shared(to, slot.words[0]),
             4 => isa::copy_async::<4>(to, from, 4),

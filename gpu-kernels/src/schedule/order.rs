@@ -63,19 +63,20 @@ fn place_in_batches(cx: &Context, number: u32) -> (u32, [u32; 2]) {
 }
 
 /// This block's share of a cluster's tile, less its stage. `streamed` is the first of its k-blocks
-/// and their number, if it has only some for that reason.
+/// and their number, if it has only some for that reason, and otherwise zeros.
 #[inline(always)]
 fn block_tile(
     cx: &Context,
     (index, group): (u32, &Group),
     [row, col]: [u32; 2],
-    streamed: Option<(u32, u32)>,
+    streamed: (u32, u32),
 ) -> Tile {
     let ([along_m, along_n], [place_m, place_n]) = (cx.schedule.cluster, cx.multicast_place());
     let is_empty = cx.shape.block_scaled && group.first_k == group.end_k;
     let start = if is_empty { group.end_k } else { start_of_k_block(cx, group.first_k) };
     let k_blocks = (group.end_k - start).div_ceil(cx.shape.k_block_depth());
-    let (first_k_block, k_blocks) = streamed.unwrap_or_else(|| share_of_k_blocks(cx, k_blocks));
+    let (first_k_block, k_blocks) =
+        if streamed.1 != 0 { streamed } else { share_of_k_blocks(cx, k_blocks) };
     let row = group.first_row + (row * along_m + place_m) * cx.schedule.tile_rows;
     let first_k = start + first_k_block * cx.shape.k_block_depth();
     Tile {
@@ -98,7 +99,7 @@ fn block_tile(
 pub fn foreseen_tile(cx: &Context) -> Tile {
     let (_, number) = cx.schedule.order.per_part.divide(isa::cluster_index());
     let (group, place) = place_in_batches(cx, number);
-    block_tile(cx, (group, &cx.problem.whole()), place, None)
+    block_tile(cx, (group, &cx.problem.whole()), place, (0, 0))
 }
 
 /// How many clusters' tiles cover a group, along M and along N.
@@ -144,7 +145,7 @@ impl Scheduler {
     /// ptxas would keep registers for them from one tile to the next.
     #[inline]
     pub unsafe fn with_next<R>(&mut self, cx: &Context, take: impl FnOnce(Tile) -> R) -> Option<R> {
-        let (order, mut streamed) = (&cx.schedule.order, None);
+        let (order, mut streamed) = (&cx.schedule.order, (0, 0));
         let (group, place) = if !cx.problem.is_known() & (cx.problem.groups > 0) {
             core::hint::cold_path();
             let group = self.search_groups(cx);
@@ -158,8 +159,7 @@ impl Scheduler {
             // Only sizes that the host knows are streamed.
             if Share::covers(cx, self.next) {
                 core::hint::cold_path();
-                let (number, k_blocks) = self.streamed.take(cx)?;
-                (self.next, streamed) = (number, Some(k_blocks));
+                (self.next, streamed) = self.streamed.take(cx)?;
             }
             if self.next >= order.tiles {
                 return None;

@@ -15,9 +15,10 @@ pub const ROUND_BYTES: u32 = 32 * 16;
 ///
 /// A round's words lie in consecutive registers, and so do those of a product. Promotion adds the one
 /// to the other twice as fast if they lie in different banks, which are the odd and the even registers.
+/// The same holds for the values of B that the CUDA cores multiply.
 #[inline(always)]
 pub const fn in_round(shape: &Shape, at: usize) -> usize {
-    at ^ shape.variant.promoted as usize
+    at ^ (shape.variant.promoted || shape.is_exact()) as usize
 }
 
 #[inline(always)]

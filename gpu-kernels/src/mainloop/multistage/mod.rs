@@ -52,39 +52,35 @@ unsafe fn run<L: Staging>(cx: &Context, tile: &Tile, warp: u32, results: &mut Ac
     let mut copier = Copier::<L>::start(cx, tile, position);
     let mut k_blocks = isa::uniform(tile.k_blocks);
     let is_pipelined = !(shape.is_exact() || shape.variant.is_packed() || shape.variant.promoted);
-    // That loop has no registers left for a ragged copy, nor for the fragments of the widest warps.
-    if is_pipelined && (shape.variant.cols <= 64 || shape.accumulators() < 128) {
+    // That loop has no registers left for a ragged copy. Nor has it in a large tile for the addresses of
+    // the ups, or for the fragments of wide warps.
+    let is_cramped = shape.variant.is_large() && (shape.is_gated() || shape.variant.cols > 64);
+    if is_pipelined && !is_cramped {
         let smooth = isa::uniform(copier.smooth_k_blocks(k_blocks));
-        pipelined::run(&mut copier, smooth, results);
+        if smooth != 0 {
+            pipelined::run(&mut copier, smooth, results);
+        }
         k_blocks -= smooth;
         if k_blocks == 0 {
             return;
         }
-        copier.turn();
-        copier.copy::<0, 1>();
     }
     // The rows and columns from the warp's first to the edge.
     let left = [
         tile.end_row.saturating_sub(tile.row + position.slab_row()),
         tile.cols.saturating_sub(tile.col + position.squad() * shape.tile_cols),
     ];
+    if shape.is_exact() {
+        return exact::run(&mut copier, k_blocks, left, results);
+    }
     let is_inside = is_pipelined || (left[0] > 0) & (left[1] > 0);
     let is_coarse = shape.block_scaled && cx.scales_are_coarse(tile.cols);
-    loop {
-        match () {
-            () if !is_inside => {}
-            () if is_pipelined => pipelined::k_block(&copier, results),
-            () if shape.is_exact() => exact::k_block(&copier, left, results),
-            () if shape.variant.is_packed() => packed::k_block(&copier, results),
-            () => promoted::k_block(&copier, left[1], is_coarse, results),
-        }
-        k_blocks -= 1;
-        if k_blocks == 0 {
-            break;
-        }
-        copier.turn();
-        copier.copy::<0, 1>();
-    }
+    copier.for_each_k_block(k_blocks, |copier| match () {
+        () if !is_inside => {}
+        () if is_pipelined => pipelined::k_block(copier, results),
+        () if shape.variant.is_packed() => packed::k_block(copier, results),
+        () => promoted::k_block(copier, left[1], is_coarse, results),
+    });
 }
 
 /// The place among the accumulators of a slab's four sums in the `eight`-th run of eight columns.

@@ -71,7 +71,8 @@ pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, results: &mut Accumulators
     }
 }
 
-/// The k-blocks must be [smooth](Copier::smooth_k_blocks). A share of one's copies goes with each slice.
+/// The k-blocks must be [smooth](Copier::smooth_k_blocks), and at least one. It reads a slice past the last,
+/// since a way out before that would cost registers and a branch.
 #[inline]
 pub unsafe fn run<L: Staging>(
     copier: &mut Copier<L>,
@@ -82,19 +83,18 @@ pub unsafe fn run<L: Staging>(
     let readers = (Reader::new(cx, position), Reader::new(cx, position));
     let mut slice = Slice::read(copier, &readers, 0);
     loop {
-        copier.copy::<1, 4>();
+        copier.aim_smoothly();
+        copier.copy::<0, 3>();
         slice.multiply(copier, &readers, Some(1), results);
-        copier.copy::<2, 4>();
+        copier.copy::<1, 3>();
         slice.multiply(copier, &readers, Some(2), results);
-        copier.copy::<3, 4>();
+        copier.copy::<2, 3>();
         slice.multiply(copier, &readers, Some(3), results);
-
+        copier.turn();
+        slice.multiply(copier, &readers, Some(0), results);
         k_blocks -= 1;
         if k_blocks == 0 {
-            return slice.multiply(copier, &readers, None, results);
+            return;
         }
-        copier.turn_smoothly();
-        copier.copy::<0, 4>();
-        slice.multiply(copier, &readers, Some(0), results);
     }
 }

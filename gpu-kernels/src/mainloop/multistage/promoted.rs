@@ -9,13 +9,30 @@ use crate::block::{Accumulators, lane};
 use crate::isa;
 use crate::load::{Copier, Staging};
 use crate::source::scales;
-use evt_core::__private::Target;
 use evt_core::math::fma;
 
 /// `cols` are those from the warp's first to the edge.
 #[inline]
 pub unsafe fn k_block<L: Staging>(
     copier: &Copier<L>,
+    cols: u32,
+    is_coarse: bool,
+    results: &mut Accumulators,
+) {
+    // The widest warps have no registers for all of A where it is widened.
+    if !L::shape(copier.cx).variant.is_large() {
+        return slices::<L, SLICES>(copier, 0, cols, is_coarse, results);
+    }
+    for half in 0..isa::opaque(2) as usize {
+        slices::<L, { SLICES / 2 }>(copier, half % 2 * SLICES / 2, cols, is_coarse, results);
+    }
+}
+
+/// Adds the product of `COUNT` slices, from `start`.
+#[inline]
+unsafe fn slices<L: Staging, const COUNT: usize>(
+    copier: &Copier<L>,
+    start: usize,
     cols: u32,
     is_coarse: bool,
     results: &mut Accumulators,
@@ -28,22 +45,22 @@ pub unsafe fn k_block<L: Staging>(
         f32::from_bits(if shape.block_scaled { isa::load_shared(scales + 4 * at) } else { 0 })
     };
 
-    let (mut a, mut of_rows) = ([[[0; 4]; SLICES]; SLABS], [[0.0; 2]; SLABS]);
+    let (mut a, mut of_rows) = ([[[0; 4]; COUNT]; SLABS], [[0.0; 2]; SLABS]);
     for slab in 0..shape.slabs() {
-        for slice in 0..SLICES {
-            a[slab][slice] = of_a.read(stage, slab, slice);
+        for slice in 0..COUNT {
+            a[slab][slice] = of_a.read(stage, slab, start + slice);
         }
         let row = position.slab_row() + slab as u32 * shape.variant.slab_step() + lane() / 4;
         of_rows[slab] = [scale(row), scale(row + 8)];
     }
     for sixteen in 0..shape.variant.cols / 16 {
-        // Without a branch here, ptxas would widen B ahead until it had no register left.
-        if !isa::is_compiled_for(Target::Sm89) && 16 * sixteen as u32 % shape.tile_cols >= cols {
+        // Without a branch here, ptxas would read and widen B ahead until it had no register left.
+        if 16 * sixteen as u32 % shape.tile_cols >= cols {
             continue;
         }
         let mut products = [[[0.0; 4]; 2]; SLABS];
-        for slice in 0..SLICES {
-            let b = of_b.read(stage, sixteen, slice);
+        for slice in 0..COUNT {
+            let b = of_b.read(stage, sixteen, start + slice);
             for at in 0..2 * shape.slabs() {
                 let (slab, half) = (at / 2, at % 2);
                 let b = [b[2 * half], b[2 * half + 1]];

@@ -24,7 +24,7 @@ pub const SOLO_SHARED_BYTES: u32 = 113 * 1024;
 /// A k-block, which fills one stage: this much of each row of A and B.
 pub const K_BLOCK_BYTES: u32 = 128;
 pub const MAX_STAGES: u32 = 16;
-/// The most that a multistage block has.
+/// The most that a multistage block has. `await_copies` can leave no more than two pending.
 pub const MAX_COPY_STAGES: u32 = 4;
 pub const MAX_RECORDS: u32 = 3;
 /// The deepest that a warp's ring of input buffers goes.

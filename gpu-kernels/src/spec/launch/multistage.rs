@@ -100,6 +100,12 @@ impl Variant {
         32 * self.warps_down() * self.abreast()
     }
 
+    /// Whether the accumulators take half of a thread's registers.
+    #[inline(always)]
+    pub const fn is_large(&self) -> bool {
+        self.accumulators(0) >= 128
+    }
+
     /// How many such blocks a multiprocessor has the registers for: 255 for each thread, or 168 where
     /// the accumulators are few.
     pub const fn multistage_blocks(&self) -> u32 {

@@ -72,7 +72,7 @@ evt::kernels! {
     /// The inputs that only the multistage kernel takes.
     pub NO_WGMMA {
         Layer<f32>, inputs = (f32, f32);
-        GatedAct<f32, functor::Relu>, inputs = (f32, f32), tiles = [(64, 128)];
+        GatedAct<f32, functor::Relu>, inputs = (f32, f32), tiles = [(64, 128), (128, 128)];
         Nibbles, inputs = (S4x2, S4x2), tiles = [(64, 64), (128, 128)];
         Nibbles, inputs = (U4x2, S4x2), tiles = [(64, 64)];
         Nibbles, inputs = (S4x2, U4x2), tiles = [(64, 64)];

@@ -1,21 +1,15 @@
-//! A k-block of `f32` inputs, on the CUDA cores.
-//!
-//! A thread has the rows and columns that the tensor cores would give it. Each sum is one chain of fused
-//! multiply-adds in the order of K, whatever the tile and the layouts.
+//! The k-block of a small tile, which reads its panels as they came.
 
-use super::operands::SLABS;
-use super::sums_at;
+use super::{LINE, start_of_row};
 use crate::block::{Accumulators, lane};
 use crate::isa;
 use crate::load::{Copier, Panel, Staging};
+use crate::mainloop::multistage::operands::SLABS;
+use crate::mainloop::multistage::sums_at;
 use crate::spec::launch::K_BLOCK_BYTES;
 use evt_core::math::fma;
 
-/// The elements of a line.
-const LINE: u32 = K_BLOCK_BYTES / 4;
-
-/// `left` is the rows and columns from the warp's first to the edge. Where eight or fewer are left, as in
-/// a product with a vector, it skips the others and so keeps up with memory.
+/// Where eight or fewer rows or columns are `left`, it skips the others.
 #[inline]
 pub unsafe fn k_block<L: Staging>(copier: &Copier<L>, left: [u32; 2], results: &mut Accumulators) {
     if left[0] <= 8 {
@@ -39,14 +33,7 @@ unsafe fn corner<L: Staging, const ONE_ROW: bool, const ONE_PAIR: bool>(
     let (stage, position) = (copier.address(), copier.position);
     let (row, col) =
         (position.slab_row() + lane() / 4, position.squad() * shape.tile_cols + lane() % 4 * 2);
-    let start = |panel: &Panel, row: u32| {
-        stage
-            + if panel.transposed {
-                row / LINE * LINE * K_BLOCK_BYTES + row % LINE * 4
-            } else {
-                panel.place(row, 0)
-            }
-    };
+    let start = |panel: &Panel, row: u32| stage + start_of_row(panel, row);
     let (a_start, b_starts) = (start(&of_a, row), [start(&of_b, col), start(&of_b, col + 1)]);
     // The address of the first of four values along K, `down` rows below the one at `start`.
     let at = |panel: &Panel, start: u32, part: u32, down: u32, unit: u32| match panel.transposed {
