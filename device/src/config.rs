@@ -126,7 +126,8 @@ impl Config {
 impl fmt::Display for Config {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tile: [rows, cols], cluster: [along_m, along_n], split_k, band, .. } = *self;
-        let (_, short, long) = SCHEDULES[self.team as usize + usize::from(self.is_multistage)];
+        let is_like = |x: Config| (x.team, x.is_multistage) == (self.team, self.is_multistage);
+        let (_, short, long) = SCHEDULES.into_iter().find(|x| is_like(x.0)).ok_or(fmt::Error)?;
         let [team, c, s, w, ways, k, b] = if formatter.alternate() {
             [short, "c", "s", "w", "", "k", "b"]
         } else {
