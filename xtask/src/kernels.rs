@@ -51,26 +51,12 @@ pub fn check(_: &Workspace) -> Result<()> {
     let (hopper, others): (_, Vec<_>) =
         ARCHITECTURES.map(String::from).into_iter().partition(|name| name == "sm_90");
     run(&Options { arch: hopper, ..Options::default() })?;
-    let (ampere, later) =
-        others.into_iter().partition(|name| ["sm_80", "sm_86"].contains(&&**name));
-    let sample = |words: &str| CATALOGUE.is_sampled().then(|| words.into());
-    run(&Options { arch: ampere, only: sample(MULTISTAGE_SAMPLE), out: None })?;
-    // Some of the largest tiles spill on these, so they need only assemble.
-    let (faulty, all) = assemble(&Options { arch: later, only: sample("ScaledAcc"), out: None })?;
-    println!("{faulty} of {all} kernels for later GPUs have faults");
-    Ok(())
+    let only = CATALOGUE.is_sampled().then(|| MULTISTAGE_SAMPLE.into());
+    run(&Options { arch: others, only, out: None })
 }
 
 /// Prints the table, and fails if any kernel has a fault.
 pub fn run(options: &Options) -> Result<()> {
-    let (faulty, all) = assemble(options)?;
-    ensure!(faulty == 0, "{faulty} of {all} kernels have faults");
-    println!("{all} kernels: no stack frame, spill, call or warning");
-    Ok(())
-}
-
-/// Prints the table, and counts the kernels that have a fault and all of them.
-fn assemble(options: &Options) -> Result<(usize, usize)> {
     let architectures = architectures(&options.arch)?;
     let workspace = Workspace::read()?;
     let ptxas = tools::ptxas()?;
@@ -114,7 +100,9 @@ fn assemble(options: &Options) -> Result<(usize, usize)> {
     ensure!(is_whole, "the sample has only the variants {variants:?}");
 
     let faulty = kernels.iter().filter(|kernel| !kernel.report.faults.is_empty()).count();
-    Ok((faulty, kernels.len()))
+    ensure!(faulty == 0, "{faulty} of {} kernels have faults", kernels.len());
+    println!("{} kernels: no stack frame, spill, call or warning", kernels.len());
+    Ok(())
 }
 
 /// Each as ptxas names it, with the best target that it runs.
