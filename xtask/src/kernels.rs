@@ -20,8 +20,8 @@ const DEFAULT_VARIANTS: usize = 11;
 const ARCHITECTURES: [&str; 6] = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
 
 /// Words for a few lines that between them have every multistage mainloop, and the hungriest trees.
-const MULTISTAGE_SAMPLE: &str = "ScaledAcc,AmaxAux_e4m3_e4m3,DePerColBias_bf16_bf16,GatedActBlockQuant,\
-                                 ResidualSumSquares,RotaryEmbedding,TopKRouter,Requantize,ScaleRows_bf16_e4m3";
+const MULTISTAGE_SAMPLE: &str = "ScaledAcc,GatedActBlockQuant,RmsScaledGatedAct,ResidualSumSquares,\
+                                 Requantize_i8,ScaleRows_bf16_e4m3";
 
 /// The flags of the command.
 #[derive(clap::Args, Default)]
