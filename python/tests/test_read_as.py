@@ -41,6 +41,24 @@ def test_exact_is_a_choice_and_tf32_the_default(device, a_down, b_down):
         assert precision(evt.scaled_acc(a, b), expected) == "tf32"
 
 
+@pytest.mark.parametrize("head", [96, 128, 256])
+def test_exact_warps_of_every_width(gpu, head):
+    quarter_turn = torch.eye(2, device=gpu)[1:].repeat_interleave(head // 2, 1)
+    for rows, b_down in [(1, 0), (1, 1), (2100, 0), (2100, 1)]:
+        a, b = normal(gpu, (rows, 200), (2304, 200))
+        found = evt.rotary_embedding(
+            a,
+            b.mT.contiguous().mT if b_down else b,
+            rotary=(0, 2304, False),
+            cos_sin=quarter_turn,
+            positions=torch.zeros(rows, dtype=torch.int32, device=gpu),
+            head_size=head,
+            read_as="exact",
+        )
+        x, y = (a.double() @ b.double().T).unflatten(1, (-1, head)).chunk(2, -1)
+        assert precision(found, torch.cat([-y, x], -1).flatten(1)) == "ieee"
+
+
 def test_an_exact_epilogue_has_exact_gradients(device):
     *inputs, d = normal(device, (33, 96), (70, 96), (70,), (33, 70))
     a, b, bias = (x.requires_grad_() for x in inputs)
