@@ -1,6 +1,7 @@
 """Plans, tuning and compiling ahead of time."""
 
 import json
+import os
 import re
 
 import pytest
@@ -61,11 +62,13 @@ def test_calls_follow_the_file(gpu, tuning_file, function, kernel):
     saved = json.loads(tuning_file.read_text())
     (kernels,) = saved["choices"].values()
     (choice,) = kernels[f"{kernel}_in_bf16_bf16"].values()
-    choice["config"] = "co256x128"
+    is_multistage = "multistage" in evt.explain(function, a, a)
+    choice["config"] = "ms128x128" if is_multistage else "co256x128"
+    plan = "multistage 128x128" if is_multistage else "cooperative 256x128"
     tuning_file.write_text(json.dumps(saved))
-    assert "256x128" not in evt.explain(function, a, a)
+    assert plan not in evt.explain(function, a, a)
     evt.use_tuning(tuning_file)
-    assert "cooperative 256x128" in evt.explain(function, a, a)
+    assert plan in evt.explain(function, a, a)
     assert_same_bits(function(a, a), expected)
 
 
@@ -81,6 +84,9 @@ def test_a_prebuilt_line_gets_the_tile_that_it_lacks(gpu):
 
 def test_precompile_leaves_nothing_to_compile(device, monkeypatch, tmp_path):
     monkeypatch.setenv("EVT_CACHE_DIR", str(tmp_path))
+    # Given arrays on the CPU, it compiles for the GPUs that a build would serve.
+    if card := os.environ.get("EVT_CARD"):
+        monkeypatch.setenv("EVT_ARCH", card.partition(":")[0])
 
     # Its span leaves it one tile.
     @evt.epilogue
