@@ -17,13 +17,16 @@ pub struct Scales {
     is_coarse: bool,
     /// The bytes of B's scales that this lane may read. In an `Option`, ptxas would keep the last tile's alive.
     b_bytes: u32,
-    lane: u32,
 }
 
 /// Where a stage's scales lie.
 #[inline(always)]
 pub fn stage_address(cx: &Context, stage: u32) -> u32 {
-    cx.shared(cx.schedule.scales) + stage * scale_bytes(&cx.shape.variant, cx.padded_rows())
+    let address =
+        cx.shared(cx.schedule.scales) + stage * scale_bytes(&cx.shape.variant, cx.padded_rows());
+    // This changes no bit. It keeps ptxas from adding a lane's offset ahead of the tiles, in a register
+    // that a multistage warp lacks.
+    if cx.shape.is_multistage() { address & !3 } else { address }
 }
 
 /// The row of B's scales for column `at` of the tile, counting the ups after the gates, and the
@@ -55,7 +58,6 @@ impl Scales {
             rows: tile.end_row.saturating_sub(tile.row),
             is_coarse,
             b_bytes: bytes,
-            lane: tile.lane(cx),
         }
     }
 
@@ -67,7 +69,7 @@ impl Scales {
         let mut from = self.a.at(0, block);
         for turn in 0..rows / 64 {
             for half in 0..2 {
-                let row = 64 * turn + 32 * half + self.lane;
+                let row = 64 * turn + 32 * half + lane();
                 isa::copy_async::<4>(to + 4 * row, from, 4 * u32::from(row < self.rows));
                 from = from.wrapping_add(self.a.row_stride.wrapping_mul(32));
             }
@@ -83,7 +85,7 @@ impl Scales {
         }
         let (scales, first) = (cx.matrix(&cx.problem.scale_a, 0), Tile::read(record).row);
         for turn in 0..isa::opaque(cx.padded_rows() / 32) {
-            let row = 32 * turn + self.lane;
+            let row = 32 * turn + lane();
             let entry = cx.problem.a_rows + 4 * u64::from(first + row);
             let index = if row < self.rows { isa::load_global(entry) } else { u32::MAX };
             let bytes = 4 * u32::from(index < cx.problem.a.extent);
@@ -101,7 +103,7 @@ impl Scales {
     pub unsafe fn copy_of_b(&self, cx: &Context, record: u32, k: u32, stage: u32) {
         let (block, to) = (k / SCALE_DEPTH, stage_address(cx, stage) + 4 * cx.padded_rows());
         if self.is_coarse {
-            return isa::copy_async::<4>(to + 4 * self.lane, self.b.at(0, block), self.b_bytes);
+            return isa::copy_async::<4>(to + 4 * lane(), self.b.at(0, block), self.b_bytes);
         }
         let tile = Tile::read(record);
         for turn in 0..isa::opaque(cx.shape.variant.cols as u32 / 32) {
