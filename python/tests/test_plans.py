@@ -66,7 +66,7 @@ def test_calls_follow_the_file(gpu, tuning_file, function, kernel):
     choice["config"] = "ms128x128" if is_multistage else "co256x128"
     plan = "multistage 128x128" if is_multistage else "cooperative 256x128"
     tuning_file.write_text(json.dumps(saved))
-    assert plan not in evt.explain(function, a, a)
+    assert (plan if is_multistage else "256x128") not in evt.explain(function, a, a)
     evt.use_tuning(tuning_file)
     assert plan in evt.explain(function, a, a)
     assert_same_bits(function(a, a), expected)
