@@ -32,6 +32,8 @@ pub mod routines;
 
 pub use cudarc;
 pub use evt_catalogue::Prebuilt;
+#[cfg(feature = "convolution")]
+pub use evt_catalogue::PrebuiltConvolutions;
 pub use evt_core::{
     Parameter, element, epilogue, fold, functor, fusions, math, node, operand, view,
 };
@@ -63,7 +65,7 @@ pub use evt_kernels::kernels;
 /// What it takes to write epilogues and to run them.
 pub mod prelude {
     pub use evt_core::prelude::*;
-    pub use evt_core::view::{MatMut, MatRef, Reduced, Source, VecMut, VecRef};
+    pub use evt_core::view::{ImageLayout, MatMut, MatRef, Reduced, Source, VecMut, VecRef};
     pub use evt_device::prelude::*;
 }
 

@@ -3,7 +3,7 @@
 use crate::Error;
 use evt_core::__private::MAX_OPERANDS;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::{Origin, Problem, Slot, View};
+use evt_kernels::spec::{Axis, Geometry, Origin, Problem, Slot, View};
 use std::hash::{Hash, Hasher};
 
 /// What to compute, as plain addresses that are known to be in bounds and not to overlap.
@@ -18,6 +18,8 @@ pub(crate) struct Call {
     pub slots: [Slot; MAX_OPERANDS],
     /// A bit for each slot that is a `Scalar` or a `ScalarOut`.
     pub scalars: u32,
+    /// With one, the problem's A and B are the images and the filter as they lie, none of them transposed.
+    pub convolution: Option<Geometry>,
 }
 
 /// All of a call that a plan may depend on.
@@ -25,6 +27,7 @@ pub(crate) struct Call {
 pub(crate) struct ShapeKey {
     pub problem: Problem,
     pub slots: [Slot; MAX_OPERANDS],
+    pub convolution: Option<Geometry>,
 }
 
 /// Keeps whether an address is null, and its remainder by `alignment`.
@@ -42,13 +45,14 @@ impl Call {
     /// moved one at a time, so nothing of their addresses is kept.
     pub fn shape_key(&self) -> ShapeKey {
         let slots = std::array::from_fn(|index| self.blurred_slot(index));
-        ShapeKey { problem: self.blurred_problem(), slots }
+        ShapeKey { problem: self.blurred_problem(), slots, convolution: self.convolution }
     }
 
     /// Whether `key` is this call's, of which only the first `operands` slots are in use. It is
     /// asked at every launch, and is quicker than making a key.
     pub fn has_shape(&self, key: &ShapeKey, operands: usize) -> bool {
         self.blurred_problem() == key.problem
+            && self.convolution == key.convolution
             && (0..operands).all(|index| self.blurred_slot(index) == key.slots[index])
     }
 
@@ -114,7 +118,9 @@ impl ShapeKey {
             let name = description.operands[index].name;
             differ(name, keys.map(|key| describe_slot(&key.slots[index])))
         };
-        differ("a", sizes)
+        let convolutions = keys.map(|key| key.convolution.as_ref().map(describe_convolution));
+        differ(crate::convolution::NAME, convolutions.map(Option::unwrap_or_default))
+            .or_else(|| differ("a", sizes))
             .or_else(|| differ("b", widths))
             .or_else(|| view("a", |problem| &problem.a))
             .or_else(|| view("b", |problem| &problem.b))
@@ -128,6 +134,25 @@ impl ShapeKey {
     }
 }
 
+/// Tuning files hold this text.
+pub(crate) fn describe_convolution(geometry: &Geometry) -> String {
+    let Geometry { axes, rank, images, groups, zero_point, is_transposed, .. } = geometry;
+    let along = |of: fn(&Axis) -> u32| {
+        let values = axes[..*rank as usize].iter().rev().map(|axis| of(axis).to_string());
+        Vec::from_iter(values).join("x")
+    };
+    format!(
+        "{images}x{}>{},filter:{},stride:{},dilation:{},padding:{},groups:{groups},zero:{zero_point}{}",
+        along(|axis| axis.size),
+        along(|axis| axis.outputs.value),
+        along(|axis| axis.taps.value),
+        along(|axis| axis.stride.value),
+        along(|axis| axis.dilation),
+        along(|axis| axis.padding),
+        if *is_transposed { ",transposed" } else { "" }
+    )
+}
+
 fn describe_view(view: &View) -> String {
     let View { dtype, strides, extent, .. } = view;
     let place = match view.indirect {
@@ -136,7 +161,8 @@ fn describe_view(view: &View) -> String {
         false => format!("an address of {} modulo 16", view.address % 16),
     };
     let extent = if *extent == 0 { String::new() } else { format!(", extent {extent}") };
-    format!("{dtype} at {place}, byte strides {strides:?}{extent}")
+    let layout = view.layout.plane_channels().map(|_| format!(", in {:?}", view.layout));
+    format!("{dtype} at {place}, byte strides {strides:?}{extent}{}", layout.unwrap_or_default())
 }
 
 fn describe_slot(slot: &Slot) -> String {

@@ -1,7 +1,8 @@
 //! The matrices A and B, with what may accompany them.
 
+use crate::convolution::{Convolution, RawConvolution};
 use evt_core::__private::RawView;
-use evt_core::view::{MatRef, VecRef};
+use evt_core::view::{MatRef, Patches, VecRef};
 use evt_kernels::spec::Grouping;
 use std::marker::PhantomData;
 
@@ -28,7 +29,7 @@ impl<'a, T, S> From<MatRef<'a, T, S>> for Input<'a, T, S> {
     }
 }
 
-/// Adds block scales to an input, gathers the rows of A, or divides A into groups.
+/// Adds block scales to an input, gathers the rows of A, divides A into groups, or takes an image's patches.
 ///
 /// Counts and sizes are read where the kernel runs, so a captured graph follows them. A GPU clamps
 /// sizes that do not fit the matrices; the CPU refuses them.
@@ -90,6 +91,15 @@ pub trait InputExt<'a, T, S, const BLOCK_SCALED: bool>:
     fn group_shapes(self, shapes: MatRef<'a, i32, S>) -> Input<'a, T, S, BLOCK_SCALED> {
         self.into().grouped(Grouping::Shapes, shapes.into_raw())
     }
+
+    /// The patches of a batch of images, of which the matrix has a row for each pixel and a column for each
+    /// channel. [`Convolution`] says which products take them. They go with none of the other methods.
+    fn patches<const RANK: usize>(
+        self,
+        convolution: Convolution<RANK>,
+    ) -> Input<'a, Patches<T>, S, BLOCK_SCALED> {
+        Input::from_raw(RawInput { convolution: Some(convolution.0), ..self.into().raw })
+    }
 }
 
 impl<'a, T, S> InputExt<'a, T, S, false> for MatRef<'a, T, S> {}
@@ -128,6 +138,8 @@ pub struct RawInput<'a> {
     pub order: Option<RawView<'a>>,
     /// A packed B's K, which its words show only to within a unit.
     pub depth: Option<usize>,
+    /// See [`InputExt::patches`].
+    pub convolution: Option<RawConvolution>,
 }
 
 impl<'a> RawInput<'a> {
@@ -141,6 +153,7 @@ impl<'a> RawInput<'a> {
             gathered: None,
             order: None,
             depth: None,
+            convolution: None,
         }
     }
 

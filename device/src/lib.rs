@@ -9,6 +9,7 @@ mod call;
 mod card;
 mod check;
 mod config;
+mod convolution;
 mod cpu;
 mod error;
 mod gpu;
@@ -18,6 +19,7 @@ mod input;
 mod kernel;
 mod options;
 mod plan;
+mod reorder;
 #[cfg(feature = "simulator")]
 pub mod simulator;
 #[cfg(feature = "tuning")]
@@ -28,12 +30,14 @@ pub use backend::Backend;
 pub use buffer::Buffer;
 pub use card::Card;
 pub use config::Config;
+pub use convolution::Convolution;
 pub use error::Error;
 pub use gpu::{CudaViews, Gpu, Graph, Stream};
 pub use host::Cpu;
 pub use input::{Input, InputExt};
 pub use kernel::{Kernel, Plan};
 pub use options::Options;
+pub use reorder::reorder_filter;
 #[cfg(feature = "tuning")]
 pub use tuning::Tuner;
 pub use weights::{Checkpoint, PackedWeight, QuantizedMatrix};
@@ -44,7 +48,7 @@ pub mod prelude {
     pub use crate::simulator::Simulator;
     // `Error` is left out, as every crate has its own.
     pub use crate::{
-        Backend, Buffer, Cpu, CudaViews, Gpu, InputExt, Kernel, Options, Plan, Stream,
+        Backend, Buffer, Convolution, Cpu, CudaViews, Gpu, InputExt, Kernel, Options, Plan, Stream,
     };
 }
 
@@ -52,6 +56,7 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::check::Request;
+    pub use crate::convolution::{RawAxis, RawConvolution};
     pub use crate::handle::{Handle, Supplier};
     pub use crate::input::RawInput;
     pub use crate::plan::{Machine, Weights, Work};

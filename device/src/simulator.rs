@@ -138,7 +138,11 @@ impl Engine for Simulator {
             seed = seed.rotate_left(32).wrapping_add(1);
             // SAFETY: the regions are the checked views and this function's own buffers, and the
             // step belongs to a plan for the instance that `thread` runs.
-            Ok(unsafe { simulator::run(&launch, &|| thread(step.entry, &maps, &step.params)) }?)
+            Ok(unsafe {
+                simulator::run(&launch, &|| {
+                    thread(step.entry, &maps, &step.params, step.sweep.as_ref())
+                })
+            }?)
         })?;
         match counter.iter().position(|&word| word != 0) {
             None => Ok(()),

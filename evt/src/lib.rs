@@ -42,6 +42,7 @@ pub mod prelude {
     pub use crate::math::FloatMath as _;
     pub use crate::node::*;
     pub use crate::operand::*;
+    pub use crate::view::Patches;
     pub use crate::{Parameter, epilogue, functor, math};
 }
 
@@ -56,6 +57,7 @@ pub mod __private {
     pub use crate::routine::*;
     pub use crate::stated::{Stated, StatedElement};
     pub use crate::target::*;
+    pub use crate::view::image::InputType;
     pub use crate::view::raw::*;
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::walk::*;

@@ -5,6 +5,8 @@ use crate::block::{Compiled, Config, Context};
 use crate::instance::Instance;
 use crate::isa::TensorMap;
 use crate::source::Matrices;
+use crate::source::patches::Patches;
+use crate::spec::PatchesIn;
 use crate::spec::launch::*;
 use crate::{arch, helper};
 use evt_core::__private::Signature;
@@ -18,6 +20,7 @@ macro_rules! entry_point {
         unsafe extern "ptx-kernel" fn $name(
             _maps: $crate::entry::Maps<{ $crate::entry::map_count::<$instance>() }>,
             params: $crate::entry::Words<{ $crate::entry::operand_count::<$instance>() }>,
+            sweep: $crate::entry::Sweeps<{ $crate::entry::sweep_count::<$instance>() }>,
         ) {
             let maps: u64;
             // SAFETY: the host launches this with the parameters that its planner made.
@@ -28,7 +31,7 @@ macro_rules! entry_point {
                     concat!("mov.u64 {0}, ", stringify!($name), "_param_0; cvta.param.u64 {0}, {0};"),
                     out(reg64) maps, options(pure, nomem, nostack),
                 );
-                $crate::entry::run::<$instance, $index, _>(maps, &params.unpack());
+                $crate::entry::run::<$instance, $index, _>(maps, &params.unpack(), sweep.unpack().first());
             }
         }
     };
@@ -50,12 +53,31 @@ impl<const OPERANDS: usize> Words<OPERANDS> {
     }
 }
 
+/// A kernel's third parameter, which only one that has patches declares.
+#[repr(C, packed(4))]
+pub struct Sweeps<const COUNT: usize>([Sweep; COUNT]);
+
+impl<const COUNT: usize> Sweeps<COUNT> {
+    #[inline(always)]
+    pub fn unpack(self) -> [Sweep; COUNT] {
+        self.0
+    }
+}
+
+pub const fn sweep_count<I: Instance>() -> usize {
+    !matches!(I::DESCRIPTION.patches, PatchesIn::Neither) as usize
+}
+
 pub const fn operand_count<I: Instance>() -> usize {
     I::Epilogue::OPERANDS.len()
 }
 
 pub const fn map_count<I: Instance>() -> usize {
-    first_map(I::Epilogue::OPERANDS, &I::Epilogue::NEEDS, operand_count::<I>())
+    let count = first_map(I::Epilogue::OPERANDS, &I::Epilogue::NEEDS, operand_count::<I>());
+    match I::DESCRIPTION.patches {
+        PatchesIn::A if count < PHASE_MAPS => PHASE_MAPS,
+        _ => count,
+    }
 }
 
 /// The body of one thread of entry `INDEX`. It is empty where there is no such variant.
@@ -67,9 +89,10 @@ pub const fn map_count<I: Instance>() -> usize {
 pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
     maps: u64,
     params: &Params<OPERANDS>,
+    sweep: Option<&Sweep>,
 ) {
-    let cx =
-        Context::new(const { &Compiled::<I, INDEX>::SHAPE }, params, operand_count::<I>(), maps);
+    let shape = const { &Compiled::<I, INDEX>::SHAPE };
+    let cx = Context::new(shape, params, operand_count::<I>(), maps, sweep);
     if const { INDEX == SERVICE_ENTRY } {
         #[cfg(target_arch = "nvptx64")]
         match crate::isa::is_compiled_for(evt_core::__private::Target::Sm89) {
@@ -80,7 +103,10 @@ pub unsafe fn run<I: Instance, const INDEX: usize, const OPERANDS: usize>(
         unsafe { helper::run::<Compiled<I, INDEX>>(&cx) };
     } else if const { Compiled::<I, INDEX>::EXISTS } {
         mark::<I, INDEX, true>();
-        if const { INDEX < SERVICE_ENTRY } {
+        if const { INDEX < SERVICE_ENTRY && sweep_count::<I>() != 0 } {
+            // SAFETY: the caller's contract.
+            unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Patches>(&cx) };
+        } else if const { INDEX < SERVICE_ENTRY } {
             // SAFETY: the caller's contract.
             unsafe { arch::sm90::gemm::<Compiled<I, INDEX>, Matrices>(&cx) };
         } else {
@@ -125,7 +151,7 @@ fn mark<I: Instance, const INDEX: usize, const HAS_FP8: bool>() {
 }
 
 /// [`simulate`] for some instance.
-pub type Thread = unsafe fn(usize, &[TensorMap; MAX_MAPS], &Params);
+pub type Thread = unsafe fn(usize, &[TensorMap; MAX_MAPS], &Params, Option<&Sweep>);
 
 /// The body of one simulated thread of entry `entry`.
 ///
@@ -135,15 +161,20 @@ pub type Thread = unsafe fn(usize, &[TensorMap; MAX_MAPS], &Params);
 #[cfg(not(target_arch = "nvptx64"))]
 // So a crate reuses the copy that one of its dependencies has compiled.
 #[inline(never)]
-pub unsafe fn simulate<I: Instance>(entry: usize, maps: &[TensorMap; MAX_MAPS], params: &Params) {
+pub unsafe fn simulate<I: Instance>(
+    entry: usize,
+    maps: &[TensorMap; MAX_MAPS],
+    params: &Params,
+    sweep: Option<&Sweep>,
+) {
     let maps = maps.as_ptr().expose_provenance() as u64;
     macro_rules! entries {
             ($($index:literal)*) => {
                 match entry {
                     // SAFETY: the caller's contract.
-                    $($index => unsafe { run::<I, $index, _>(maps, params) },)*
+                    $($index => unsafe { run::<I, $index, _>(maps, params, sweep) },)*
                     // SAFETY: the caller's contract.
-                    _ => unsafe { run::<I, SERVICE_ENTRY, _>(maps, params) },
+                    _ => unsafe { run::<I, SERVICE_ENTRY, _>(maps, params, sweep) },
                 }
             };
         }

@@ -133,10 +133,10 @@ impl IndexMut<[usize; 2]> for Matrix {
     }
 }
 
-/// `value` as a `T`. For `Bits` and `S4x2` it is the whole byte.
+/// `value` as a `T`. For `Bits`, `S4x2` and `U4x2` it is the whole byte.
 pub fn encode<T: Element>(value: f64) -> T {
     match T::DTYPE {
-        DType::Bits | DType::S4x2 | DType::I32 | DType::I64 | DType::U64 => {
+        DType::Bits | DType::S4x2 | DType::U4x2 | DType::I32 | DType::I64 | DType::U64 => {
             let whole = value.round_ties_even();
             let whole = if T::DTYPE == DType::I32 { (whole as i32).into() } else { whole as i64 };
             bytemuck::pod_read_unaligned(&whole.to_le_bytes()[..size_of::<T>()])
@@ -148,7 +148,7 @@ pub fn encode<T: Element>(value: f64) -> T {
 pub fn decode<T: Element>(element: T) -> f64 {
     let bytes = bytemuck::bytes_of(&element);
     match T::DTYPE {
-        DType::Bits | DType::S4x2 => bytes[0].into(),
+        DType::Bits | DType::S4x2 | DType::U4x2 => bytes[0].into(),
         DType::I32 => bytemuck::pod_read_unaligned::<i32>(bytes).into(),
         DType::I64 | DType::U64 => bytemuck::pod_read_unaligned::<i64>(bytes) as f64,
         _ => element.to_f32().into(),

@@ -6,8 +6,8 @@ use std::path::Path;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const KERNEL: &str =
     "spec instance isa block source schedule load mainloop epilogue helper arch entry probe";
-const HOST: &str = "error card config options input buffer call check plan cpu handle backend host \
-                    simulator gpu kernel tuning weights";
+const HOST: &str = "error card config options convolution input buffer call check plan cpu handle backend host \
+                    simulator gpu kernel tuning weights reorder";
 
 /// The code in a file or a folder, less its comments.
 fn code_in(path: &Path) -> String {

@@ -5,6 +5,7 @@ use super::overlap::{Access, Layout};
 use crate::Error;
 use crate::error::ensure;
 use evt_core::__private::{Indirect, Location, Memory, RawView, TypeSet};
+use evt_core::view::ImageLayout;
 use evt_kernels::spec::View;
 
 impl<'a> Checker<'a> {
@@ -17,7 +18,13 @@ impl<'a> Checker<'a> {
         writes: bool,
     ) -> Result<View, Error> {
         check_fault(name, raw)?;
-        let dtype = raw.dtype;
+        let (dtype, layout) = (raw.dtype, raw.layout);
+        ensure!(
+            layout == ImageLayout::Nhwc,
+            name,
+            "a plain view, as it is no convolution's image or filter",
+            "one in {layout:?}"
+        );
         if !types.contains(dtype) {
             let expected = match types {
                 TypeSet::One(only) => only.name(),
@@ -87,21 +94,7 @@ impl<'a> Checker<'a> {
                 describe(memory.location()),
             ));
         }
-        let Layout { element, bytes, .. } = layout;
-        let start = (offset as u64).saturating_mul(element);
-        if start.saturating_add(bytes) > memory.bytes() as u64 {
-            let needed = (offset as u64).saturating_add(bytes / element);
-            let expected = format!("a buffer of at least {needed} elements for this view");
-            return Err(Error::argument(name, expected, memory.bytes() as u64 / element));
-        }
-        ensure!(memory.address() != 0, name, "an address", "a null pointer");
-        let address = memory.address() + start;
-        ensure!(
-            address & (element - 1) == 0,
-            name,
-            "an address that is a multiple of {element}",
-            "{address:#x}"
-        );
+        let (address, bytes) = (locate(name, memory, offset, layout)?, layout.bytes);
         if writes {
             layout.check_distinct(name)?;
         }
@@ -109,6 +102,46 @@ impl<'a> Checker<'a> {
         self.accesses.push(Access { operand: name, owner, address, bytes, writes, layout });
         Ok(address)
     }
+}
+
+/// The address of a view that starts `offset` elements into `memory`, if it lies within it.
+fn locate(
+    name: &'static str,
+    memory: &Memory<'_>,
+    offset: usize,
+    layout: Layout,
+) -> Result<u64, Error> {
+    let Layout { element, bytes, .. } = layout;
+    let start = (offset as u64).saturating_mul(element);
+    if start.saturating_add(bytes) > memory.bytes() as u64 {
+        let needed = (offset as u64).saturating_add(bytes / element);
+        let expected = format!("a buffer of at least {needed} elements for this view");
+        return Err(Error::argument(name, expected, memory.bytes() as u64 / element));
+    }
+    ensure!(memory.address() != 0, name, "an address", "a null pointer");
+    let address = memory.address() + start;
+    ensure!(
+        address & (element - 1) == 0,
+        name,
+        "an address that is a multiple of {element}",
+        "{address:#x}"
+    );
+    Ok(address)
+}
+
+/// A view of elements to read that is part of no call.
+pub(super) fn place_alone(name: &'static str, raw: &RawView<'_>) -> Result<View, Error> {
+    check_fault(name, raw)?;
+    let empty = View { dtype: raw.dtype, ..View::NONE };
+    if raw.shape.contains(&0) {
+        return Ok(empty);
+    }
+    let layout = layout_of(name, raw, raw.shape)?;
+    Ok(View {
+        address: locate(name, &raw.memory, raw.offset, layout)?,
+        strides: layout.strides,
+        ..empty
+    })
 }
 
 pub(super) fn check_fault(name: &'static str, raw: &RawView<'_>) -> Result<(), Error> {

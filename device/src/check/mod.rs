@@ -1,6 +1,7 @@
 //! From a caller's views to a [`Call`]. Whatever is wrong with them is found here, before anything
 //! is written. Nothing is allocated unless the call is refused.
 
+mod convolution;
 mod memory;
 mod operands;
 mod overlap;
@@ -10,6 +11,7 @@ mod routines;
 mod rules;
 mod tree;
 
+pub(crate) use convolution::filter_alone;
 pub(crate) use overlap::Access;
 pub(crate) use rules::is_zero;
 
@@ -100,7 +102,8 @@ impl<'a> Checker<'a> {
             a_rows: 0,
             a_cols: 0,
         };
-        let call = Call { problem, slots: [Slot::ABSENT; MAX_OPERANDS], scalars: 0 };
+        let call =
+            Call { problem, slots: [Slot::ABSENT; MAX_OPERANDS], scalars: 0, convolution: None };
         Self { description, location, blocks: 1, call, workspace: None, accesses: ArrayVec::new() }
     }
 

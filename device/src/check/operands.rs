@@ -188,7 +188,12 @@ impl<'a> Checker<'a> {
     /// Any operand with a row for each of the problem's.
     fn matrix(&mut self, operand: &OperandInfo, raw: &RawView<'a>) -> Result<View, Error> {
         let (name, ty, [count, rows, cols]) = (operand.name, &operand.ty, raw.shape);
-        let mut view = self.place(name, raw, ty.types, ty.kind.is_output())?;
+        let mut view = match self.output_pixels() {
+            Some(pixels) if ty.kind.is_tile_input() || ty.kind.is_tile_output() => {
+                self.image(name, raw, ty.types, ty.kind.is_output(), pixels)?
+            }
+            _ => self.place(name, raw, ty.types, ty.kind.is_output())?,
+        };
         let (m, width) = (self.rows(), self.cols(ty.width));
         let (n, unit) = match ty.kind {
             Kind::PerBlockOut => (width.div_ceil(ty.columns), " values, one for each block"),
@@ -283,6 +288,12 @@ impl<'a> Checker<'a> {
             self.blocks == 1 && self.call.problem.grouping != Grouping::Rows,
             name,
             "a vector, as the rows are in groups",
+            "partial results"
+        );
+        ensure!(
+            !self.call.convolution.is_some_and(|geometry| geometry.has_phases()),
+            name,
+            "a vector, as a strided data gradient takes its rows out of order",
             "partial results"
         );
         let view = self.place(name, raw, operand.ty.types, true)?;

@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::input::RawInput;
 use evt_core::__private::{Argument, Kind, Pairing, RawView, TypeSet};
 use evt_core::element::DType;
-use evt_kernels::spec::{Grouping, SCALE_DEPTH, View};
+use evt_kernels::spec::{Grouping, PatchesIn, SCALE_DEPTH, View};
 
 const SIZES: TypeSet = TypeSet::One(DType::I32);
 const SCALES: TypeSet = TypeSet::One(DType::F32);
@@ -26,6 +26,10 @@ impl<'a> Checker<'a> {
         );
         ensure!(b.gathered.is_none(), "b", "rows to be gathered on `a`", "them on `b`");
         self.arrangement(request)?;
+        let has_patches = a.convolution.is_some() || b.convolution.is_some();
+        if has_patches || self.description.patches != PatchesIn::Neither {
+            return self.convolution(request);
+        }
         self.sizes(a, &b.matrix)?;
         self.groups(request)?;
         self.call.problem.a =
@@ -129,14 +133,19 @@ impl<'a> Checker<'a> {
     fn sizes(&mut self, a: &RawInput<'a>, b: &RawView<'a>) -> Result<(), Error> {
         let ([_, m, k], [_, n, b_depth]) = (a.matrix.shape, b.shape);
         let m = a.gathered.map_or(m, |rows| rows.shape[2]);
+        self.set_sizes(m, n, k)?;
+        // A packed B has a check of its own.
+        let fits = b_depth == k || self.description.inputs.1.code_bits() != 0;
+        ensure!(fits, "b", "N x K with the K = {k} of `a`", "{n} x {b_depth}");
+        Ok(())
+    }
+
+    pub(super) fn set_sizes(&mut self, m: usize, n: usize, k: usize) -> Result<(), Error> {
         let needs = &self.description.needs;
         let n_limit = if needs.pairing == Pairing::Doubled { SIZE_LIMIT / 2 } else { SIZE_LIMIT };
         ensure!(m < SIZE_LIMIT, "a", "fewer than {SIZE_LIMIT} rows", "{m}");
         ensure!(k < SIZE_LIMIT, "a", "fewer than {SIZE_LIMIT} columns", "{k}");
         ensure!(n < n_limit, "b", "fewer than {n_limit} rows", "{n}");
-        // A packed B has a check of its own.
-        let fits = b_depth == k || self.description.inputs.1.code_bits() != 0;
-        ensure!(fits, "b", "N x K with the K = {k} of `a`", "{n} x {b_depth}");
         let (m, n) = (m / self.blocks, n / self.blocks);
         let gated = needs.pairing == Pairing::Gated;
         ensure!(!gated || n % 2 == 0, "b", "an even number of rows, gates and ups", "{n}");

@@ -1,5 +1,6 @@
 //! Computing a call on the CPU: tiles of the product in f32, and the same tree over each.
 
+mod convolution;
 mod elements;
 mod product;
 mod reductions;

@@ -1,5 +1,6 @@
 //! One tile of `A Bᵀ`.
 
+use super::convolution::Convolver;
 use super::elements::{Line, read};
 use super::{Place, Run};
 use evt_core::__private::{decode, encode};
@@ -10,11 +11,11 @@ use std::iter::successors;
 
 /// K goes in steps of one scale block. That many products of bytes sum to less than 2^24, so f32
 /// holds them exactly.
-const STEP: u32 = SCALE_DEPTH;
+pub(super) const STEP: u32 = SCALE_DEPTH;
 /// Tiles are padded to multiples of these. That keeps the library off its paths for thin matrices,
 /// which sum in another order.
-const ROW_PADDING: usize = 8;
-const COL_PADDING: usize = 64;
+pub(super) const ROW_PADDING: usize = 8;
+pub(super) const COL_PADDING: usize = 64;
 
 /// A tile's accumulators: the words of `i32`s for integer inputs, and else of `f32`s.
 #[derive(Clone, Copy)]
@@ -69,6 +70,14 @@ impl Multiplier {
         let apart = integer || run.description.block_scaled;
         self.sums.clear();
         self.sums.resize(height * width, 0.0);
+        if let Some(geometry) = &run.call.convolution {
+            // SAFETY: the call was checked, and the place and the rows lie in its product.
+            unsafe {
+                Convolver::new(run, geometry, &mut self.sums, width).add_tile(place, &b_rows)
+            };
+            let words = bytemuck::cast_slice(&self.sums);
+            return (!run.is_stopped()).then_some(Accumulators { words, parts, padded_cols });
+        }
         self.step.resize(if apart { height * width } else { 0 }, 0.0);
 
         // A group may start within a block of scales.
@@ -159,11 +168,7 @@ impl Panel<'_> {
             let (address, stride) = (matrix.at(row, self.k), matrix.col_stride);
             // SAFETY: by the contract.
             unsafe { Line { dtype, address, stride }.load(line) };
-            if dtype.is_integer() {
-                line.iter_mut().for_each(|word| *word = (word.cast_signed() as f32).to_bits());
-            } else if dtype == DType::Tf32 {
-                line.iter_mut().for_each(|word| *word = round_to_tf32(*word));
-            }
+            to_factors(dtype, line);
         }
     }
 
@@ -215,6 +220,15 @@ impl Panel<'_> {
     }
 }
 
+/// Turns an input's words into the `f32`s that are multiplied.
+pub(super) fn to_factors(dtype: DType, words: &mut [u32]) {
+    if dtype.is_integer() {
+        words.iter_mut().for_each(|word| *word = (word.cast_signed() as f32).to_bits());
+    } else if dtype == DType::Tf32 {
+        words.iter_mut().for_each(|word| *word = round_to_tf32(*word));
+    }
+}
+
 /// To the nearest value of 11 significant bits, with ties to even.
 fn round_to_tf32(bits: u32) -> u32 {
     const DROPPED: u32 = (1 << 13) - 1;
@@ -225,7 +239,7 @@ fn round_to_tf32(bits: u32) -> u32 {
 }
 
 /// `out = a bᵀ`, or `out += a bᵀ`, of packed row-major matrices.
-fn multiply_panels(a: &[f32], b: &[f32], depth: usize, out: &mut [f32], add: bool) {
+pub(super) fn multiply_panels(a: &[f32], b: &[f32], depth: usize, out: &mut [f32], add: bool) {
     let (rows, cols) = (a.len() / depth, b.len() / depth);
     assert_eq!(out.len(), rows * cols);
     let (out, a, b) = (out.as_mut_ptr(), a.as_ptr(), b.as_ptr());

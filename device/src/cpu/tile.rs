@@ -13,7 +13,7 @@ use evt_core::__private::{
 };
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_kernels::spec::{Matrix, Origin, Slot};
+use evt_kernels::spec::{Image, Matrix, Origin, Slot};
 use std::ops::Range;
 
 /// An operand that is in memory, in the tile's group.
@@ -23,13 +23,16 @@ struct Bound {
     matrix: Matrix,
     dtype: DType,
     extent: u32,
+    /// Takes the place of `matrix`, if it lies in planes.
+    planes: Option<Image>,
 }
 
 impl Bound {
     fn line(&self, row: u32, col: u32, step: u32) -> Line {
         let col = col / self.dtype.columns() as u32;
         let stride = self.matrix.col_stride.wrapping_mul(step.into());
-        Line { dtype: self.dtype, address: self.matrix.at(row, col), stride }
+        let address = self.planes.map_or(self.matrix.at(row, col), |image| image.at(row, col));
+        Line { dtype: self.dtype, address, stride }
     }
 
     /// The element `at` of a vector.
@@ -82,7 +85,10 @@ impl<'a> Tile<'a> {
             tile.bound[index] = (slot.origin == Origin::Memory).then(|| {
                 // SAFETY: an array of pointers was checked to have one for each group.
                 let matrix = view.of_group(place.index, |address| unsafe { read(address) });
-                Bound { ty, matrix, dtype: view.dtype, extent: view.extent }
+                let planes =
+                    run.call.convolution.filter(|_| view.layout.plane_channels().is_some());
+                let planes = planes.map(|geometry| view.image(geometry.output_pixels));
+                Bound { ty, matrix, dtype: view.dtype, extent: view.extent, planes }
             });
             let per_col = ty.kind == Kind::PerColOut;
             let len = if per_col { tile.parts(ty) * TILE as usize } else { place.rows() };
@@ -152,12 +158,16 @@ impl<'a> Tile<'a> {
     /// elements each is, and where it lies. They cover only columns of the group.
     fn lines(&self, bound: Bound, row: u32) -> impl Iterator<Item = (Range<usize>, Line)> {
         let (parts, gate, col) = (self.parts(bound.ty), self.gate_order(), self.corner().1);
-        (0..parts).map(move |part| {
+        let cols = self.inside().1;
+        // In planes, only the columns of one element are sure to be together.
+        let together = if bound.planes.is_some() { bound.dtype.columns() } else { cols };
+        let runs = move |part| (0..cols).step_by(together).map(move |at| (part, at));
+        (0..parts).flat_map(runs).map(move |(part, at)| {
             let column =
                 |col| if parts == 2 { gate.column(part, col, self.group_cols()) } else { col };
-            let first = part * self.narrow;
+            let (first, col) = (part * self.narrow, col + at as u32);
             let line = bound.line(row, column(col), column(col + 1) - column(col));
-            (first..first + self.inside().1, line)
+            (first + at..first + cols.min(at + together), line)
         })
     }
 

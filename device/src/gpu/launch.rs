@@ -267,10 +267,13 @@ unsafe fn launch_step(
         _ => 3,
     };
     let config = geometry.config(stream.raw(), &mut attributes[..used]);
-    let mut parameters: [*mut c_void; 2] =
-        [maps.as_mut_ptr().cast(), ptr::from_ref(&step.params).cast_mut().cast()];
+    let mut parameters: [*mut c_void; 3] = [
+        maps.as_mut_ptr().cast(),
+        ptr::from_ref(&step.params).cast_mut().cast(),
+        step.sweep.as_ref().map_or(ptr::null(), ptr::from_ref).cast_mut().cast(),
+    ];
     // SAFETY: by this function's contract. The driver copies the prefix of each parameter that the
-    // kernel declares, and writes to neither.
+    // kernel declares, and writes to none.
     unsafe { sys::cuLaunchKernelEx(&config, function.0, parameters.as_mut_ptr(), ptr::null_mut()) }
         .during("launching a kernel")
 }

@@ -26,23 +26,61 @@ pub(super) fn encode(spec: &TensorMapSpec, map: &mut sys::CUtensorMap) -> Result
         128 => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
         _ => return Err(failure("no swizzle has the width of this box")),
     };
-    let (box_extents, steps) = ([line, lines, 1], [1; 3]);
-    // SAFETY: each array has the length that rank 3 calls for, and the address is only recorded.
-    let status = unsafe {
-        sys::cuTensorMapEncodeTiled(
-            map,
-            element,
-            3,
-            ptr::without_provenance_mut(spec.address as usize),
-            spec.extents.as_ptr(),
-            spec.stride_bytes.as_ptr(),
-            box_extents.as_ptr(),
-            steps.as_ptr(),
-            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-            swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+    let (address, layout) = (
+        ptr::without_provenance_mut(spec.address as usize),
+        sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+    );
+    let promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+    let fill = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+    let status = if let Some(axes) = &spec.axes {
+        let (rank, [channels, _, images]) = (usize::from(axes.rank), spec.extents);
+        let (mut extents, mut strides, mut steps) =
+            ([channels; 5], [spec.stride_bytes[0]; 4], [1; 5]);
+        for at in 0..rank {
+            (extents[at + 1], steps[at + 1]) = (axes.sizes[at].into(), axes.steps[at].into());
+            strides[at + 1] = strides[at] * extents[at + 1];
+        }
+        (extents[rank + 1], strides[rank]) = (images, spec.stride_bytes[1]);
+        let [first, last] = [axes.first, axes.last].map(|corner| corner.map(i32::from));
+        // SAFETY: each array has the length that rank 5 calls for, and the address is only recorded.
+        unsafe {
+            sys::cuTensorMapEncodeIm2col(
+                map,
+                element,
+                rank as u32 + 2,
+                address,
+                extents.as_ptr(),
+                strides.as_ptr(),
+                first.as_ptr(),
+                last.as_ptr(),
+                line,
+                lines,
+                steps.as_ptr(),
+                layout,
+                swizzle,
+                promotion,
+                fill,
+            )
+        }
+    } else {
+        let (box_extents, steps) = ([line, lines, 1], [1; 3]);
+        // SAFETY: each array has the length that rank 3 calls for, and the address is only recorded.
+        unsafe {
+            sys::cuTensorMapEncodeTiled(
+                map,
+                element,
+                3,
+                address,
+                spec.extents.as_ptr(),
+                spec.stride_bytes.as_ptr(),
+                box_extents.as_ptr(),
+                steps.as_ptr(),
+                layout,
+                swizzle,
+                promotion,
+                fill,
+            )
+        }
     };
     status.result().map_err(|error| failure(&describe(error)))?;
     if overreads(spec) {

@@ -1,5 +1,6 @@
 //! The configurations that are weighed for a call.
 
+use super::convolution::Lowering;
 use super::operands::Operands;
 use super::routes::{Routes, rows_per_group};
 use super::shared_memory::SharedMemory;
@@ -9,9 +10,9 @@ use crate::{Config, Error, Options};
 use evt_core::__private::{Kind, Target};
 use evt_kernels::instance::Description;
 use evt_kernels::spec::launch::{
-    Cut, Divisor, K_BLOCK_BYTES, KBlock, Order, SLAB_ROWS, Spread, Streamed, Team, Variant,
+    Cut, K_BLOCK_BYTES, KBlock, Order, Regrouped, SLAB_ROWS, Spread, Streamed, Team, Variant,
 };
-use evt_kernels::spec::{Grouping, Problem};
+use evt_kernels::spec::{Divisor, Grouping, Problem};
 
 /// Not 2 x 2, which the loader serves with its general loop: seldom faster, and at worst twice as slow or more.
 const CLUSTERS: [[u32; 2]; 5] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4]];
@@ -58,6 +59,12 @@ impl Candidate {
         }
     }
 
+    /// The matrix that covers all its tiles.
+    pub fn regrouped(&self, problem: &Problem) -> Regrouped {
+        let (Config { tile, cluster, .. }, [down, across]) = (self.config, self.grid(problem));
+        Regrouped { rows: down * tile[0] * cluster[0], cols: across * tile[1] * cluster[1] }
+    }
+
     /// A multistage block has as many warps on a tile as one of these.
     pub fn team(&self) -> Team {
         let has_eight = self.variant.warps_down() * self.variant.abreast() == 8;
@@ -82,7 +89,9 @@ pub(super) struct Tile {
 
 pub(super) struct Planner<'a> {
     pub description: &'a Description,
+    /// A convolution's is as it is multiplied.
     pub call: &'a Call,
+    pub lowering: Option<&'a Lowering>,
     pub routes: Routes,
     pub operands: Operands,
     pub sms: u32,
@@ -94,12 +103,14 @@ impl<'a> Planner<'a> {
     pub fn new(
         description: &'a Description,
         call: &'a Call,
+        lowering: Option<&'a Lowering>,
         options: &'a Options,
         machine: &'a Machine,
     ) -> Self {
         let sms = options.max_sms.map_or(machine.sms, |most| most.min(machine.sms));
-        let (routes, operands) = (Routes::new(description, call), Operands::new(description, call));
-        Self { description, call, routes, operands, sms, options, machine }
+        let (routes, operands) =
+            (Routes::new(description, call, lowering), Operands::new(description, call));
+        Self { description, call, lowering, routes, operands, sms, options, machine }
     }
 
     pub fn is_multistage(&self) -> bool {
@@ -160,14 +171,17 @@ impl<'a> Planner<'a> {
         Ok(fitting.into_iter().filter_map(|(_, config)| self.fit(config).ok()))
     }
 
+    /// The order of a row's partial results follows the tile's width, so M must not choose it.
+    pub fn weighed_tiles(&self) -> impl Iterator<Item = Tile> {
+        let is_pinned = self.options.batch_invariant && self.has(Kind::PerRowOut);
+        let tiles = self.tiles().filter(move |tile| !(is_pinned && tile.variant.is_wide()));
+        tiles.take(if is_pinned { 1 } else { usize::MAX })
+    }
+
     /// Hopper's configurations that fit, with their cycles, or else why none does.
     fn weigh(&self) -> Result<Vec<(f64, Config)>, &'static str> {
-        // The order of a row's partial results follows the tile's width, so M must not choose it.
-        let is_pinned = self.options.batch_invariant && self.has(Kind::PerRowOut);
-        let tiles = self.tiles().filter(|tile| !(is_pinned && tile.variant.is_wide()));
-
         let (mut fitting, mut refusal) = (vec![], "the kernel has no tile");
-        for tile in tiles.take(if is_pinned { 1 } else { usize::MAX }) {
+        for tile in self.weighed_tiles() {
             let plainest = Config::ping_pong(tile.size[0], tile.size[1]);
             for base in [plainest].into_iter().chain(self.other_schedules(&tile)) {
                 let memory = self.lay_out(&tile.variant, &base);

@@ -141,9 +141,10 @@ impl Work {
     fn reading(&self, w: &Weights) -> f64 {
         let reread = w.reread + f64::from(self.cluster[1] > 1.0) * w.reread_in_rows;
         let other_readers = (self.tiles_down / self.cluster[0] - 1.0).clamp(0.0, 1.0);
-        let mut lines = self.groups * (self.rows + self.cols * (1.0 + other_readers * reread));
+        let [rows, cols] = [self.rows / self.reuse[0], self.cols / self.reuse[1]];
+        let mut lines = self.groups * (rows + cols * (1.0 + other_readers * reread));
         if self.config.stream_k {
-            let uncached = 1.0 - w.cached_bytes / ((self.rows + self.cols) * self.depth_bytes);
+            let uncached = 1.0 - w.cached_bytes / ((rows + cols) * self.depth_bytes);
             let streamed = self.busy + self.tiles % self.busy;
             lines += w.stream_misses * uncached.max(0.0) * streamed * self.lines_read(1.0, 0.0);
         }

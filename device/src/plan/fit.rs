@@ -1,6 +1,7 @@
 //! Whether one configuration can serve a call, and with how many blocks.
 
 use super::candidates::{Candidate, Planner, Tile};
+use super::convolution::Lowering;
 use super::routes::is_empty;
 use super::shared_memory::SharedMemory;
 use super::strands::Strands;
@@ -149,6 +150,7 @@ impl Planner<'_> {
             band.is_none_or(|band| (1..=1024).contains(&band)),
             "a band has 1 to 1024 rows of clusters",
         )?;
+        self.lowering.map_or(Ok(()), |lowering| lowering.admits(&config, &variant))?;
         require(self.partials_fit(cut.tile), "the raw partials have too few rows for this tile")?;
         require(resident > 0, "there are too few multiprocessors for the cluster")?;
         let tiles = self.most_tiles(&config, cut.tile[1] * variant.abreast());
@@ -181,7 +183,9 @@ impl Planner<'_> {
     fn spread(&self, tiles: u32, whole: Candidate) -> Result<Candidate, &'static str> {
         let (config, ways) = (&whole.config, whole.config.spread_k);
         if ways == 1 {
-            return Ok(whole);
+            let deposit = Spread { phase: SpreadPhase::Deposit, ways, part_bytes: 0, strands: 1 };
+            let regroups = self.lowering.is_some_and(|lowering| lowering.regroups);
+            return Ok(if regroups { Candidate { spread: deposit, ..whole } } else { whole });
         }
         require(
             config.split_k == 1 && !config.stream_k && !config.is_swapped(),
@@ -251,10 +255,11 @@ impl Planner<'_> {
     /// Whether raw partials have a row for every warpgroup's tile along the folded axis.
     fn partials_fit(&self, [rows, narrow_cols]: [u32; 2]) -> bool {
         let problem = &self.call.problem;
+        let cols = self.lowering.map_or(problem.cols, Lowering::true_cols);
         self.description.operands.iter().zip(&self.call.slots).all(|(operand, slot)| {
             let is_raw = slot.origin == Origin::Memory && slot.mode == ReduceMode::Partials;
             let needed = match operand.ty.kind {
-                Kind::PerRowOut => problem.cols.div_ceil(narrow_cols),
+                Kind::PerRowOut => cols.div_ceil(narrow_cols),
                 Kind::PerColOut => problem.rows.div_ceil(rows),
                 _ => 0,
             };

@@ -79,6 +79,7 @@ impl Tensor {
             extents: [cols, rows, groups],
             stride_bytes: [row_stride, group_stride],
             box_extents,
+            axes: None,
         }
     }
 }

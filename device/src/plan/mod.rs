@@ -2,6 +2,7 @@
 //! call's addresses only through their alignment.
 
 mod candidates;
+mod convolution;
 mod cost;
 mod fit;
 mod machine;

@@ -24,6 +24,10 @@ impl Planner<'_> {
             .filter(move |(_, x)| is_allowed(x.cols))
     }
 
+    pub fn multistage_tiles(&self) -> impl Iterator<Item = [u32; 2]> {
+        self.multistage_variants().map(|(_, variant)| plainest(&variant).tile)
+    }
+
     pub fn fit_multistage(&self, config: Config) -> Result<Candidate, &'static str> {
         let found = self.multistage_variants().find(|(_, x)| plainest(x).tile == config.tile);
         let (index, variant) = found.ok_or("the kernel was not compiled for this tile")?;

@@ -84,16 +84,24 @@ impl Overlap {
         let depth_bytes = f64::from(problem.depth) * problem.a.dtype.bytes() as f64;
         let work = f64::from(batches) * results * depth_bytes / f64::from(K_BLOCK_BYTES);
         let needs_neighbours = config.cluster_size() * config.spread_k == 1 && down > 1;
-        Self {
+        let usual = Self {
             starts_early: !needs_neighbours || work < LONG_WORK * f64::from(*blocks),
             band,
+            input_eviction: eviction_of(planner, Kind::is_tile_input),
+            output_eviction: eviction_of(planner, Kind::is_tile_output),
+            ..Self::default()
+        };
+        // The rest takes A and B for matrices.
+        if planner.lowering.is_some() {
+            return usual;
+        }
+        Self {
             head_start: head_start(planner, config),
             early,
             yields_late: rows <= FEW_ROWS,
             // Where each byte of B is loaded once, it should not displace A.
             eviction: [Eviction::UNCHANGED, Eviction::first_if(rows <= height && !is_shared)],
-            input_eviction: eviction_of(planner, Kind::is_tile_input),
-            output_eviction: eviction_of(planner, Kind::is_tile_output),
+            ..usual
         }
     }
 }

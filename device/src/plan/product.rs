@@ -1,6 +1,7 @@
 //! The plan of a product.
 
 use super::candidates::{Candidate, Planner};
+use super::convolution::Lowering;
 use super::overlap::Overlap;
 use super::routes::Routes;
 use super::stack::stacked;
@@ -22,6 +23,7 @@ pub(crate) struct ProductPlan {
     replaced: Option<Config>,
     /// Of the one product that a batch has become.
     pub(super) stacked_rows: Option<u32>,
+    pub(super) lowering: Option<Box<Lowering>>,
     pub(super) routes: Routes,
     pub(super) chosen: Candidate,
     pub(super) workspace: Workspace,
@@ -52,7 +54,10 @@ impl ProductPlan {
         options: &Options,
         machine: &Machine,
     ) -> Result<Self, Error> {
-        let planner = Planner::new(description, call, options, machine);
+        let lowering = Lowering::of(description, call, options, machine)?;
+        let multiplied = lowering.as_ref().map(|lowering| lowering.multiplied(call));
+        let call = multiplied.as_ref().unwrap_or(call);
+        let planner = Planner::new(description, call, lowering.as_deref(), options, machine);
         let chosen = match options.config {
             Some(config) if planner.is_multistage() && !config.is_multistage => planner
                 .stand_in(config)
@@ -62,7 +67,7 @@ impl ProductPlan {
                 .map_err(|reason| Error::CannotPlan(format!("{config}: {reason}")))?,
             None => planner.ranked()?.next().expect("a ranking is never empty"),
         };
-        let workspace = Workspace::new(description, call, &planner.routes, &chosen)?;
+        let workspace = Workspace::new(&planner, &chosen)?;
         let overlap = Overlap::new(&planner, &chosen);
         Ok(Self {
             description: *description,
@@ -76,6 +81,7 @@ impl ProductPlan {
             workspace,
             // Eight fill a multiprocessor, but nothing keeps them together on the few that a caller allows.
             service_blocks: planner.sms * if options.max_sms.is_some() { 1 } else { 8 },
+            lowering,
         })
     }
 
@@ -85,8 +91,11 @@ impl ProductPlan {
         options: &Options,
         machine: &Machine,
     ) -> Result<Vec<Work>, Error> {
-        let stacked = stacked(description, call);
-        let planner = Planner::new(description, stacked.as_ref().unwrap_or(call), options, machine);
+        let lowering = Lowering::of(description, call, options, machine)?;
+        let changed =
+            lowering.as_ref().map(|x| x.multiplied(call)).or_else(|| stacked(description, call));
+        let call = changed.as_ref().unwrap_or(call);
+        let planner = Planner::new(description, call, lowering.as_deref(), options, machine);
         Ok(planner.ranked()?.map(|candidate| Work::new(&planner, &candidate)).collect())
     }
 
@@ -99,6 +108,7 @@ impl ProductPlan {
         self.workspace.prepares
             || self.workspace.finishing_threads().is_some()
             || self.chosen.spread.ways > 1
+            || self.lowering.as_deref().is_some_and(Lowering::is_served)
             || self.routes.inputs.iter().any(|route| route.is_repacked())
     }
 }
@@ -124,6 +134,7 @@ impl fmt::Display for ProductPlan {
         if let Some(rows) = self.stacked_rows {
             write!(formatter, "; the batch is one product of {rows} rows")?;
         }
+        self.lowering.iter().try_for_each(|lowering| lowering.fmt(formatter))?;
         self.routes.explain(self.description.operands, formatter)?;
         if self.workspace.prepares {
             write!(formatter, "; a kernel beforehand resets the reductions")?;

@@ -1,10 +1,12 @@
 //! How each matrix travels between global and shared memory: by TMA or in units of 16 bytes if it can, and otherwise in a
 //! slower way that the plan reports.
 
+use super::convolution::Lowering;
 use super::maps::{Obstacle, Tensor};
 use crate::call::Call;
 use evt_core::__private::{MAX_OPERANDS, OperandInfo};
 use evt_core::element::DType;
+use evt_core::view::ImageLayout;
 use evt_kernels::instance::Description;
 use evt_kernels::spec::launch::{PlainLoads, is_boxed};
 use evt_kernels::spec::{Grouping, Origin, Problem};
@@ -34,6 +36,8 @@ impl Route {
 pub(super) struct Routes {
     pub inputs: [Route; 2],
     pub plain_loads: PlainLoads,
+    /// Whether the rows are a strided data gradient's, and so out of order.
+    pub has_phases: bool,
     /// Why A and B come by plain loads throughout, if that is worth saying.
     plain_reason: Option<Obstacle>,
     /// The matrix operands that go by TMA, with a bit for each.
@@ -70,7 +74,7 @@ const INDIRECT: Obstacle = "its addresses are known only on the device";
 const MOVING_PARTS: Obstacle = "where its gates and ups lie is known only on the device";
 
 impl Routes {
-    pub fn new(description: &Description, call: &Call) -> Self {
+    pub fn new(description: &Description, call: &Call, lowering: Option<&Lowering>) -> Self {
         let problem = &call.problem;
         let has_shapes = problem.grouping == Grouping::Shapes;
         let plain_reason = match () {
@@ -87,7 +91,11 @@ impl Routes {
             _ if problem.a_rows != 0 => PlainLoads::Gathered,
             Grouping::Batches | Grouping::Rows => PlainLoads::Never,
         };
-        let inputs = [0, 1].map(|side| input_route(problem, side, plain_loads));
+        let inputs = [0, 1].map(|side| match lowering {
+            Some(lowering) => Route::InPlace { transposed: lowering.transposed[side] },
+            None => input_route(problem, side, plain_loads),
+        });
+        let has_phases = lowering.is_some_and(Lowering::has_phases);
 
         let (mut obstacles, mut mapped) = ([None; MAX_OPERANDS], 0);
         for (index, OperandInfo { ty, .. }) in description.operands.iter().enumerate() {
@@ -95,6 +103,10 @@ impl Routes {
             if is_boxed(ty) && slot.origin == Origin::Memory && !is_empty(problem) {
                 obstacles[index] = match () {
                     () if slot.view.indirect => Some(INDIRECT),
+                    () if has_phases => Some("a phase's rows are apart"),
+                    () if slot.view.layout != ImageLayout::Nhwc => {
+                        Some("its channels are not last")
+                    }
                     () if has_shapes && description.needs.pairing.parts(ty.width) == 2 => {
                         Some(MOVING_PARTS)
                     }
@@ -104,7 +116,7 @@ impl Routes {
                 mapped |= u32::from(obstacles[index].is_none()) << index;
             }
         }
-        Self { inputs, plain_loads, plain_reason, mapped, obstacles }
+        Self { inputs, plain_loads, has_phases, plain_reason, mapped, obstacles }
     }
 
     /// Writes a clause for each slow route.

@@ -4,10 +4,10 @@ use super::Step;
 use crate::Options;
 use crate::call::Call;
 use evt_core::__private::{Routine, Target};
-use evt_kernels::spec::Problem;
 use evt_kernels::spec::launch::{
-    Divisor, Order, Params, Placed, Placement, SERVICE_THREADS, Schedule, UNIT, row_threads,
+    Order, Params, Placed, Placement, SERVICE_THREADS, Schedule, UNIT, row_threads,
 };
+use evt_kernels::spec::{Divisor, Problem};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RoutinePlan {

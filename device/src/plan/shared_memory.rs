@@ -62,6 +62,7 @@ impl Sizes {
         let Description { operands, needs, .. } = description;
         let (mut record, mut input, mut block) = (Bump(RECORD_HEADER_BYTES), Bump(0), Bump(0));
         let mut offsets = [0; MAX_OPERANDS];
+        record.take(if routes.has_phases { 4 * padded_rows(rows) } else { 0 });
         // Vectors are read 16 bytes at a time, so they go before the scalars.
         let mut order: Vec<_> =
             (0..operands.len()).filter(|&at| call.slots[at].origin != Origin::Absent).collect();
@@ -122,7 +123,9 @@ impl SharedMemory {
             scale_bytes,
             output_bytes,
         } = Sizes::new(description, call, routes, variant, tile);
-        let fixed = squads * record_bytes + SCHEDULER_BYTES + block_bytes;
+        // An entry for each row of A, or for each unit in a line of every box of B.
+        let list_bytes = if call.convolution.is_some() { 16 * padded_rows(tile[0]) } else { 0 };
+        let fixed = squads * record_bytes + list_bytes + SCHEDULER_BYTES + block_bytes;
         let buffers = |depth: u32| warps * (depth * input_bytes + output_bytes);
         let divide = |blocks: u32, least_stages: u32| {
             let room = ((machine.shared_bytes + 1024) / blocks).checked_sub(1024 + fixed)?;
@@ -145,6 +148,7 @@ impl SharedMemory {
             input_bytes,
             outputs: warps * input_depth * input_bytes,
             scales: all.take(stages * scale_bytes),
+            gathered: all.take(list_bytes),
             records: all.take(squads * record_bytes),
             record_bytes,
             barriers: all.take(SCHEDULER_BYTES),

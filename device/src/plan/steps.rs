@@ -10,9 +10,9 @@ use crate::call::Call;
 use evt_core::__private::{Kind, ReduceMode};
 use evt_kernels::isa::TensorMapSpec;
 use evt_kernels::spec::launch::{
-    EDGE_MAP, Feed, HeadStart, K_BLOCK_BYTES, MAX_MAPS, Params, Placed, Placement, PlainLoads,
-    SERVICE_ENTRY, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread, SpreadPhase,
-    Task, Totals, box_cols, first_map,
+    EDGE_MAP, Feed, HeadStart, K_BLOCK_BYTES, MAX_MAPS, Order, Params, Placed, Placement,
+    PlainLoads, SERVICE_ENTRY, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread,
+    SpreadPhase, Sweep, Task, Totals, box_cols, first_map,
 };
 use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
 
@@ -28,6 +28,7 @@ pub(crate) struct Step {
     pub starts_early: bool,
     pub maps: [Option<TensorMapSpec>; MAX_MAPS],
     pub params: Params,
+    pub sweep: Option<Sweep>,
 }
 
 impl Step {
@@ -41,6 +42,7 @@ impl Step {
             starts_early: true,
             maps: [None; _],
             params,
+            sweep: None,
         }
     }
 }
@@ -53,58 +55,91 @@ impl ProductPlan {
         counter: u64,
         mut launch: impl FnMut(&Step) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let stacked = self.stacked_rows.and_then(|_| stacked(&self.description, call));
-        let call = stacked.as_ref().unwrap_or(call);
+        let changed = match &self.lowering {
+            Some(lowering) => Some(lowering.call(call, workspace)),
+            None => self.stacked_rows.and_then(|_| stacked(&self.description, call)),
+        };
+        let (given, call) = (&call.problem, changed.as_ref().unwrap_or(call));
         // A step is kilobytes long, so it is filled in where it lies.
         let mut step = self.blank_step(call);
         self.fill(&mut step, call, workspace, counter);
+        if let Some(lowering) = &self.lowering {
+            let sweep =
+                *step.sweep.insert(lowering.sweep(given, workspace, self.workspace.regrouped));
+            for preparation in lowering.preparations(*given, call.problem, sweep) {
+                let mut service = self.service(preparation.task, &step, preparation.threads);
+                (service.params.problem, service.sweep) =
+                    (preparation.problem, Some(preparation.sweep));
+                launch(&service)?;
+            }
+        }
         for side in (0..2).filter(|&side| self.routes.inputs[side].is_repacked()) {
             let (groups, rows) = input_shape(&call.problem, side);
             let pick = |problem: &Problem| [problem.a, problem.b][side];
-            let problem = Problem {
-                groups,
-                rows,
-                a: pick(&call.problem),
-                b: pick(&step.params.problem),
-                ..call.problem
-            };
-            let units = u64::from(groups) * problem.b.strides[1] * u64::from(rows) / 16;
-            launch(&self.service(Task::Repack, Params { problem, ..step.params }, units))?;
+            let (a, b) = (pick(&call.problem), pick(&step.params.problem));
+            let units = u64::from(groups) * b.strides[1] * u64::from(rows) / 16;
+            let mut service = self.service(Task::Repack, &step, units);
+            service.params.problem = Problem { groups, rows, a, b, ..call.problem };
+            launch(&service)?;
         }
         if self.workspace.prepares {
             let Problem { rows, cols, groups, .. } = call.problem;
             let outputs = u64::from(rows.max(2 * cols)) * u64::from(groups);
-            launch(&self.service(Task::Prepare, step.params, outputs))?;
+            launch(&self.service(Task::Prepare, &step, outputs))?;
         }
-        if let Spread { phase: SpreadPhase::Deposit, part_bytes, strands, .. } = self.chosen.spread
-        {
-            let totals = std::mem::take(&mut step.params.schedule.totals);
-            launch(&step)?;
-            let threads = u64::from(part_bytes / 16) * u64::from(strands);
-            launch(&self.service(Task::Sum, step.params, threads))?;
-            step.blocks /= self.chosen.spread.ways;
-            step.params.problem.depth = 0;
-            step.params.schedule.totals = totals;
-            step.params.schedule.order = self.order.undivided();
-            step.params.schedule.head_start = HeadStart::default();
-            step.params.schedule.spread =
-                Spread { phase: SpreadPhase::Collect, ..Spread::default() };
+        if self.chosen.spread.phase == SpreadPhase::Deposit {
+            self.deposit_and_sum(&mut step, &mut launch)?;
         }
         // Even an empty product gives a total its identity.
         if !is_empty(&call.problem) || self.workspace.totals != Totals::None {
             launch(&step)?;
         }
         if let Some(threads) = self.workspace.finishing_threads() {
-            launch(&self.service(Task::Finish, step.params, threads))?;
+            launch(&self.service(Task::Finish, &step, threads))?;
         }
         Ok(())
     }
 
-    /// A launch of the service kernel with about `threads` threads' worth of work.
-    fn service(&self, task: Task, mut params: Params, threads: u64) -> Step {
-        params.schedule.task = task;
+    /// The first two launches of a spread K. It leaves `step` as the third.
+    fn deposit_and_sum(
+        &self,
+        step: &mut Step,
+        launch: &mut impl FnMut(&Step) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Spread { ways, part_bytes, strands, .. } = self.chosen.spread;
+        let Params { problem, schedule, .. } = step.params;
+        let regrouping = self.lowering.as_ref().filter(|lowering| lowering.regroups);
+        step.params.schedule.totals = Totals::None;
+        if let Some(lowering) = regrouping {
+            // No operand has those columns.
+            (step.params.problem.cols, step.params.schedule.present) = (lowering.cols(), 0);
+        }
+        launch(step)?;
+        (step.params.problem, step.params.schedule) = (problem, schedule);
+        let regrouped_bytes = self.workspace.regrouped.part_bytes();
+        let outputs = regrouping.map_or((part_bytes / 16).into(), |_| regrouped_bytes / 4);
+        launch(&self.service(Task::Sum, step, outputs * u64::from(strands)))?;
+
+        let Params { problem, schedule, .. } = &mut step.params;
+        problem.depth = 0;
+        schedule.order = self.order.undivided();
+        schedule.head_start = HeadStart::default();
+        schedule.spread = Spread { phase: SpreadPhase::Collect, ..Spread::default() };
+        step.blocks /= ways;
+        if regrouping.is_some() {
+            let order = Order::new(1, self.chosen.grid(problem), self.order.band.value);
+            (schedule.order, step.blocks) = (order, step.blocks.min(order.tiles * step.cluster));
+            schedule.carries += u64::from(ways) * regrouped_bytes;
+        }
+        Ok(())
+    }
+
+    /// A launch of the service kernel beside the product's, with about `threads` threads' worth of work.
+    fn service(&self, task: Task, product: &Step, threads: u64) -> Step {
         let blocks = threads.div_ceil(SERVICE_THREADS.into()).clamp(1, self.service_blocks.into());
-        Step::of_service(params, blocks as u32)
+        let mut step = Step::of_service(product.params, blocks as u32);
+        (step.params.schedule.task, step.sweep) = (task, product.sweep);
+        step
     }
 
     /// The product's launch, less its maps, its schedule and its operands.
@@ -129,6 +164,7 @@ impl ProductPlan {
                 schedule: memory.schedule,
                 operands: [unused; _],
             },
+            sweep: None,
         }
     }
 
@@ -146,6 +182,7 @@ impl ProductPlan {
         let by_tma = self.routes.plain_loads == PlainLoads::Never && !config.is_multistage;
         // Groups of rows start anywhere, so their last box may have any length.
         let trims_a = by_tma
+            && self.lowering.is_none()
             && !a.transposed
             && problem.grouping != Grouping::Rows
             && !problem.rows.is_multiple_of(height);
@@ -199,7 +236,12 @@ impl ProductPlan {
             if transposed { line } else { config.tile[side] / config.cluster[1 - side].max(parts) };
         let is_gathered = side == 0 && self.routes.plain_loads == PlainLoads::Gathered;
         if self.routes.plain_loads != PlainLoads::Always && !is_gathered && !config.is_multistage {
-            for (map, part) in maps.iter_mut().zip(input_tensors(problem, side)) {
+            let shaped = match &self.lowering {
+                Some(lowering) => lowering.map_or_problem(problem, side, [line, box_rows], maps),
+                None => Some(*problem),
+            };
+            let parts = shaped.iter().flat_map(|problem| input_tensors(problem, side));
+            for (map, part) in maps.iter_mut().zip(parts) {
                 *map = Some(
                     if transposed { part.transposed() } else { part }.map([line, box_rows], true),
                 );

@@ -2,6 +2,7 @@
 
 use super::MOST_GPCS;
 use super::candidates::{Candidate, Planner};
+use super::convolution::Lowering;
 use super::multistage_cost::Rates;
 use super::operands::{CACHE_LINE, Operands, SECTOR, straddling};
 use crate::Config;
@@ -41,6 +42,8 @@ pub struct Work {
     pub(super) leaves_room: bool,
     pub(super) transposed: [bool; 2],
     pub(super) is_gathered: bool,
+    /// How often the product has each byte of A and of B. Patches overlap.
+    pub(super) reuse: [f64; 2],
     pub(super) k_block: KBlock,
     /// The share of A's and of B's rows that start within a cache line, and within one of its sectors.
     pub(super) off_line: [f64; 2],
@@ -105,6 +108,7 @@ impl Work {
             fullness: f64::from(*blocks) / f64::from(planner.machine.sms),
             leaves_room: 2 * blocks <= candidate.resident,
             transposed: routes.map(|route| route.is_transposed()),
+            reuse: planner.lowering.map_or([1.0; 2], Lowering::reuse),
             is_gathered: problem.a_rows != 0,
             k_block: candidate.k_block,
             off_line: inputs_off(CACHE_LINE),

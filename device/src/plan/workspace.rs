@@ -1,14 +1,12 @@
 //! What a launch keeps in global memory: repacked inputs, carried accumulators and partial results.
 
-use super::candidates::Candidate;
-use super::routes::Routes;
+use super::candidates::{Candidate, Planner};
+use super::convolution::Lowering;
 use super::strands::Strands;
 use crate::Error;
-use crate::call::Call;
 use evt_core::__private::{Kind, MAX_OPERANDS, ReduceMode};
 use evt_core::element::DType;
-use evt_kernels::instance::Description;
-use evt_kernels::spec::launch::{SLAB_ROWS, Totals};
+use evt_kernels::spec::launch::{Regrouped, SLAB_ROWS, Totals};
 use evt_kernels::spec::{Grouping, Origin, Problem, View};
 
 const ALIGNMENT: u128 = 256;
@@ -21,6 +19,7 @@ pub(super) struct Workspace {
     pub copies: [Option<View>; 2],
     /// Where blocks that stream or spread K hand on their accumulators.
     pub carries: u64,
+    pub regrouped: Regrouped,
     /// Each reduction's table of partial results, and its rows for each group.
     pub partials: [Option<(u64, u32)>; MAX_OPERANDS],
     /// How the service kernel folds each of those tables.
@@ -38,14 +37,11 @@ pub(super) fn input_shape(problem: &Problem, side: usize) -> (u32, u32) {
 }
 
 impl Workspace {
-    pub fn new(
-        description: &Description,
-        call: &Call,
-        routes: &Routes,
-        chosen: &Candidate,
-    ) -> Result<Self, Error> {
-        let problem = &call.problem;
-        let mut end = 0u128;
+    pub fn new(planner: &Planner, chosen: &Candidate) -> Result<Self, Error> {
+        let Planner { description, call, lowering, routes, .. } = planner;
+        let cols = lowering.map_or(call.problem.cols, Lowering::true_cols);
+        let problem = &Problem { cols, ..call.problem };
+        let mut end = lowering.map_or(0, |lowering| lowering.bytes);
         let mut take = |bytes: u128| {
             let start = end;
             end = (end + bytes).next_multiple_of(ALIGNMENT);
@@ -72,7 +68,14 @@ impl Workspace {
 
         let config = &chosen.config;
         let carriers = if config.stream_k || chosen.spread.ways > 1 { chosen.blocks } else { 0 };
-        let carries = take((carriers * chosen.carry_bytes()).into());
+        let regrouped = match lowering.is_some_and(|lowering| lowering.regroups) {
+            true => chosen.regrouped(&call.problem),
+            false => Regrouped::default(),
+        };
+        let carries = take(match regrouped.part_bytes() {
+            0 => (carriers * chosen.carry_bytes()).into(),
+            part_bytes => u128::from(part_bytes) * u128::from(chosen.spread.ways + 1),
+        });
 
         let (mut partials, mut strands) = ([None; MAX_OPERANDS], [None; MAX_OPERANDS]);
         let (mut totals, mut prepares) = (Totals::None, false);
@@ -109,7 +112,10 @@ impl Workspace {
                     _ => u128::from(rows) * u128::from(problem.groups),
                 };
                 partials[index] = Some((take(all_rows * u128::from(len) * state_bytes), rows));
-                strands[index] = Some(strands_for(problem, ty.kind, &slot.view, [rows, len]));
+                // Each phase has rows of its own.
+                let is_apart =
+                    slot.view.strides[0] != 0 || routes.has_phases && ty.kind == Kind::PerRowOut;
+                strands[index] = Some(strands_for(problem, ty.kind, is_apart, [rows, len]));
             }
         }
         if totals == Totals::InOrder {
@@ -121,7 +127,16 @@ impl Workspace {
         if end >> 40 != 0 {
             return Err(Error::CannotPlan(format!("it needs a workspace of {end} bytes")));
         }
-        Ok(Self { bytes: end as usize, copies, carries, partials, strands, totals, prepares })
+        Ok(Self {
+            bytes: end as usize,
+            copies,
+            carries,
+            regrouped,
+            partials,
+            strands,
+            totals,
+            prepares,
+        })
     }
 
     /// The threads that the service kernel can use after the product, if it runs then.
@@ -130,10 +145,10 @@ impl Workspace {
     }
 }
 
-/// For a reduction into `output`, whose table has these rows and columns for a whole problem.
-fn strands_for(problem: &Problem, kind: Kind, output: &View, [rows, len]: [u32; 2]) -> Strands {
+/// For a reduction whose table has these rows and columns for a whole problem. It `is_apart` if each group has results.
+fn strands_for(problem: &Problem, kind: Kind, is_apart: bool, [rows, len]: [u32; 2]) -> Strands {
     let (groups, by_rows) = (problem.groups.max(1), problem.grouping == Grouping::Rows);
-    let (apart, together) = if output.strides[0] == 0 { (1, groups) } else { (groups, 1) };
+    let (apart, together) = if is_apart { (groups, 1) } else { (1, groups) };
     let mean_rows = u64::from(if by_rows { rows.div_ceil(groups) } else { rows });
     let outputs = u64::from(apart) * u64::from(len);
     match kind {

@@ -5,7 +5,7 @@
 
 use super::hashed_key;
 use crate::Options;
-use crate::call::ShapeKey;
+use crate::call::{ShapeKey, describe_convolution};
 use evt_core::__private::ReduceMode;
 use evt_core::operand::GateOrder;
 use evt_kernels::instance::Description;
@@ -30,6 +30,8 @@ impl Key {
 
         let mut words = vec![FORMAT.to_owned(), sizes.clone()];
         words.extend(product(&shape.problem));
+        words
+            .extend(shape.convolution.map(|x| format!("convolution={}", describe_convolution(&x))));
         let operands = kernel.operands.iter().zip(&shape.slots);
         words.extend(operands.filter_map(|(info, slot)| operand(info.name, slot)));
         words.extend(options.fast_accumulation.then(|| "fast_accumulation".into()));
@@ -100,5 +102,10 @@ fn layout(view: &View) -> String {
         (false, remainder) => format!("+{remainder}"),
     };
     let extent = if extent == 0 { String::new() } else { format!(",extent:{extent}") };
-    format!("{}[{group},{row},{col}]{place}{extent}", view.dtype.name())
+    let planes = match view.layout.plane_channels() {
+        None => String::new(),
+        Some(ways) if view.layout.is_reordered() => format!(",reordered:{ways}"),
+        Some(channels) => format!(",planes:{channels}"),
+    };
+    format!("{}[{group},{row},{col}]{place}{extent}{planes}", view.dtype.name())
 }

@@ -11,6 +11,7 @@
 mod affine;
 mod backward;
 mod bias;
+mod convolution;
 mod gated;
 mod kept;
 mod linear;
@@ -29,6 +30,7 @@ pub use bias::{
     LinCombPerRowBiasEltAct, LinCombPerRowBiasEltActAux, PerColLinCombPerColBiasEltAct,
     PerColResAddPerColBiasEltAct, PerRowLinCombPerRowBiasEltAct,
 };
+pub use convolution::ConvBias;
 pub use gated::{GatedAct, GatedActBackward};
 pub use linear::{LinCombEltAct, LinearCombination, LinearCombinationGroupedWgrad, ScaledAcc};
 pub use norm::{ResidualSumSquares, RmsScaled, RmsScaledGatedAct};

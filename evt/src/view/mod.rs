@@ -5,11 +5,13 @@
 
 mod arguments;
 mod foreign;
+pub(crate) mod image;
 mod matrix;
 pub(crate) mod raw;
 mod vector;
 
 pub use arguments::{Broadcast, Reduced, Source};
+pub use image::{ImageLayout, Patches};
 pub use matrix::{MatMut, MatRef};
 pub use vector::{VecMut, VecRef};
 

@@ -1,6 +1,7 @@
 //! Views and arguments with their types erased, as the host checks and launches them.
 #![allow(missing_docs, reason = "public only for the macros and the back ends")]
 
+use super::ImageLayout;
 use crate::element::DType;
 use crate::operand::signature::MAX_FIELDS;
 use crate::operand::{GateOrder, Parameter};
@@ -85,6 +86,7 @@ pub struct RawView<'a> {
     pub shape: [usize; 3],
     /// In elements, in the same order.
     pub strides: [usize; 3],
+    pub layout: ImageLayout,
     /// What went wrong as the view was made, for the launch to report.
     pub fault: Option<&'static str>,
     indirect: Option<Indirect<'a>>,
@@ -102,7 +104,8 @@ impl<'a> RawView<'a> {
     /// A row-major matrix at the start of `memory`.
     pub fn new(memory: Memory<'a>, dtype: DType, rows: usize, cols: usize) -> Self {
         let (shape, strides) = ([1, rows, cols], [0, cols, 1]);
-        Self { memory, dtype, offset: 0, shape, strides, fault: None, indirect: None }
+        let layout = ImageLayout::Nhwc;
+        Self { memory, dtype, offset: 0, shape, strides, layout, fault: None, indirect: None }
     }
 
     /// # Safety
@@ -121,6 +124,9 @@ impl<'a> RawView<'a> {
     pub fn narrowed(mut self, axis: usize, range: core::ops::Range<usize>) -> Self {
         if range.start > range.end || range.end > self.shape[axis] || self.indirect.is_some() {
             self.fault = Some("a sub-view reaches outside the view that it was cut from");
+        }
+        if self.layout != ImageLayout::Nhwc {
+            self.fault = Some("a sub-view was cut from an image whose channels are not last");
         }
         self.offset = self.offset.saturating_add(range.start.saturating_mul(self.strides[axis]));
         self.shape[axis] = range.len();

@@ -15,6 +15,9 @@ const ONE: [(usize, usize); 1] = [(128, 128)];
 const TWO: [(usize, usize); 2] = [(128, 128), (128, 192)];
 const TWO_READING: [(usize, usize); 2] = [(128, 128), (128, 160)];
 
+/// For convolutions, which often have few output channels.
+const NARROW: [(usize, usize); 2] = [(128, 128), (128, 64)];
+
 evt::kernels! {
     /// The kernels that come with evt. A call picks the line whose types match its arguments.
     pub Prebuilt {
@@ -115,6 +118,38 @@ evt::kernels! {
             LinCombStochasticRound<bf16>, inputs = (bf16, bf16), tiles = ONE;
             TopKOfLogits, inputs = (bf16, bf16), tiles = [(64, 64)];
         }
+    }
+
+    /// The convolutions that come with evt. A line whose A is patches also makes a data gradient.
+    #[cfg(feature = "convolution")]
+    pub PrebuiltConvolutions {
+        LinCombPerColBias<bf16>, inputs = (Patches<bf16>, bf16), tiles = NARROW;
+        LinCombPerColBias<f16>, inputs = (Patches<f16>, f16), tiles = NARROW;
+        LinCombPerColBias<f32>, inputs = (Patches<tf32>, tf32), tiles = NARROW;
+        LinCombPerColBiasEltAct<bf16, Relu>, inputs = (Patches<bf16>, bf16), tiles = NARROW;
+        ScaledAcc<bf16>, inputs = (Patches<bf16>, bf16);
+        ScaledAcc<bf16>, inputs = (bf16, Patches<bf16>);
+        ScaledAcc<f16>, inputs = (f16, Patches<f16>), tiles = ONE;
+        RowwiseScaled<bf16>, inputs = (Patches<e4m3>, e4m3), tiles = NARROW;
+
+        ConvBias<i8, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<i8, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<i8, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<f32, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<f32, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<f32, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<S4x2, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<S4x2, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<S4x2, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<U4x2, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<U4x2, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<U4x2, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<S4x2, Identity>, inputs = (Patches<S4x2>, S4x2), tiles = NARROW;
+        ConvBias<S4x2, Relu>, inputs = (Patches<S4x2>, S4x2), tiles = NARROW;
+        ConvBias<S4x2, HardSwish>, inputs = (Patches<S4x2>, S4x2), tiles = NARROW;
+        ConvBias<U4x2, Identity>, inputs = (Patches<U4x2>, S4x2), tiles = NARROW;
+        ConvBias<U4x2, Relu>, inputs = (Patches<U4x2>, S4x2), tiles = NARROW;
+        ConvBias<U4x2, HardSwish>, inputs = (Patches<U4x2>, S4x2), tiles = NARROW;
     }
 
     /// The launches that have no product.

@@ -3,5 +3,7 @@
 mod kernels;
 
 pub use kernels::Prebuilt;
+#[cfg(feature = "convolution")]
+pub use kernels::PrebuiltConvolutions;
 #[cfg(feature = "routines")]
 pub use kernels::Routines;

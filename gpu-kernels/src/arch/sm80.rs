@@ -8,7 +8,7 @@ use crate::block::{Accumulators, Config, Context, Tile, lane, meet_block};
 use crate::epilogue::Epilogue;
 use crate::isa;
 use crate::load::operands;
-use crate::mainloop::{clear_missing_rows, multistage};
+use crate::mainloop::{amend, clear_missing_rows, multistage};
 use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::{self, StreamK};
 use crate::schedule::{KSplit, Scheduler, WarpPosition};
@@ -53,6 +53,7 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
         // Reading the tile again spares its registers during the mainloop.
         let tile = Tile::read(record);
         let position = WarpPosition::new(cx, warp, &tile);
+        amend::<C>(cx, record, &tile, position, &mut results);
         if StreamK::passes_on(cx, &tile) {
             StreamK::pass_on::<C>(cx, &tile, position, &results);
         } else if SpreadK::passes_on(cx, &tile) {

@@ -15,7 +15,9 @@ use crate::block::{
 use crate::epilogue::{Cover, Epilogue, totals};
 use crate::isa;
 use crate::load::{Loader, PlainLoader, TmaLoader, head_start, operands};
-use crate::mainloop::{Mainloop, Plain, Promoted, Stages, Swapped, Widened, clear_missing_rows};
+use crate::mainloop::{
+    Mainloop, Plain, Promoted, Stages, Swapped, Widened, amend, clear_missing_rows,
+};
 use crate::schedule::split_k::SplitK;
 use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
@@ -123,7 +125,7 @@ unsafe fn pick_tiles(cx: &Context) {
 unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
     await_barriers(cx);
     let (_, first) = Tile::await_next(cx, Cursor::default());
-    if !first.is_end() {
+    if const { !C::SHAPE.has_patches() } && !first.is_end() {
         TmaLoader::prefetch::<S>(cx, &first);
     }
     operands::prefetch_maps::<C>(cx);
@@ -217,6 +219,7 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         // Reading the tile again spares its registers during the mainloop.
         let tile = Tile::read(record);
         let position = WarpPosition::new(cx, warp, &tile);
+        amend::<C>(cx, record, &tile, position, &mut results);
         clear_missing_rows::<C>(&tile, position, &mut results);
         epilogue
             .run(position, record, &tile, &results, || hand_on::<C>(cx, &tile, position, &results));

@@ -3,6 +3,7 @@
 use super::Context;
 use crate::instance::{Description, Instance};
 use crate::isa::MmaType;
+use crate::spec::PatchesIn;
 use crate::spec::launch::{KBlock, MAX_CUTS, Variant, first_map, is_boxed, output_box_bytes};
 use core::marker::PhantomData;
 use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
@@ -59,6 +60,7 @@ pub struct Shape {
     pub variant: Variant,
     pub inputs: (DType, DType),
     pub block_scaled: bool,
+    pub patches: PatchesIn,
     pub k_block: KBlock,
     pub pairing: Pairing,
     /// The narrow columns of the whole tile, by which things are laid out.
@@ -106,6 +108,7 @@ impl Shape {
             variant,
             inputs: description.inputs,
             block_scaled: description.block_scaled,
+            patches: description.patches,
             k_block: KBlock::of(&variant, description.inputs),
             pairing: needs.pairing,
             tile_cols: variant.narrow_cols(needs) as u32,
@@ -200,6 +203,15 @@ impl Shape {
         self.variant.accumulators(0)
     }
 
+    /// The row and the column of one of a thread's accumulators, from those of its first. The ups' columns
+    /// follow the gates'.
+    #[inline(always)]
+    pub const fn place_of_result(&self, at: usize) -> [u32; 2] {
+        let (slab, within) = (at / (self.variant.cols / 2), at % (self.variant.cols / 2));
+        let row = slab as u32 * self.variant.slab_step() + (at / 2 % 2 * 8) as u32;
+        [row, (within / 4 * 8 + at % 2) as u32]
+    }
+
     /// The elements in each row of a fragment.
     #[inline(always)]
     pub const fn fragment_len(&self) -> usize {
@@ -225,6 +237,28 @@ impl Shape {
     #[inline(always)]
     pub const fn transposes(&self) -> bool {
         self.input_bytes() == 2 && !self.variant.is_packed() || self.is_exact()
+    }
+
+    /// Whether a row of the product is a pixel.
+    #[inline(always)]
+    pub const fn convolves(&self) -> bool {
+        matches!(self.patches, PatchesIn::A)
+    }
+
+    #[inline(always)]
+    pub const fn has_patches(&self) -> bool {
+        !matches!(self.patches, PatchesIn::Neither)
+    }
+
+    /// Whether A (side 0) or B (side 1) is loaded as patches. Those of a type that cannot be read transposed
+    /// come to a weight gradient as a matrix.
+    #[inline(always)]
+    pub const fn loads_patches(&self, side: usize) -> bool {
+        match self.patches {
+            PatchesIn::Neither => false,
+            PatchesIn::A => side == 0,
+            PatchesIn::B => side == 1 && self.transposes(),
+        }
     }
 
     /// Whether the CUDA cores multiply, and not the tensor cores.

@@ -3,8 +3,10 @@
 use super::Shape;
 use crate::isa;
 use crate::isa::TensorMap;
-use crate::spec::launch::{CONSUMER_WARPS, Params, Placed, SLAB_ROWS, Schedule, Team, padded_rows};
-use crate::spec::{Group, Matrix, Problem, View};
+use crate::spec::launch::{
+    CONSUMER_WARPS, Params, Placed, SLAB_ROWS, Schedule, Sweep, Team, padded_rows,
+};
+use crate::spec::{Group, Matrix, PatchesIn, Problem, View};
 use evt_core::operand::GateOrder;
 
 /// The kernel's constants and parameters.
@@ -16,6 +18,7 @@ pub struct Context<'a> {
     /// memory.
     pub operands: &'a [Placed],
     maps: u64,
+    sweep: Option<&'a Sweep>,
 }
 
 impl<'a> Context<'a> {
@@ -26,9 +29,40 @@ impl<'a> Context<'a> {
         params: &'a Params<OPERANDS>,
         count: usize,
         maps: u64,
+        sweep: Option<&'a Sweep>,
     ) -> Self {
         let Params { problem, schedule, operands, .. } = params;
-        Self { shape, problem, schedule, operands: &operands[..count], maps }
+        Self { shape, problem, schedule, operands: &operands[..count], maps, sweep }
+    }
+
+    #[inline(always)]
+    pub fn sweep(&self) -> &'a Sweep {
+        self.sweep.expect("only a kernel that has patches asks")
+    }
+
+    /// Whether the groups are the phases of a transposed convolution.
+    #[inline(always)]
+    pub fn has_phases(&self) -> bool {
+        self.shape.convolves() && self.sweep().has_phases
+    }
+
+    /// Whether the sums that a spread K leaves are [`Regrouped`](crate::spec::launch::Regrouped).
+    #[inline(always)]
+    pub fn regroups(&self) -> bool {
+        self.shape.patches == PatchesIn::B && self.sweep().regrouped.rows != 0
+    }
+
+    /// A group whose sizes the host knows.
+    #[inline(always)]
+    pub fn batch(&self, index: u32) -> Group {
+        if !self.has_phases() {
+            return self.problem.whole();
+        }
+        let phase = self.sweep().phase(index);
+        // A launch that only collects sums has no K.
+        let has_depth = (phase.rows() != 0) & (self.problem.depth != 0);
+        let end_k = if has_depth { phase.depth() } else { 0 };
+        Group { end_row: phase.rows(), end_k, ..self.problem.whole() }
     }
 
     #[inline(always)]
@@ -145,6 +179,9 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     pub unsafe fn group(&self, index: u32) -> Group {
+        if self.shape.has_patches() {
+            return self.batch(index);
+        }
         self.problem.group(index, |address| isa::load_global::<u32>(address).cast_signed())
     }
 

@@ -4,7 +4,7 @@ use super::pipeline::{Barrier, Cursor};
 use super::{Context, lane};
 use crate::isa;
 use crate::spec::SCALE_DEPTH;
-use crate::spec::launch::PlainLoads;
+use crate::spec::launch::{PlainLoads, RECORD_HEADER_BYTES};
 
 /// A tile of one group's output and a range of K. In a cluster it may lie wholly past the edge.
 #[derive(Clone, Copy, Default)]
@@ -66,6 +66,15 @@ impl Tile {
     #[inline(always)]
     pub fn lane(&self, cx: &Context) -> u32 {
         (lane() + if cx.shape.is_multistage() { self.zero() } else { 0 }) % 32
+    }
+
+    /// The row of the whole product that one of its rows is. Its `record` must be loaded.
+    #[inline(always)]
+    pub unsafe fn true_row(&self, cx: &Context, record: u32, row: u32) -> u32 {
+        match cx.has_phases() {
+            true => isa::load_shared(record + RECORD_HEADER_BYTES + 4 * (row - self.row)),
+            false => row,
+        }
     }
 
     /// The address of the record at `cursor`.

@@ -63,7 +63,7 @@ pub unsafe fn load(cx: &Context, work: &Work, piece: Piece) {
 
 impl Box {
     #[inline(always)]
-    fn element(&self, row: u32, col: u32) -> u32 {
+    pub fn element(&self, row: u32, col: u32) -> u32 {
         self.address + swizzled(row, col * self.element_bytes, self.line_bytes())
     }
 

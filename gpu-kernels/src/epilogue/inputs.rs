@@ -2,7 +2,7 @@
 
 use super::boxes::{Box, Piece};
 use super::{Corner, Work};
-use super::{direct, units};
+use super::{direct, pixels, units};
 use crate::block::{Barrier, Config, Context, await_copies};
 use crate::isa;
 use crate::spec::launch::{MAX_DEPTH, SLAB_ROWS};
@@ -118,7 +118,12 @@ impl Inputs {
             return 0;
         }
         let (buffer, barrier) = self.place(cx, work, 0);
-        for_each_piece::<C>(cx, work, corner, buffer, false, |piece| direct::load(cx, work, piece));
+        for_each_piece::<C>(cx, work, corner, buffer, false, |piece| {
+            match const { C::SHAPE.convolves() } {
+                true => pixels::load(cx, work, piece),
+                false => direct::load(cx, work, piece),
+            }
+        });
         if const { C::SHAPE.is_multistage() } {
             await_copies(cx.schedule.input_depth - 1);
         } else {

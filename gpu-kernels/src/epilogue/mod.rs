@@ -14,6 +14,7 @@ mod inputs;
 mod narrow;
 mod outputs;
 pub mod partials;
+mod pixels;
 mod reductions;
 pub mod site;
 pub mod totals;

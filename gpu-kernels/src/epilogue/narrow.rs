@@ -25,7 +25,11 @@ pub unsafe fn read_bits<const N: usize>(
         let wanted = i < cx.shape.chunk_cols as usize / 32
             && row < work.tile.end_row
             && 8 * byte < work.tile.cols;
-        if wanted { isa::load_global::<u8>(matrix.at(row, byte)).into() } else { 0 }
+        if wanted {
+            isa::load_global::<u8>(work.at(cx, operand, &matrix, [row, byte])).into()
+        } else {
+            0
+        }
     });
     let runs = Fragment::<u32, N>::from_fn(|r, i| {
         if i >= cx.shape.chunk_cols as usize / 32 {
@@ -61,7 +65,7 @@ pub unsafe fn store_bits<C: Config, V: Number, const N: usize>(
             (corner.row + lane() / 4 + 8 * r as u32, corner.col + 32 * run as u32 + lane() % 4 * 8);
         if row < work.tile.end_row && col < work.tile.cols {
             let inside = (1 << (work.tile.cols - col).min(8)) - 1;
-            isa::store_global(matrix.at(row, col / 8), (bits & inside) as u8);
+            isa::store_global(work.at(cx, operand, &matrix, [row, col / 8]), (bits & inside) as u8);
         }
     }
 }
@@ -84,7 +88,11 @@ unsafe fn for_each_byte<C: Config>(
             corner.col + 8 * eight as u32 + lane() % 4 * 2,
         );
         if row < work.tile.end_row && col < work.tile.cols {
-            each([r, 2 * eight], matrix.at(row, col / 2), col + 1 < work.tile.cols);
+            each(
+                [r, 2 * eight],
+                work.at(cx, operand, &matrix, [row, col / 2]),
+                col + 1 < work.tile.cols,
+            );
         }
     }
 }

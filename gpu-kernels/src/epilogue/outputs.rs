@@ -2,6 +2,7 @@
 
 use super::boxes::{Box, ByTma, Piece, Route};
 use super::direct::Direct;
+use super::pixels::ByPixel;
 use super::units::InUnits;
 use super::{Corner, Work};
 use crate::block::{Config, Context};
@@ -112,6 +113,7 @@ unsafe fn send<C: Config>(cx: &Context, work: &Work, piece: Piece) {
     match (in_units, has_tma) {
         (true, true) => ByTma::store(cx, work, piece),
         (true, false) => InUnits::store(cx, work, piece),
+        (false, _) if const { C::SHAPE.convolves() } => ByPixel::store(cx, work, piece),
         (false, _) => {
             core::hint::cold_path();
             Direct::store(cx, work, piece);

@@ -152,6 +152,9 @@ unsafe fn publish<C: Config, O: Operand>(
 ) {
     let (Placed { slot, .. }, tile) = (&cx.operands[index], &work.tile);
     if O::TYPE.resumable && O::TYPE.kind != Kind::ScalarOut && slot.mode == ReduceMode::Atomic {
+        let is_listed = O::TYPE.kind == Kind::PerRowOut && cx.has_phases();
+        let at =
+            if is_listed { tile.true_row(cx, work.record, at.min(tile.end_row - 1)) } else { at };
         return merge_atomically::<O::Fold>(cx.matrix(&slot.view, tile.group).at(0, at), state);
     }
     if let Some(state) = state {

@@ -60,10 +60,16 @@ impl<C: Config, const N: usize> Visit<'_, C, N> {
         (table.at(if row < view.extent { row } else { 0 }, 0), row < view.extent)
     }
 
+    /// The fragment's row `r`, as its group counts them.
+    #[inline(always)]
+    fn own_row(&self, r: usize) -> u32 {
+        self.corner.row + lane() / 4 + 8 * r as u32
+    }
+
     /// Whether the fragment's row `r` lies inside the matrix.
     #[inline(always)]
     pub(super) fn has_row(&self, r: usize) -> bool {
-        self.row_index(r) < self.work.tile.end_row
+        self.own_row(r) < self.work.tile.end_row
     }
 }
 
@@ -85,12 +91,15 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
 
     #[inline(always)]
     fn group_index(&self) -> u32 {
-        self.work.tile.group
+        if const { C::SHAPE.convolves() } { 0 } else { self.work.tile.group }
     }
 
     #[inline(always)]
     fn row_index(&self, r: usize) -> u32 {
-        self.corner.row + lane() / 4 + 8 * r as u32
+        // A node may ask for any `r`.
+        let r = if const { C::SHAPE.convolves() } { r.min(1) } else { r };
+        // SAFETY: see the type; the row is one of the tile's.
+        unsafe { self.work.tile.true_row(self.cx, self.work.record, self.own_row(r)) }
     }
 
     #[inline(always)]
@@ -155,7 +164,7 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     fn per_row<O: Operand>(&self, _: Permit, index: usize) -> [u32; 2] {
         let first = self.work.record
             + self.checked::<O>(index)
-            + 4 * (self.row_index(0) - self.work.tile.row);
+            + 4 * (self.own_row(0) - self.work.tile.row);
         // SAFETY: see the type.
         unsafe { [isa::load_shared(first), isa::load_shared(first + 4 * 8)] }
     }

@@ -4,6 +4,7 @@ use super::cover::{ALL_SIZES, Cover};
 use crate::block::{Config, Context, Tile};
 use crate::isa;
 use crate::schedule::WarpPosition;
+use crate::spec::{Image, Matrix};
 
 /// A warp's rows of one tile.
 #[derive(Clone, Copy)]
@@ -100,6 +101,27 @@ impl Work {
         Corner {
             row: self.row + cx.shape.variant.slab_step() * slab,
             col: self.tile.col + chunk * cx.shape.chunk_cols,
+        }
+    }
+
+    /// A matrix operand of a convolution.
+    #[inline(always)]
+    pub fn image(&self, cx: &Context, operand: usize) -> Image {
+        cx.operands[operand].slot.view.image(cx.sweep().given.geometry.output_pixels)
+    }
+
+    /// The address of an element in one of the tile's rows of an operand, which in the tile's group is `matrix`.
+    #[inline(always)]
+    pub unsafe fn at(
+        &self,
+        cx: &Context,
+        operand: usize,
+        matrix: &Matrix,
+        [row, col]: [u32; 2],
+    ) -> u64 {
+        match cx.shape.convolves() {
+            true => self.image(cx, operand).at(self.tile.true_row(cx, self.record, row), col),
+            false => matrix.at(row, col),
         }
     }
 

@@ -14,7 +14,9 @@ use evt_core::fold::Fold;
 #[inline]
 pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
     let placed = &cx.operands[index];
-    let (slot, per_group) = (&placed.slot, placed.slot.view.strides[0] != 0);
+    // Each phase has rows of its own.
+    let by_phase = O::TYPE.kind == Kind::PerRowOut && cx.has_phases();
+    let (slot, per_group) = (&placed.slot, by_phase || placed.slot.view.strides[0] != 0);
     let is_scalar = O::TYPE.kind == Kind::ScalarOut;
     if slot.origin == Origin::Absent || (is_scalar && !per_group) {
         return;
@@ -25,7 +27,11 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
         _ => 1,
     };
     let outputs = u64::from(if per_group { cx.problem.groups } else { 1 }) * u64::from(len);
-    let output = |group: u64, at: u32| cx.matrix(&slot.view, group as u32).at(0, at);
+    let exists = |group: u64, at: u32| !by_phase || at < cx.batch(group as u32).end_row;
+    let output = |group: u64, at: u32| {
+        let at = if by_phase { cx.sweep().phase(group as u32).true_row(at) } else { at };
+        cx.matrix(&slot.view, group as u32).at(0, at)
+    };
 
     match (task, slot.mode) {
         (Task::Prepare, ReduceMode::Partials) => {
@@ -38,7 +44,9 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
         }
         (Task::Prepare, ReduceMode::Atomic) if !slot.accumulate => for_my_share(outputs, |at| {
             let (group, at) = split(at, len);
-            store_partial(output(group, at), O::Fold::IDENTITY);
+            if exists(group, at) {
+                store_partial(output(group, at), O::Fold::IDENTITY);
+            }
         }),
         (Task::Finish, ReduceMode::Deterministic) => {
             let ([across, within], groups) = (placed.placement.strands, cx.problem.groups);
@@ -70,7 +78,9 @@ pub unsafe fn serve<O: Operand>(cx: &Context, task: Task, index: usize) {
             };
             strands::fold(cx, outputs, across * within, gather, O::Fold::merge, |at, state| {
                 let (group, at) = split(at, len);
-                write_result::<O>(placed, output(group, at), state);
+                if exists(group, at) {
+                    write_result::<O>(placed, output(group, at), state);
+                }
             });
         }
         _ => {}

@@ -4,6 +4,7 @@
 
 mod choosing;
 mod combine;
+mod filter;
 mod fold;
 mod grouping;
 mod repack;
@@ -11,6 +12,7 @@ mod scale_rows;
 mod strands;
 mod sum;
 mod tiles;
+mod unfold;
 mod units;
 
 use crate::block::{CONSUMERS_BARRIER, Config, Context, for_each_operand};
@@ -43,9 +45,15 @@ pub unsafe fn run<C: Config>(cx: &Context) {
 unsafe fn serve<C: Config>(cx: &Context, task: Task) {
     isa::wait_for_previous_kernel();
     match task {
-        Task::Repack => repack::repack::<C>(cx),
+        Task::Repack if const { !C::SHAPE.has_patches() } => repack::repack::<C>(cx),
+        Task::Unfold if const { C::SHAPE.has_patches() } => unfold::unfold(cx),
+        Task::PackFilter if const { C::SHAPE.convolves() } => filter::pack(cx),
+        Task::SumFilter if const { C::SHAPE.convolves() && C::SHAPE.inputs.0.is_integer() } => {
+            filter::sum(cx)
+        }
+        Task::Sum if cx.regroups() => sum::regroup(cx),
         Task::Sum => sum::sum::<C>(cx),
-        Task::Prepare | Task::Finish => {
+        _ => {
             for_each_operand!(C, [cx: &Context<'_>, task: Task],
                 ScalarOut | PerRowOut | PerColOut, |O, AT| fold::serve::<O>(cx, task, AT));
         }

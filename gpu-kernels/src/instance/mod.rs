@@ -7,6 +7,7 @@ mod origin;
 pub use exported::Exported;
 pub use origin::code_from;
 
+use crate::spec::PatchesIn;
 use crate::spec::launch::{
     ENTRIES, FIRST_MULTISTAGE, MAX_CUTS, MAX_MULTISTAGE, MAX_VARIANTS, Params, SERVICE_ENTRY,
     Variant, check_resources,
@@ -14,10 +15,10 @@ use crate::spec::launch::{
 #[cfg(not(target_arch = "nvptx64"))]
 use evt_core::__private::{Argument, Audit};
 use evt_core::__private::{
-    Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Routine, Rule, Signature, Target, TypeSet,
-    WidthKind,
+    InputType, Kind, MAX_OPERANDS, Needs, OperandInfo, Pairing, Routine, Rule, Signature, Target,
+    TypeSet, WidthKind,
 };
-use evt_core::element::{DType, Element};
+use evt_core::element::DType;
 
 /// A name that `kernels!` declares.
 #[doc(hidden)]
@@ -46,8 +47,8 @@ pub trait Provides<E, A, B, const BLOCK_SCALED: bool>: Family {
 /// One line of `kernels!`.
 pub trait Instance: Sized + 'static {
     type Epilogue: Signature;
-    type A: Element;
-    type B: Element;
+    type A: InputType;
+    type B: InputType;
     const NAME: &'static str;
     const BLOCK_SCALED: bool;
     /// Empty for the default set.
@@ -78,6 +79,7 @@ pub struct Description {
     pub needs: Needs,
     pub inputs: (DType, DType),
     pub block_scaled: bool,
+    pub patches: PatchesIn,
     /// A routine has no variants, and is all in its service kernel.
     pub routine: Option<Routine>,
     /// Hopper's, unless wgmma does not take the inputs.
@@ -93,7 +95,13 @@ impl Description {
     /// Describes `I`, and fails to compile if no kernel can be made of it.
     pub const fn of<I: Instance>() -> Self {
         let (operands, needs) = (I::Epilogue::OPERANDS, I::Epilogue::NEEDS);
-        let inputs = (I::A::DTYPE, I::B::DTYPE);
+        let inputs = (I::A::ELEMENT, I::B::ELEMENT);
+        let patches = match (I::A::IS_PATCHES, I::B::IS_PATCHES) {
+            (false, false) => PatchesIn::Neither,
+            (true, false) => PatchesIn::A,
+            (false, true) => PatchesIn::B,
+            (true, true) => panic!("only one input can be patches"),
+        };
         let mut description = Self {
             name: I::NAME,
             epilogue: I::Epilogue::NAME,
@@ -101,6 +109,7 @@ impl Description {
             needs,
             inputs,
             block_scaled: I::BLOCK_SCALED,
+            patches,
             routine: I::Epilogue::ROUTINE,
             variants: [None; _],
             multistage: [None; _],
@@ -110,6 +119,7 @@ impl Description {
         };
         if description.routine.is_none() {
             check_inputs(inputs, I::BLOCK_SCALED, &needs);
+            check_patches(&description);
             check_operands(operands, &needs);
             description.list_variants(I::TILES);
             if description.suits_wgmma() {
@@ -128,8 +138,8 @@ impl Description {
     }
 
     const fn list_variants(&mut self, tiles: &[(usize, usize)]) {
-        let Self { inputs, block_scaled, operands, needs, .. } = *self;
-        let variants = Variant::list(tiles, inputs, block_scaled, operands, &needs);
+        let Self { inputs, block_scaled, patches, operands, needs, .. } = *self;
+        let variants = Variant::list(tiles, inputs, block_scaled, patches, operands, &needs);
         self.variants = if self.suits_wgmma() { variants } else { [None; _] };
         self.multistage = Variant::list_multistage(tiles, inputs, operands, &needs);
     }
@@ -171,7 +181,10 @@ impl Description {
         }
         let mut hash = mix(size_of::<Params>() as u64, self.needs.span as u64);
         hash = mix(hash, self.needs.pairing as u64 | (self.block_scaled as u64) << 8);
-        hash = mix(hash, self.inputs.0 as u64 | (self.inputs.1 as u64) << 8);
+        hash = mix(
+            hash,
+            self.inputs.0 as u64 | (self.inputs.1 as u64) << 8 | (self.patches as u64) << 16,
+        );
         let mut at = 0;
         while at < self.operands.len() {
             let ty = &self.operands[at].ty;
@@ -212,6 +225,18 @@ const fn check_inputs(inputs: (DType, DType), block_scaled: bool, needs: &Needs)
     assert!(
         !needs.integer_accumulator || inputs.0.is_integer(),
         "an epilogue that takes `AccFetch<i32>` needs integer inputs"
+    );
+}
+
+const fn check_patches(Description { patches, inputs, block_scaled, needs, .. }: &Description) {
+    assert!(
+        matches!(patches, PatchesIn::Neither) || !*block_scaled && inputs.1.code_bits() == 0,
+        "a convolution takes neither block scales nor `W4` or `W8`"
+    );
+    assert!(
+        !matches!(patches, PatchesIn::B)
+            || inputs.0.columns() == 1 && !matches!(needs.pairing, Pairing::Gated),
+        "a weight gradient takes neither 4-bit inputs nor a gated tree"
     );
 }
 

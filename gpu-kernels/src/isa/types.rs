@@ -25,6 +25,38 @@ pub struct TensorMapSpec {
     /// The elements that one copy moves along the two inner dimensions, at most 256 each. A line
     /// of the box is 32, 64 or 128 bytes, and shared memory is swizzled with that same width.
     pub box_extents: [u32; 2],
+    /// With these it is an im2col map, whose three dimensions are channels, an image's pixels and images.
+    pub axes: Option<ImageAxes>,
+}
+
+/// How an im2col map divides an image's pixels, the innermost axis first. The lines of a box are consecutive
+/// *corners*: along each axis every `step`-th pixel from the first to the last, and then on to the next image.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ImageAxes {
+    /// 1 to 3. Later axes have one pixel and one corner.
+    pub rank: u16,
+    /// 1 to 8.
+    pub steps: [u16; 3],
+    pub sizes: [u32; 3],
+    /// The first corner from the first pixel, and the last from the last.
+    pub first: [i16; 3],
+    pub last: [i16; 3],
+}
+
+// SAFETY: it is integers, with no padding between them.
+unsafe impl bytemuck::Zeroable for ImageAxes {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for ImageAxes {}
+
+impl ImageAxes {
+    /// The most pixels between corners.
+    pub const MOST_STEP: u32 = 8;
+
+    /// The bits that a map of this rank has for each of `first` and `last`, and a copy for each offset.
+    pub const fn bits(rank: u32) -> u32 {
+        16 / rank
+    }
 }
 
 /// The element type of one operand of the tensor cores. wgmma takes no 4-bit ones.

@@ -3,6 +3,7 @@
 //! The copies of a k-block are one group. The block meets once for each k-block, when that has landed and
 //! the one before has been read. While it reads one stage, it refills the one that it has left.
 
+use super::patches::PatchFeed;
 use super::{Panel, Staging, ragged};
 use crate::block::{Context, Tile, await_copies, meet_block};
 use crate::isa;
@@ -40,7 +41,7 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
         let panel = L::panel(cx, SIDE);
         let view = if panel.side == 0 { &cx.problem.a } else { &cx.problem.b };
         let whole = cx.matrix(&View { indirect: false, ..*view }, tile.group);
-        let ((line, byte), (first, rows)) = (panel.own_unit(tile), panel.rows(tile));
+        let ((line, byte), (first, rows)) = (panel.own_unit(tile), panel.rows(cx, tile));
         let (k, bytes) = (panel.element_of(cx, tile.start_of_k_blocks(cx)), cx.shape.input_bytes());
         let (start, last) =
             (panel.part(cx, whole, 0, tile), panel.part(cx, whole, panel.parts - 1, tile));
@@ -54,6 +55,8 @@ impl<L: Staging, const SIDE: usize> Feed<L, SIDE> {
             & (starts[0] | starts[1] | ragged_end).is_multiple_of(16)
             & (stride <= (u32::MAX / panel.lines_per_pass).into())
             & !is_gathered;
+        // The planner sees to that where A is patches.
+        let serves = serves | L::shape(cx).convolves() | L::shape(cx).loads_patches(SIDE);
         // A matrix of one line may have any stride.
         let stride = stride as u32 & !15;
         let apart = starts[1].wrapping_sub(starts[0]);
@@ -144,6 +147,8 @@ pub struct Copier<'a, L> {
     pub position: WarpPosition,
     a: Feed<L, 0>,
     b: Feed<L, 1>,
+    /// It takes the place of one of those.
+    patches: PatchFeed<L>,
     /// Of the k-block that is being asked for.
     k: u32,
     /// Where the tile's k-blocks end, and the group's K.
@@ -159,11 +164,14 @@ impl<'a, L: Staging> Copier<'a, L> {
     /// Asks for the block's first k-blocks, and waits for one. `tile` is the whole block's, and has some.
     #[inline]
     pub unsafe fn start(cx: &'a Context<'a>, tile: &Tile, position: WarpPosition) -> Self {
+        let patches = PatchFeed::new(cx, tile);
+        let in_filter = Tile { group: patches.walk.tap, first_k: patches.walk.channel, ..*tile };
         let mut copier = Self {
             cx,
             position,
             a: Feed::new(cx, tile),
-            b: Feed::new(cx, tile),
+            b: Feed::new(cx, if L::shape(cx).convolves() { &in_filter } else { tile }),
+            patches,
             // These then leave the threads' registers to the fragments.
             k: isa::uniform(tile.start_of_k_blocks(cx).wrapping_sub(cx.shape.k_block_depth())),
             end: isa::uniform(tile.end_of_k_blocks(cx)),
@@ -246,8 +254,30 @@ impl<'a, L: Staging> Copier<'a, L> {
     #[inline(always)]
     pub unsafe fn copy<const SHARE: u32, const SHARES: u32>(&mut self) {
         let (to, exists) = (self.address_of(self.filling), self.k < self.end);
-        self.a.copy::<SHARE, SHARES>(self.cx, to, exists);
-        self.b.copy::<SHARE, SHARES>(self.cx, to, exists);
+        let (cx, shape) = (self.cx, L::shape(self.cx));
+        match shape.loads_patches(0) {
+            true => self.patches.copy::<SHARE, SHARES>(cx, to, self.k, exists),
+            false => self.a.copy::<SHARE, SHARES>(cx, to, exists),
+        }
+        match shape.loads_patches(1) {
+            true => self.patches.copy::<SHARE, SHARES>(cx, to, self.k, exists),
+            false => self.b.copy::<SHARE, SHARES>(cx, to, exists),
+        }
+        if shape.convolves() && SHARE + 1 == SHARES {
+            self.walk_on();
+        }
+    }
+
+    /// Moves to A's next k-block, and where that is another tap's, to that matrix of the filter.
+    #[inline(always)]
+    fn walk_on(&mut self) {
+        let (cx, walk) = (self.cx, &mut self.patches.walk);
+        let ([tap_stride, _, col_stride], tap) = (cx.problem.b.strides, walk.tap);
+        walk.advance(cx);
+        if walk.channel == 0 {
+            let on = u64::from(walk.tap.wrapping_sub(tap)).wrapping_mul(tap_stride);
+            self.b.move_by(on.wrapping_sub(u64::from(cx.sweep().span.value) * col_stride));
+        }
     }
 
     /// Waits for the oldest k-block. Of those after it, a large tile needs only one in flight.
@@ -278,12 +308,12 @@ impl<'a, L: Staging> Copier<'a, L> {
         self.a.advance(cx, exists & is_whole);
         self.b.advance(cx, exists & is_whole);
         let (a, b) = (&self.a, &self.b);
-        if exists & !(a.is_active & b.is_active) {
+        if !shape.convolves() && exists & !(a.is_active & b.is_active) {
             core::hint::cold_path();
             if !a.is_active {
                 ragged::copy::<L, 0>(cx, self.address_of(stage), self.k);
             }
-            if !b.is_active {
+            if !shape.loads_patches(1) && !b.is_active {
                 ragged::copy::<L, 1>(cx, self.address_of(stage), self.k);
             }
         }

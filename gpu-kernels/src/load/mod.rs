@@ -3,10 +3,13 @@
 
 mod copier;
 mod head_start;
+mod im2col;
 pub mod operands;
 mod panel;
+mod patches;
 mod plain;
 mod ragged;
+mod share;
 mod tma;
 
 pub use copier::Copier;

@@ -3,6 +3,7 @@
 use crate::block::{Context, Shape, Shaped, Tile};
 use crate::isa;
 use crate::isa::elements::swizzled;
+use crate::source::patches::Patches;
 use crate::spec::Matrix;
 use crate::spec::launch::K_BLOCK_BYTES;
 use core::marker::PhantomData;
@@ -93,10 +94,11 @@ impl Panel {
 
     /// The block's first row in the matrix, and how many it has from there.
     #[inline(always)]
-    pub fn rows(&self, tile: &Tile) -> (u32, u32) {
+    pub fn rows(&self, cx: &Context, tile: &Tile) -> (u32, u32) {
         let (first, end) =
             if self.side == 0 { (tile.row, tile.end_row) } else { (tile.col, tile.cols) };
-        (first, end.saturating_sub(first))
+        let before = if self.side == 0 { 0 } else { Patches::first_row_of_b(cx, tile) };
+        (before + first, end.saturating_sub(first))
     }
 
     /// One part of A or B, with rows along M or N.

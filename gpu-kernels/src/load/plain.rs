@@ -21,7 +21,7 @@ impl PlainLoader {
     #[inline(always)]
     pub fn is_active(cx: &Context) -> bool {
         let has_scales = cx.shape.block_scaled || cx.shape.variant.is_packed();
-        has_scales || cx.schedule.plain_loads != PlainLoads::Never
+        has_scales || !cx.shape.has_patches() && cx.schedule.plain_loads != PlainLoads::Never
     }
 }
 
@@ -29,7 +29,7 @@ impl Loader for PlainLoader {
     /// Each lane arrives for its asynchronous copies, and again if it may also store.
     #[inline(always)]
     fn arrivals(cx: &Context) -> u32 {
-        let stores = !cx.schedule.plain_loads.leave_b();
+        let stores = !cx.shape.has_patches() && !cx.schedule.plain_loads.leave_b();
         32 * (u32::from(Self::is_active(cx)) + u32::from(stores))
     }
 

@@ -17,7 +17,7 @@ pub unsafe fn copy<L: Staging, const SIDE: usize>(cx: &Context, stage: u32, k: u
         0 => (&cx.problem.a, shape.inputs.0),
         _ => (&cx.problem.b, shape.inputs.1),
     };
-    let (bytes, (first_row, rows)) = (dtype.bytes() as u32, panel.rows(&tile));
+    let (bytes, (first_row, rows)) = (dtype.bytes() as u32, panel.rows(cx, &tile));
     let (end, k) = if dtype.code_bits() == 0 {
         (tile.end_k, k)
     } else {

@@ -1,6 +1,7 @@
 //! How stages are multiplied.
 #![cfg(any(target_arch = "nvptx64", feature = "simulator"))]
 
+mod amend;
 mod codes;
 pub mod multistage;
 mod plain;
@@ -10,6 +11,7 @@ mod swapped;
 mod transpose;
 mod widened;
 
+pub use amend::amend;
 pub use {plain::Plain, promoted::Promoted, stages::Stages, swapped::Swapped, widened::Widened};
 
 use crate::block::{Accumulators, Config, Tile, lane};

@@ -14,7 +14,13 @@ impl Mainloop for Plain {
         issued: impl Fn(),
     ) {
         let results = &mut results[..const { C::SHAPE.variant.accumulators(CUT) }];
-        if const { C::SHAPE.transposes() } {
+        if const { C::SHAPE.loads_patches(1) } {
+            return stages.accumulate::<Instruction<C, CUT, true, true>>(results, issued);
+        } else if const { C::SHAPE.transposes() && C::SHAPE.convolves() } {
+            if stages.cx.schedule.b.transposed {
+                return stages.accumulate::<Instruction<C, CUT, false, true>>(results, issued);
+            }
+        } else if const { C::SHAPE.transposes() } {
             match (stages.cx.schedule.a.transposed, stages.cx.schedule.b.transposed) {
                 (false, false) => {}
                 (false, true) => {

@@ -91,8 +91,8 @@ impl<'a> Stages<'a> {
             first_full: Barrier::Full.at(cx, tile.zero()),
             first_empty: isa::shared_address_in(Barrier::Empty.at(cx, 0), rank),
             signals: lane() < cx.multicast_size(),
-            may_load_plainly: cx.schedule.plain_loads as u32 + tile.zero()
-                != PlainLoads::Never as u32,
+            may_load_plainly: !cx.shape.has_patches()
+                && cx.schedule.plain_loads as u32 + tile.zero() != PlainLoads::Never as u32,
             tiles: [0; 2],
         };
         stages.locate();

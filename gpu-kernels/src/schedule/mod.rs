@@ -3,6 +3,7 @@
 
 mod carries;
 mod order;
+mod regrouped;
 pub mod split_k;
 pub mod spread_k;
 pub mod stream_k;

@@ -99,7 +99,7 @@ fn block_tile(
 pub fn foreseen_tile(cx: &Context) -> Tile {
     let (_, number) = cx.schedule.order.per_part.divide(isa::cluster_index());
     let (group, place) = place_in_batches(cx, number);
-    block_tile(cx, (group, &cx.problem.whole()), place, (0, 0))
+    block_tile(cx, (group, &cx.batch(group)), place, (0, 0))
 }
 
 /// How many clusters' tiles cover a group, along M and along N.
@@ -146,28 +146,29 @@ impl Scheduler {
     #[inline]
     pub unsafe fn with_next<R>(&mut self, cx: &Context, take: impl FnOnce(Tile) -> R) -> Option<R> {
         let (order, mut streamed) = (&cx.schedule.order, (0, 0));
-        let (group, place) = if !cx.problem.is_known() & (cx.problem.groups > 0) {
-            core::hint::cold_path();
-            let group = self.search_groups(cx);
-            let (number, [rows, cols]) =
-                (self.next.wrapping_sub(self.group_start), grid(cx, &group));
-            if (self.group >= cx.problem.groups) | (number >= rows * cols) {
-                return None;
-            }
-            (group, place(cx, [rows, cols], divide(number, order.band.value * cols), divide))
-        } else {
-            // Only sizes that the host knows are streamed.
-            if Share::covers(cx, self.next) {
+        let (group, place) =
+            if !cx.shape.has_patches() && !cx.problem.is_known() & (cx.problem.groups > 0) {
                 core::hint::cold_path();
-                (self.next, streamed) = self.streamed.take(cx)?;
-            }
-            if self.next >= order.tiles {
-                return None;
-            }
-            let place;
-            (self.group, place) = place_in_batches(cx, self.next);
-            (cx.problem.whole(), place)
-        };
+                let group = self.search_groups(cx);
+                let (number, [rows, cols]) =
+                    (self.next.wrapping_sub(self.group_start), grid(cx, &group));
+                if (self.group >= cx.problem.groups) | (number >= rows * cols) {
+                    return None;
+                }
+                (group, place(cx, [rows, cols], divide(number, order.band.value * cols), divide))
+            } else {
+                // Only sizes that the host knows are streamed.
+                if Share::covers(cx, self.next) {
+                    core::hint::cold_path();
+                    (self.next, streamed) = self.streamed.take(cx)?;
+                }
+                if self.next >= order.tiles {
+                    return None;
+                }
+                let place;
+                (self.group, place) = place_in_batches(cx, self.next);
+                (cx.batch(self.group), place)
+            };
         // A cluster that splits K has one tile, even if overlapping groups make more than the grid holds.
         self.next = if cx.split_k() > 1 { u32::MAX } else { self.next + isa::cluster_count() };
         Some(take(block_tile(cx, (self.group, &group), place, streamed)))

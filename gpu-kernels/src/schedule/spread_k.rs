@@ -4,9 +4,10 @@
 //! The service kernel adds each tile's parts to its first. The third launch has a cluster for each
 //! tile and no K: it *collects* the sums and runs the epilogue. No block waits for another.
 
-use super::{KSplit, WarpPosition, carries};
+use super::{KSplit, WarpPosition, carries, regrouped};
 use crate::block::{Accumulators, Config, Context, Tile};
 use crate::isa;
+use crate::spec::PatchesIn;
 use crate::spec::launch::SpreadPhase;
 
 pub struct SpreadK;
@@ -27,6 +28,9 @@ impl KSplit for SpreadK {
     ) {
         if is_in(cx, SpreadPhase::Collect, tile.zero()) {
             core::hint::cold_path();
+            if const { matches!(C::SHAPE.patches, PatchesIn::B) } && cx.regroups() {
+                return regrouped::load::<C>(cx, tile, position, results);
+            }
             carries::load::<C>(cx, tile, isa::block_index() + tile.zero(), position.warp, results);
         }
     }
@@ -44,6 +48,9 @@ impl KSplit for SpreadK {
         results: &Accumulators,
     ) {
         core::hint::cold_path();
+        if const { matches!(C::SHAPE.patches, PatchesIn::B) } && cx.regroups() {
+            return regrouped::store::<C>(cx, tile, position, results);
+        }
         carries::store::<C>(cx, tile, isa::block_index() + tile.zero(), position.warp, results);
     }
 }

@@ -4,6 +4,7 @@
 pub mod gathered;
 pub mod group_scales;
 mod matrices;
+pub mod patches;
 pub mod scales;
 
 pub use matrices::Matrices;

@@ -2,6 +2,7 @@
 
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
+use evt_core::view::ImageLayout;
 
 /// The elements of K that one block scale covers.
 pub const SCALE_DEPTH: u32 = 128;
@@ -18,12 +19,14 @@ pub struct View {
     /// If `indirect`, the address of each group's leading dimension in elements, or 0 for none.
     pub leading: u64,
     /// The rows of a table, of a gathered matrix or of raw partials, or the columns of a list or of
-    /// per-block values.
+    /// per-block values, or an image's planes.
     pub extent: u32,
     pub dtype: DType,
     pub indirect: bool,
     /// Whether `leading` replaces the column stride and not the row stride.
     pub column_major: bool,
+    /// In any but the usual one, the strides are those within a plane, and [`View::image`] finds an element.
+    pub layout: ImageLayout,
 }
 
 impl View {
@@ -35,6 +38,7 @@ impl View {
         dtype: DType::F32,
         indirect: false,
         column_major: false,
+        layout: ImageLayout::Nhwc,
     };
 
     /// Group `group`'s matrix. `read` loads a `u64`.

@@ -38,6 +38,44 @@ pub unsafe fn tma_load_multicast(
          reg32 to, reg64 map, reg32 at[0], reg32 at[1], reg32 at[2], reg32 barrier, reg16 ranks, reg64 policy);
 }
 
+/// [`tma_load`] by an im2col map of `rank` axes, from `channel` on. Each line is the pixel at `offsets` from a corner, the
+/// first of which is `corner`, in the image `corner[3]`. Unless `ranks` is 0 it is a multicast.
+#[inline(always)]
+pub unsafe fn tma_load_patches(
+    to: u32,
+    (map, rank): (u64, u32),
+    channel: u32,
+    [w, h, d, image]: [u32; 4],
+    [x, y, z]: [u32; 3],
+    barrier: u32,
+    ranks: u16,
+) {
+    macro_rules! load {
+        ($dimensions:literal, $corner:literal, $offsets:literal $(, $class:ident $value:expr)*) => {
+            if ranks == 0 {
+                ptx!(concat!("cp.async.bulk.tensor.", $dimensions, ".shared::cluster.global.im2col\
+                     .mbarrier::complete_tx::bytes [{}], [{}, {{", $corner, "}}], [{}], {{", $offsets, "}};"),
+                     reg32 to, reg64 map, reg32 channel $(, $class $value)*)
+            } else {
+                ptx!(concat!("cp.async.bulk.tensor.", $dimensions, ".shared::cluster.global.im2col\
+                     .mbarrier::complete_tx::bytes.multicast::cluster [{}], [{}, {{", $corner, "}}], [{}], {{",
+                     $offsets, "}}, {};"),
+                     reg32 to, reg64 map, reg32 channel $(, $class $value)*, reg16 ranks)
+            }
+        };
+    }
+    let [x, y, z] = [x as u16, y as u16, z as u16];
+    if rank == 2 {
+        load!("4d", "{}, {}, {}, {}", "{}, {}",
+              reg32 w, reg32 h, reg32 image, reg32 barrier, reg16 x, reg16 y);
+    } else if rank == 1 {
+        load!("3d", "{}, {}, {}", "{}", reg32 w, reg32 image, reg32 barrier, reg16 x);
+    } else {
+        load!("5d", "{}, {}, {}, {}, {}", "{}, {}, {}",
+              reg32 w, reg32 h, reg32 d, reg32 image, reg32 barrier, reg16 x, reg16 y, reg16 z);
+    }
+}
+
 /// No instruction. It declares that these bytes of shared memory, in whole units of 16, will be
 /// read whatever they hold.
 #[inline(always)]

@@ -37,8 +37,10 @@ unsafe fn in_any_layout<S: Shaped>(cx: &Context, warp: u32, results: &mut Accumu
         return;
     }
     // A tile of one slab has no room for a transposed box of A.
-    let of_a = shape.transposes() && shape.variant.rows >= 64 && cx.schedule.a.transposed;
-    match (of_a, shape.transposes() && cx.schedule.b.transposed) {
+    let of_a = shape.transposes() && shape.variant.rows >= 64 && !shape.convolves();
+    let is_fixed = shape.loads_patches(1);
+    let of_a = of_a && (is_fixed || cx.schedule.a.transposed);
+    match (of_a, shape.transposes() && (is_fixed || cx.schedule.b.transposed)) {
         (false, false) => run::<Staged<S, false, false>>(cx, &tile, warp, results),
         (false, true) => run::<Staged<S, false, true>>(cx, &tile, warp, results),
         (true, false) => run::<Staged<S, true, false>>(cx, &tile, warp, results),
@@ -53,8 +55,9 @@ unsafe fn run<L: Staging>(cx: &Context, tile: &Tile, warp: u32, results: &mut Ac
     let mut k_blocks = isa::uniform(tile.k_blocks);
     let is_pipelined = !(shape.is_exact() || shape.variant.is_packed() || shape.variant.promoted);
     // That loop has no registers left for a ragged copy. Nor has it in a large tile for the addresses of
-    // the ups, or for the fragments of wide warps.
-    let is_cramped = shape.variant.is_large() && (shape.is_gated() || shape.variant.cols > 64);
+    // the ups or of patches, or for the fragments of wide warps.
+    let is_cramped = shape.variant.is_large()
+        && (shape.is_gated() || shape.variant.cols > 64 || shape.has_patches());
     if is_pipelined && !is_cramped {
         let smooth = isa::uniform(copier.smooth_k_blocks(k_blocks));
         if smooth != 0 {

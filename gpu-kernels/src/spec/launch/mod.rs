@@ -3,11 +3,13 @@
 mod layout;
 mod multistage;
 mod order;
+mod sweep;
 mod variant;
 
 pub use layout::*;
 pub use multistage::MAX_MULTISTAGE;
-pub use order::{Divisor, Order};
+pub use order::Order;
+pub use sweep::*;
 pub use variant::{Cut, MAX_CUTS, MAX_VARIANTS, Squads, Variant};
 
 use super::{Problem, Slot};
@@ -253,7 +255,7 @@ pub struct Schedule {
     pub input_bytes: u32,
     /// Each warpgroup's buffer for swapped results.
     pub swaps: u32,
-    /// The plain loader's list of a tile's rows of A, if they are gathered.
+    /// The plain loader's list of a tile's rows of A, if they are gathered, or a multistage block's of its patches.
     pub gathered: u32,
     /// The address of the words that are zero between launches.
     pub counter: u64,
@@ -275,6 +277,12 @@ pub enum Task {
     Sum,
     /// Folds partial results into the outputs.
     Finish,
+    /// Copies the patches that [`Sweep::given`] describes to `problem.b`, with a group's taps together.
+    Unfold,
+    /// Copies the given filter to `problem.b`, with each tap's values where the tiles' windows have their channels.
+    PackFilter,
+    /// Works out [`Sweep::excess`].
+    SumFilter,
 }
 
 /// A kernel's second parameter; the first is its tensor maps. A kernel declares as many operands

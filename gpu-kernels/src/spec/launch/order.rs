@@ -1,37 +1,6 @@
-//! The numbers from which a cluster finds its tiles. A launch's first load waits for that, and a true
-//! division takes a warp some 250 cycles, so the host prepares every divisor that it knows.
+//! The numbers from which a cluster finds its tiles. A launch's first load waits for that.
 
-/// A number that a kernel divides by with one product and a shift.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Divisor {
-    pub value: u32,
-    /// 2 to the power of `shift` over it, rounded up.
-    reciprocal: u32,
-    shift: u32,
-}
-
-impl Divisor {
-    /// Of `value`, or of 1 in place of 0.
-    pub const fn new(value: u32) -> Self {
-        let value = if value == 0 { 1 } else { value };
-        let shift = 31 + u32::BITS - (value - 1).leading_zeros();
-        Self { value, reciprocal: (1u64 << shift).div_ceil(value as u64) as u32, shift }
-    }
-
-    /// The quotient and the remainder of a number under 2³¹.
-    #[inline(always)]
-    pub const fn divide(&self, number: u32) -> (u32, u32) {
-        let quotient = (number as u64 * self.reciprocal as u64).wrapping_shr(self.shift) as u32;
-        (quotient, number.wrapping_sub(quotient.wrapping_mul(self.value)))
-    }
-}
-
-impl Default for Divisor {
-    fn default() -> Self {
-        Self::new(1)
-    }
-}
+use crate::spec::Divisor;
 
 /// How tiles are numbered. Each is as large as a cluster's.
 #[repr(C)]
@@ -75,25 +44,6 @@ impl Order {
             per_group: Divisor::new(grid[0].saturating_mul(grid[1])),
             per_band: Divisor::new(band.saturating_mul(grid[1])),
             last_band: Divisor::new(grid[0] % band),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_divisor_divides_exactly() {
-        let near_powers = || (0..32).flat_map(|bit| [-1, 0, 1].map(|by| (1i64 << bit) + by));
-        let samples = || (0..300).chain(near_powers()).map(|x| x as u32);
-        for value in samples().chain([u32::MAX]).filter(|&value| value > 0) {
-            let last_multiple = u32::MAX / 2 / value * value;
-            let numbers = samples().chain([last_multiple.wrapping_sub(1), last_multiple]);
-            for number in numbers.filter(|&number| number < 1 << 31) {
-                let expected = (number / value, number % value);
-                assert_eq!(Divisor::new(value).divide(number), expected, "{number} / {value}");
-            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What is fixed when a kernel is compiled. The rest of a configuration is chosen at launch.
 
 use super::SLAB_ROWS;
+use crate::spec::PatchesIn;
 use evt_core::__private::{Kind, Needs, OperandInfo, Pairing};
 use evt_core::element::DType;
 
@@ -72,6 +73,12 @@ impl Cut {
 
 const DEFAULT_TILES: &[(usize, usize)] =
     &[(128, 128), (64, 256), (64, 128), (64, 64), (128, 192), (64, 224)];
+
+/// Convolutions often have few output channels, which are the columns or, of a weight gradient, the rows.
+const CONVOLUTION_TILES: &[(usize, usize)] =
+    &[(128, 128), (64, 256), (64, 128), (128, 64), (128, 192)];
+const WEIGHT_GRADIENT_TILES: &[(usize, usize)] =
+    &[(128, 128), (64, 256), (64, 128), (64, 192), (128, 192)];
 
 /// For a span of 96 or 192. A fragment that wide does not fit beside the accumulators of 128 x 192.
 const DEFAULT_TILES_OF_96: &[(usize, usize)] = &[(128, 96), (64, 192), (64, 96)];
@@ -159,6 +166,7 @@ impl Variant {
         tiles: &[(usize, usize)],
         (input, b): (DType, DType),
         block_scaled: bool,
+        patches: PatchesIn,
         operands: &[OperandInfo],
         needs: &Needs,
     ) -> [Option<Self>; MAX_VARIANTS] {
@@ -166,7 +174,12 @@ impl Variant {
             return Self::list_packed(tiles, needs);
         }
         let by_default = tiles.is_empty();
-        let default = if spans_96(needs) { DEFAULT_TILES_OF_96 } else { DEFAULT_TILES };
+        let default = match patches {
+            _ if spans_96(needs) => DEFAULT_TILES_OF_96,
+            PatchesIn::Neither => DEFAULT_TILES,
+            PatchesIn::A => CONVOLUTION_TILES,
+            PatchesIn::B => WEIGHT_GRADIENT_TILES,
+        };
         let tiles = if by_default { default } else { tiles };
         let (mut list, demands) = ([None; MAX_VARIANTS], Demands::of(operands));
         let (mut count, mut at, mut any_general) = (0, 0, false);
@@ -182,7 +195,8 @@ impl Variant {
                 "a tree that spans 96 or 192 columns takes tiles of 64 x 96, 128 x 96 or 64 x 192"
             );
             assert!(
-                spans_96(needs)
+                by_default
+                    || spans_96(needs)
                     || matches!(
                         (rows, cols),
                         (64, 64 | 96 | 128 | 224 | 256) | (128, 64 | 128 | 160 | 192)

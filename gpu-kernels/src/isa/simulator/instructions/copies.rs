@@ -104,6 +104,22 @@ impl Machine {
         self.landings.push(Landing { thread, place, rank, load });
     }
 
+    fn load_box(&mut self, tensor_box: TensorBox, barrier: u32, ranks: u16) -> Checked {
+        require!(ranks != 0, Misuse, "a multicast to no block");
+        let barrier = self.own_offset(barrier)?;
+        for rank in (0..16).filter(|rank| ranks >> rank & 1 != 0) {
+            self.mbarrier(rank, barrier)?;
+            let shared = &mut self.blocks[rank].shared;
+            for line in tensor_box.lines() {
+                for byte in (0..tensor_box.line_bytes()).step_by(CHUNK as usize) {
+                    shared.begin_copy(tensor_box.span(shared, line, byte)?)?;
+                }
+            }
+            self.launch_copy(rank, Some((tensor_box, barrier)));
+        }
+        Ok(())
+    }
+
     /// # Safety
     ///
     /// `map` is the address of a tensor map.
@@ -134,7 +150,7 @@ pub unsafe fn prefetch_tensor_map(map: u64) {
 #[track_caller]
 pub unsafe fn tma_prefetch(map: u64, at: [u32; 3], _policy: u64) {
     // SAFETY: the caller gives the address of a tensor map.
-    execute(|_| TensorBox::new(unsafe { decode_tensor_map(map) }?, at, BASE, true));
+    execute(|_| TensorBox::new(unsafe { decode_tensor_map(map) }?, at, BASE, true)?.tiled());
 }
 
 #[track_caller]
@@ -154,21 +170,28 @@ pub unsafe fn tma_load_multicast(
 ) {
     maybe_yield(SIGNAL_ODDS);
     execute(|machine| {
-        require!(ranks != 0, Misuse, "a multicast to no block");
         // SAFETY: the caller gives the address of a tensor map.
         let tensor_box = unsafe { machine.tensor_box(map, at, to) }?;
-        let barrier = machine.own_offset(barrier)?;
-        for rank in (0..16).filter(|rank| ranks >> rank & 1 != 0) {
-            machine.mbarrier(rank, barrier)?;
-            let shared = &mut machine.blocks[rank].shared;
-            for line in tensor_box.lines() {
-                for byte in (0..tensor_box.line_bytes()).step_by(CHUNK as usize) {
-                    shared.begin_copy(tensor_box.span(shared, line, byte)?)?;
-                }
-            }
-            machine.launch_copy(rank, Some((tensor_box, barrier)));
-        }
-        Ok(())
+        machine.load_box(tensor_box.tiled()?, barrier, ranks)
+    });
+}
+
+#[track_caller]
+pub unsafe fn tma_load_patches(
+    to: u32,
+    (map, rank): (u64, u32),
+    channel: u32,
+    corner: [u32; 4],
+    offsets: [u32; 3],
+    barrier: u32,
+    ranks: u16,
+) {
+    let ranks = if ranks == 0 { 1 << super::cluster_rank() } else { ranks };
+    maybe_yield(SIGNAL_ODDS);
+    execute(|machine| {
+        // SAFETY: the caller gives the address of a tensor map.
+        let tensor_box = unsafe { machine.tensor_box(map, [channel, 0, 0], to) }?;
+        machine.load_box(tensor_box.of_patches(rank, corner, offsets)?, barrier, ranks)
     });
 }
 
@@ -176,7 +199,7 @@ pub unsafe fn tma_load_multicast(
 pub unsafe fn tma_store(map: u64, at: [u32; 3], from: u32, _policy: u64) {
     execute(|machine| {
         // SAFETY: the caller gives the address of a tensor map.
-        let tensor_box = unsafe { machine.tensor_box(map, at, from) }?;
+        let tensor_box = unsafe { machine.tensor_box(map, at, from) }?.tiled()?;
         require!(!tensor_box.starts_before_tensor(), Misuse, "a store at a negative coordinate");
         for line in tensor_box.lines() {
             let Some((bytes, address)) = tensor_box.inside(line) else { continue };

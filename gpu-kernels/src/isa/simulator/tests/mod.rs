@@ -35,6 +35,7 @@ fn matrix_spec(
         extents: [extents[0], extents[1], 1],
         stride_bytes: [2 * stride, 0],
         box_extents,
+        axes: None,
     }
 }
 
