@@ -60,5 +60,5 @@ pub mod __private {
     pub use crate::handle::{Handle, Supplier};
     pub use crate::input::RawInput;
     pub use crate::plan::{Machine, Weights, Work};
-    pub use evt_kernels::spec::Grouping;
+    pub use evt_kernels::spec::{Grouping, PatchesIn};
 }

@@ -3,8 +3,8 @@
 `@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
 is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on
 the GPU and all others on the CPU back end. With PyTorch installed there are also `patch`,
-`scaled_mm`, `grouped_mm`, `quantize`, `PackedWeight`, `linear_cross_entropy` and the layers of
-`evt.nn`.
+`scaled_mm`, `grouped_mm`, `conv2d`, `quantize`, `PackedWeight`, `linear_cross_entropy` and the layers
+of `evt.nn`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -142,6 +142,12 @@ _OF_TORCH = [
     "PatchReport",
     "choose_experts",
     "combine_experts",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "from_pretrained",
     "group_by_expert",
     "grouped_mm",
@@ -150,12 +156,20 @@ _OF_TORCH = [
     "patch",
     "quantize",
     "quantize_both",
+    "reorder_filter",
     "rms_norm",
     "scaled_mm",
 ]
 
 if _call.HAS_TORCH:
     from . import nn as nn
+    from ._convolution import conv1d as conv1d
+    from ._convolution import conv2d as conv2d
+    from ._convolution import conv3d as conv3d
+    from ._convolution import conv_transpose1d as conv_transpose1d
+    from ._convolution import conv_transpose2d as conv_transpose2d
+    from ._convolution import conv_transpose3d as conv_transpose3d
+    from ._convolution.layouts import reorder_filter as reorder_filter
     from ._grouped_mm import grouped_mm as grouped_mm
     from ._loss import linear_cross_entropy as linear_cross_entropy
     from ._packing import PackedWeight as PackedWeight

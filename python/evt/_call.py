@@ -15,11 +15,14 @@ from ._catalogue import (
     NUMBER_KINDS,
     WIDE_FLOATS,
     Fusion,
+    Inputs,
     Line,
     Operand,
     Options,
+    convolving,
 )
 from ._dlpack import Dlpack
+from ._geometry import KEYWORD, parse
 from ._shapes import extent_of, output_shape
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
@@ -89,9 +92,14 @@ def bind(
             if trait is not None:
                 traits[at] = trait
     has_out = "out" in arrays or "out[0]" in arrays
-    line, product = _choose(
+    inputs, product = _inputs(
         fusion, product, packed, traits, framework, has_out, given.get("read_as")
     )
+    if KEYWORD in given:
+        geometry = parse(given[KEYWORD])
+        line = convolving(fusion.choose(inputs, False, traits, geometry.side), geometry)
+    else:
+        line = fusion.choose(inputs, product.a_scales is not None, traits)
 
     for at, operand in enumerate(line.operands):
         if operand.kind == "Parameter" and values[at] is not None:
@@ -161,7 +169,8 @@ def _product(given: dict[str, Any], arrays: dict[str, Any], framework: Framework
             raise TypeError(f"`{name}`: expected an array, found {type(given.get(name)).__name__}")
         parts.append(array)
     product = Product(*parts)
-    _check_axes(product, [name for name in _GROUPINGS if name in given])
+    if KEYWORD not in given:
+        _check_axes(product, [name for name in _GROUPINGS if name in given])
     return product
 
 
@@ -238,7 +247,7 @@ def _trait(operand: Operand, value: Any, dtype: Any) -> str | None:
     return f"{element} x {index(value.shape[-1])}" if is_table else element
 
 
-def _choose(
+def _inputs(
     fusion: Fusion,
     product: Product,
     packed: PackedWeight | None,
@@ -246,15 +255,13 @@ def _choose(
     framework: Framework,
     has_out: bool,
     read_as: Any,
-) -> tuple[Line, Product]:
-    """The line for a call, and the product in its types."""
+) -> tuple[Inputs, Product]:
+    """The input types of a call's line, and the product in those."""
     if not fusion.takes_product:
-        return fusion.choose(None, False, traits), product
+        return None, product
     inputs = element_of(product.a.dtype), element_of(product.b.dtype)
     if read_as is not None:
-        return fusion.choose(
-            _read_as(inputs, read_as), product.a_scales is not None, traits
-        ), product
+        return _read_as(inputs, read_as), product
     # As in PyTorch, autocast leaves alone a call that is given its `out`.
     low = None if has_out else framework.preferred_input()
     if packed is not None:
@@ -264,7 +271,7 @@ def _choose(
     elif low is not None and fusion.under_autocast(inputs, low, traits) != inputs:
         a, b = framework.cast("a", product.a, low), framework.cast("b", product.b, low)
         product, inputs = Product(a, b, *product[2:]), (low, low)
-    return fusion.choose(inputs, product.a_scales is not None, traits), product
+    return inputs, product
 
 
 def _read_as(held: tuple[str, str], choice: Any) -> tuple[str, str]:

@@ -6,16 +6,20 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, Protocol
+
+from ._geometry import Geometry, parse
 
 #: The kinds of operand that take a number from the host in place of an array.
 NUMBER_KINDS = ("Scalar", "PerRow", "PerCol")
 #: The kinds of operand that never take an array.
 HOST_KINDS = ("Parameter", "Gate", "DiagonalBlocks")
+#: Those that have the product's rows and columns, and so in a convolution are images.
+IMAGE_KINDS = ("In", "Src", "Out", "InOut")
 #: Those whose element type a kernel may be compiled for.
-MATRIX_KINDS = ("In", "Src", "Out", "InOut", "Table")
+MATRIX_KINDS = (*IMAGE_KINDS, "Table")
 #: The element types that frameworks hold for those of evt that they lack, or that may be several.
 _HELD_AS = {"tf32": "f32", "Bits": "u8", "u64": "i64", "floats": "f32", "integers": "i32"}
 #: The 4-bit types, of which a uint8 holds two columns, with their names in Rust.
@@ -116,6 +120,9 @@ class Line:
     block_scaled: bool
     gated: bool
     operands: tuple[Operand, ...]
+    #: Which of A and B is patches, if either is, and in a call their convolution.
+    patches: int | None = None
+    geometry: Geometry | None = None
 
 
 @dataclass(frozen=True)
@@ -136,27 +143,34 @@ class Fusion:
     generics: tuple[str, ...] = ()
     needs_integers: bool = False
     #: Makes a line that is not among `lines`, or raises a `TypeError` that says why there is none.
-    make: Callable[[Fusion, Inputs, bool, dict[int, str]], Line] | None = None
+    make: Callable[[Fusion, Inputs, bool, dict[int, str], int | None], Line] | None = None
     #: For a traced function, the form of what it returns. Its one line only lists the operands.
     returns: str | None = None
     #: And its `Program` for each set of absent operands.
     programs: Any = None
 
-    def find(self, inputs: Inputs, block_scaled: bool, traits: dict[int, str]) -> Line | None:
+    def find(
+        self, inputs: Inputs, block_scaled: bool, traits: dict[int, str], patches: int | None = None
+    ) -> Line | None:
         """The first built-in line with these input types, and these traits by operand index."""
         for line in () if self.returns else self.lines:
             if line.block_scaled != block_scaled or (inputs is not None and inputs != line.inputs):
                 continue
-            if all(line.operands[at].trait == trait for at, trait in traits.items()):
+            has_traits = all(line.operands[at].trait == trait for at, trait in traits.items())
+            if has_traits and line.patches == patches:
                 return line
         return None
 
-    def choose(self, inputs: Inputs, block_scaled: bool, traits: dict[int, str]) -> Line:
+    def choose(
+        self, inputs: Inputs, block_scaled: bool, traits: dict[int, str], patches: int | None = None
+    ) -> Line:
         """The line that `find` gives, or else one that is compiled when it is launched."""
-        found = self.find(inputs, block_scaled, traits)
+        found = self.find(inputs, block_scaled, traits, patches)
         if found is not None:
             return found
-        key, reason = _make(self.namespace, self.operator, inputs, block_scaled, *traits.items())
+        key, reason = _make(
+            self.namespace, self.operator, inputs, block_scaled, patches, *traits.items()
+        )
         if reason:
             raise self.refusal(
                 summary(inputs, block_scaled, self.lines[0].operands, traits), reason
@@ -165,8 +179,13 @@ class Fusion:
 
     def named(self, name: str) -> Line:
         """The line of this name, which may have been made in another process."""
+        name, _, text = name.partition(_OVER)
+        line = self._named(name, parse(text).side if text else None)
+        return convolving(line, parse(text)) if text else line
+
+    def _named(self, name: str, patches: int | None) -> Line:
         for line in () if self.returns else self.lines:
-            if line.name == name:
+            if line.name == name and line.patches == patches:
                 return line
         words = {key: value for key, _, value in (word.partition("=") for word in name.split(", "))}
         keywords = enumerate(operand.keyword for operand in self.lines[0].operands)
@@ -175,7 +194,7 @@ class Fusion:
         if name != summary(inputs, "block scales" in words, self.lines[0].operands, traits):
             names = [line.name for line in self.lines]
             raise ValueError(f"`kernel`: expected one of {names} or the like, found {name!r}")
-        return self.choose(inputs, "block scales" in words, traits)
+        return self.choose(inputs, "block scales" in words, traits, patches)
 
     def refusal(self, wanted: str, reason: str) -> TypeError:
         lines = "" if self.returns else ". It has:" + "".join(f"\n  {x.name}" for x in self.lines)
@@ -194,6 +213,12 @@ class Fusion:
         return inputs if lacks_low and self.find(inputs, False, traits) is not None else (low, low)
 
 
+def convolving(line: Line, geometry: Geometry) -> Line:
+    """A line that has patches, for one call. Its name carries the geometry through an operator."""
+    return replace(line, name=line.name + _OVER + geometry.text, geometry=geometry)
+
+
+_OVER = " over "
 #: By namespace and operator.
 FUSIONS: dict[tuple[str, str], Fusion] = {}
 #: The lines that were made, each under the key that `_KEYS` has for what was asked.
@@ -202,18 +227,23 @@ _KEYS: dict[tuple[Any, ...], str] = {}
 
 
 def _make(
-    namespace: str, operator: str, inputs: Inputs, block_scaled: bool, *traits: tuple[int, str]
+    namespace: str,
+    operator: str,
+    inputs: Inputs,
+    block_scaled: bool,
+    patches: int | None,
+    *traits: tuple[int, str],
 ) -> tuple[str, str]:
     """A line's key in `_MADE`, or the reason why there is no such line."""
     fusion, asked = (
         FUSIONS[namespace, operator],
-        (namespace, operator, inputs, block_scaled, traits),
+        (namespace, operator, inputs, block_scaled, patches, traits),
     )
     if asked not in _KEYS:
         if fusion.make is None:
             return "", "its module holds none"
         try:
-            line = fusion.make(fusion, inputs, block_scaled, dict(traits))
+            line = fusion.make(fusion, inputs, block_scaled, dict(traits), patches)
         except TypeError as reason:
             return "", str(reason)
         setattr(_MADE, f"line{id(line)}", line)
@@ -254,7 +284,17 @@ def _fusion(namespace: str, described: list[tuple[Kernel, dict[str, Any]]]) -> F
         }
         inputs = (a, b) if facts["takes_product"] else None
         name = summary(inputs, facts["block_scaled"], operands, traits)
-        lines.append(Line(kernel, name, (a, b), facts["block_scaled"], facts["gated"], operands))
+        lines.append(
+            Line(
+                kernel,
+                name,
+                (a, b),
+                facts["block_scaled"],
+                facts["gated"],
+                operands,
+                facts["patches"],
+            )
+        )
     first = described[0][1]
     name, doc = _snake_case(first["epilogue"]), _from_rustdoc(first["doc"])
     typed = [at for at, each in enumerate(table[0]) if at in varying or _is_typed(each)]

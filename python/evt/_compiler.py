@@ -25,8 +25,15 @@ def rust_type(element: str) -> str:
     return {"f32": "tf32", EXACT: "f32", **NIBBLES}.get(element, element)
 
 
-def kernels_line(family: str, epilogue: str, inputs: tuple[str, str], block_scaled: bool) -> str:
-    a, b = map(rust_type, inputs)
+def kernels_line(
+    family: str,
+    epilogue: str,
+    inputs: tuple[str, str],
+    block_scaled: bool,
+    patches: int | None = None,
+) -> str:
+    types = enumerate(map(rust_type, inputs))
+    a, b = (f"Patches<{name}>" if side == patches else name for side, name in types)
     scales = ", block_scaled" if block_scaled else ""
     return f"evt::kernels! {{ pub {family}: {epilogue}, inputs = ({a}, {b}){scales} }}\n"
 

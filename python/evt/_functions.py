@@ -15,6 +15,7 @@ from . import _catalogue, _compiler, _instances, _router
 from ._activations import ACTIVATIONS
 from ._call import HAS_TORCH, call, parameter_form, results_of
 from ._catalogue import NUMBER_KINDS, Fusion, Operand
+from ._geometry import KEYWORD
 
 if HAS_TORCH:
     from torch import Tensor
@@ -141,7 +142,7 @@ def define(fusion: Fusion) -> Callable[..., Any]:
     first = _catalogue.FUSIONS.setdefault((fusion.namespace, fusion.operator), fusion)
     if HAS_TORCH and first is fusion:
         _torch.register(fusion)
-    keywords = list(_keywords(fusion))
+    keywords = list(keywords_of(fusion))
     known = frozenset(keyword.name for keyword in keywords)
     positional = tuple(keyword.name for keyword in keywords[: 2 if fusion.takes_product else 1])
 
@@ -152,7 +153,7 @@ def define(fusion: Fusion) -> Callable[..., Any]:
             raise TypeError(f"{fusion.name} takes only {', '.join(positional)} by position")
         given = {positional[at]: array for at, array in enumerate(arrays) if array is not None}
         for name, value in named.items():
-            if name not in known or name in given:
+            if (name not in known and name != KEYWORD) or name in given:
                 problem = "a second" if name in given else "the unexpected"
                 raise TypeError(f"{fusion.name} got {problem} argument `{name}`")
             if value is not None:
@@ -181,6 +182,7 @@ def define(fusion: Fusion) -> Callable[..., Any]:
     function.__module__ = fusion.namespace
     function.__doc__ = _docstring(fusion, keywords)
     vars(function)["__signature__"] = inspect.Signature(parameters)
+    vars(function)["_fusion"] = fusion.namespace, fusion.operator
     return function
 
 
@@ -194,7 +196,7 @@ def _is_for_quantize(given: dict[str, Any]) -> bool:
     return is_flag and x.dtype in WIDE and dtype in NARROW
 
 
-def _keywords(fusion: Fusion) -> Iterator[_Keyword]:
+def keywords_of(fusion: Fusion) -> Iterator[_Keyword]:
     operands = list(enumerate(fusion.lines[0].operands))
     if fusion.takes_product:
         yield from _INPUTS

@@ -33,10 +33,14 @@ def source(fusion: Fusion, line: Line) -> str:
                 "Bits" if operand.is_bits else NIBBLES.get(operand.element, operand.element)
             )
     epilogue += f"<{', '.join(arguments)}>" if arguments else ""
-    return _IMPORTS + _compiler.kernels_line(FAMILY, epilogue, line.inputs, line.block_scaled)
+    return _IMPORTS + _compiler.kernels_line(
+        FAMILY, epilogue, line.inputs, line.block_scaled, line.patches
+    )
 
 
-def make(fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, str]) -> Line:
+def make(
+    fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, str], patches: int | None
+) -> Line:
     """The line that a call asks for. What it leaves open is as in the nearest prebuilt one."""
     if inputs is not None:
         _compiler.check_inputs(inputs, block_scaled, fusion.needs_integers)
@@ -67,7 +71,14 @@ def make(fusion: Fusion, inputs: Inputs, block_scaled: bool, traits: dict[int, s
         for each in model.operands
     )
     name = summary(inputs if fusion.takes_product else None, block_scaled, operands, traits)
-    line = replace(model, name=name, inputs=inputs, block_scaled=block_scaled, operands=operands)
+    line = replace(
+        model,
+        name=name,
+        inputs=inputs,
+        block_scaled=block_scaled,
+        operands=operands,
+        patches=patches,
+    )
 
     def refuse(reason: Exception) -> Exception:
         if isinstance(reason, RuntimeError):

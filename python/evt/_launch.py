@@ -8,7 +8,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ._arrays import ELEMENTS, Array, Product, is_array, wrong_type
-from ._catalogue import Kernel, Line, Options, Place
+from ._catalogue import IMAGE_KINDS, NIBBLES, Kernel, Line, Options, Place
+from ._geometry import WEIGHT, Geometry, matrix_of
 from ._shapes import VECTOR_AXES, fit, product_shape
 
 View = tuple[int, str, tuple[int, ...], tuple[int, ...]]
@@ -82,7 +83,7 @@ def run(
     submit: Callable[[Launch], None] = submit,
 ) -> None:
     """Launches on arrays that are all of `device`. Values that are not arrays pass as they are."""
-    if _has_extra_axes(line, product, values):
+    if line.geometry is None and _has_extra_axes(line, product, values):
         # These names keep any copies alive until the launch is queued.
         product, values = fit(line, product, values)
     a, b, a_scales, b_scales, *of_a, b_order = [
@@ -98,12 +99,42 @@ def run(
         else value
         for operand, value in zip(line.operands, values, strict=True)
     ]
+    left, right = (a, a_scales, *of_a), (b, b_scales, *[None] * len(of_a), b_order)
+    if line.geometry is not None:
+        product, left, right = _convolved(line, line.geometry, product, device)
+        arguments = [
+            (*x, line.geometry.layouts[2]) if operand.kind in IMAGE_KINDS and x is not None else x
+            for operand, x in zip(line.operands, arguments, strict=True)
+        ]
     try:
-        left, right = (a, a_scales, *of_a), (b, b_scales, *[None] * len(of_a), b_order)
         submit(Launch(line.kernel, place, options, left, right, arguments))
     except ValueError as error:
         keywords = {operand.name: operand.keyword for operand in line.operands}
         raise renamed(error, COMPANIONS | keywords) from None
+
+
+def _convolved(
+    line: Line, geometry: Geometry, product: Product, device: Any
+) -> tuple[Product, tuple[Any, ...], tuple[Any, ...]]:
+    """A and B for a kernel, and the tensors that those are of, which may be copies."""
+    tensors, inputs = [], list[tuple[Any, ...]]()
+    for side, (name, tensor) in enumerate(zip("ab", product, strict=False)):
+        is_filter, layout = side == 1 and geometry.kind != WEIGHT, geometry.layouts[side]
+        shape, strides = matrix_of(tensor.shape, tensor.stride(), is_filter)
+        if layout:
+            tensor, strides = tensor.contiguous(), None
+        elif strides is None and tensor.is_contiguous() and line.inputs[side] not in NIBBLES:
+            layout = "nchw"
+        elif strides is None:
+            tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+        matrix = shape, strides or (shape[1], 1)
+        if side == 0 and geometry.kind == WEIGHT:
+            matrix = matrix[0][::-1], matrix[1][::-1]
+        own = (*view(name, tensor, device, ())[:2], *matrix, layout or "nhwc")
+        patches = [*[None] * 7, geometry.for_kernel(tensor.shape)] if side == geometry.side else []
+        tensors.append(tensor)
+        inputs.append((own, *patches))
+    return Product(*tensors), inputs[0], inputs[1]
 
 
 def _has_extra_axes(line: Line, product: Product, values: list[Any]) -> bool:

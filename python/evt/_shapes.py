@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ._arrays import Array, Product, is_array
-from ._catalogue import Line, Operand
+from ._catalogue import NIBBLES, Line, Operand
 
 #: The kinds of operand that are not matrices, by the axis of the result that they follow.
 VECTOR_AXES = {"PerRow": -2, "PerRowOut": -2, "PerCol": -1, "PerColOut": -1}
@@ -30,7 +30,14 @@ class Extent(NamedTuple):
 
 
 def product_shape(line: Line, product: Product, values: list[Any]) -> tuple[Any, Any]:
-    """The shapes of A and B. Without them K is 0, and the first matrix to read gives M and N."""
+    """The shapes of A and B. Without them the first matrix to read gives M and N.
+
+    K is then 0, as it is here for a convolution.
+    """
+    if line.geometry is not None:
+        per_element = 2 if line.inputs[0] in NIBBLES else 1
+        rows, cols = line.geometry.product(product.a.shape, product.b.shape, per_element)
+        return (rows, 0), (cols, 0)
     if product.gather_rows is not None:
         return (product.gather_rows.shape[0], product.a.shape[1]), product.b.shape
     if product.a is not None:

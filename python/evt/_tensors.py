@@ -56,8 +56,13 @@ def allows_tf32() -> bool:
     return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
 
 
-# `torch.compile` guards on the switch itself, and does not look inside.
+def allows_tf32_convolutions() -> bool:
+    return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+
+
+# `torch.compile` guards on the first switch itself, and does not look inside.
 vars(allows_tf32)["_dynamo_marked_constant"] = True
+vars(allows_tf32_convolutions)["_dynamo_marked_constant"] = True
 
 
 def precision_of(x: Tensor) -> str | None:

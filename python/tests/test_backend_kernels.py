@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from evt._backend import products
 from evt._backend.launch import FUSED_TAIL
 from evt._backend.nodes import family
-from evt._backend.rewrite import rewrite
+from evt._backend.rewrite import ProductBuilder, rewrite
 from evt._backend.tails import Tail
 from oracle import BF16, E4M3, assert_rounded, f64, scales, spread
 from recipes import (
@@ -34,7 +34,7 @@ def whole(function, inputs):
     (node,) = (each for each in module.graph.nodes if family(each) in products.READERS)
     tail = Tail(products.READERS[family(node)](node))
     assert not tail.stops
-    rewrite(tail)
+    rewrite(tail, ProductBuilder)
     module.recompile()
     return module
 

@@ -227,7 +227,11 @@ fn check_zero_point(raw: &RawConvolution, patches: PatchesIn, dtype: DType) -> R
         DType::S4x2 => (-8, 7),
         DType::U4x2 => (0, 15),
         _ => {
-            return Err(Error::argument(NAME, format!("no zero point for {dtype}"), raw.zero_point));
+            return Err(Error::argument(
+                NAME,
+                format!("no zero point for {dtype}"),
+                raw.zero_point,
+            ));
         }
     };
     let found = raw.zero_point;

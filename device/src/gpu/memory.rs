@@ -27,8 +27,10 @@ impl Allocation {
         }
         gpu.0.retired.free();
         let _relaxed = Relaxed::enter()?;
+        // compute-sanitizer takes a `cp.async` of part of 16 bytes for a read of them all.
+        let whole_units = bytes.max(1).checked_next_multiple_of(16).unwrap_or(bytes);
         // SAFETY: nothing takes the contents to be initialised. The driver refuses a size of 0.
-        let allocate = || unsafe { result::malloc_sync(bytes.max(1)) };
+        let allocate = || unsafe { result::malloc_sync(whole_units) };
         let mut address = allocate();
         if address == Err(FULL) {
             gpu.trim_pool()?;

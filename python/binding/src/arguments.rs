@@ -1,13 +1,15 @@
 //! Python's values as a kernel's arguments.
 //!
-//! A view is the tuple `(address, element type, shape, strides)`, with strides in elements.
+//! A view is the tuple `(address, element type, shape, strides)`, with strides in elements. A convolution's may
+//! end in the name of a layout.
 
 use evt_core::__private::{
     Argument, FieldType, Kind, Location, Memory, OperandInfo, RawView, ReduceMode, TypeSet,
 };
 use evt_core::element::DType;
 use evt_core::operand::GateOrder;
-use evt_device::__private::{Grouping, RawInput};
+use evt_core::view::ImageLayout;
+use evt_device::__private::{Grouping, RawAxis, RawConvolution, RawInput};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
@@ -15,7 +17,7 @@ use pyo3::types::{PyString, PyTuple};
 type Value<'py> = Bound<'py, PyAny>;
 
 /// A or B, from `(matrix, block scales, valid rows, row groups, depth groups, group shapes, rows to
-/// gather, order of columns)`, which may end early.
+/// gather, order of columns, convolution)`, which may end early.
 pub(crate) fn input(
     value: &Value<'_>,
     dtype: DType,
@@ -36,7 +38,25 @@ pub(crate) fn input(
             input.groups = Some((grouping, sizes));
         }
     }
+    input.convolution = parts.iter().nth(8).as_ref().map(convolution).transpose()?;
     Ok(input)
+}
+
+/// From `(axes, groups, zero point, is transposed)`, where an axis is `(size, taps, stride, dilation, padding)`.
+fn convolution(value: &Value<'_>) -> PyResult<RawConvolution> {
+    let (given, groups, zero_point, is_transposed): (Vec<_>, _, _, _) = value.extract()?;
+    let axes = std::array::from_fn(|at| {
+        let (size, taps, stride, dilation, padding) = given.get(at).copied().unwrap_or_default();
+        RawAxis { size, taps, stride, dilation, padding }
+    });
+    Ok(RawConvolution { rank: given.len(), axes, groups, zero_point, is_transposed })
+}
+
+fn layout(name: &str) -> PyResult<ImageLayout> {
+    use ImageLayout::{Nchw, Nchw4, Nchw32, Nchw64, Nhwc, Reordered32, Reordered64};
+    let mut all = [Nhwc, Nchw, Nchw4, Nchw32, Nchw64, Reordered32, Reordered64].into_iter();
+    all.find(|layout| format!("{layout:?}").eq_ignore_ascii_case(name))
+        .ok_or_else(|| PyValueError::new_err(format!("evt has no layout {name}")))
 }
 
 /// `value` is `None`, a view, a number, a gate order's name or a list of a parameter's fields.
@@ -114,8 +134,9 @@ fn view(
     is_vector: bool,
     location: Location,
 ) -> PyResult<RawView<'static>> {
+    let parts = value.cast::<PyTuple>()?;
     let (address, name, extents, steps): (u64, Bound<PyString>, Bound<PyTuple>, Bound<PyTuple>) =
-        value.extract()?;
+        parts.get_slice(0, 4).extract()?;
     let dtype = element_type(name.to_str()?, types)?;
     let axes: &[usize] = if is_vector { &[0, 2] } else { &[0, 1, 2] };
     let (mut shape, mut strides, mut last) = ([1usize; 3], [0usize; 3], 0usize);
@@ -130,6 +151,9 @@ fn view(
     let memory = unsafe { Memory::new(address, bytes, location, true, None) };
     let mut view = RawView::new(memory, dtype, 0, 0);
     (view.shape, view.strides) = (shape, strides);
+    if let Some(name) = parts.iter().nth(4) {
+        view.layout = layout(name.extract()?)?;
+    }
     view.fault = (extents.len() > axes.len()).then_some("it has too many axes");
     Ok(view)
 }

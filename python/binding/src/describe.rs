@@ -2,6 +2,7 @@
 
 use crate::kernel::Kernel;
 use evt_core::__private::{OperandInfo, Pairing, Rule, TypeSet};
+use evt_device::__private::PatchesIn;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -17,6 +18,8 @@ pub(crate) fn kernel<'py>(py: Python<'py>, kernel: &Kernel) -> PyResult<Bound<'p
     dict.set_item("is_routine", description.routine.is_some())?;
     dict.set_item("inputs", (a.name(), b.name()))?;
     dict.set_item("block_scaled", description.block_scaled)?;
+    let sides = [PatchesIn::A, PatchesIn::B];
+    dict.set_item("patches", sides.iter().position(|&side| side == description.patches))?;
     dict.set_item("needs_integers", description.needs.integer_accumulator)?;
     dict.set_item("gated", pairing == Pairing::Gated)?;
     dict.set_item("operands", operands.collect::<PyResult<Vec<_>>>()?)?;

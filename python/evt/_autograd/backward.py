@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .._arrays import Product
 from .._catalogue import EXACT, NIBBLES, NUMBER_KINDS, Line, Options
+from .._convolution import passes
+from .._geometry import KEYWORD
 from .._shapes import extent_of, product_shape, squeezed
 from .._tensors import DTYPES
 from .._trace.adjoint import EXTREMES, Adjoint, Assembled, Gradient
@@ -43,11 +45,14 @@ class Call:
         }
         self.read_as = {EXACT: EXACT, **dict.fromkeys(NIBBLES, line.inputs)}.get(line.inputs[0])
         self.options |= {"read_as": self.read_as} if self.read_as else {}
+        self.geometry = line.geometry
+        self.options |= {KEYWORD: line.geometry.text} if line.geometry else {}
         tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
         self.constants = {name: x for name, x in inputs.items() if name not in tensors}
         self.wanted = {name: x.shape for name, x in tensors.items() if x.requires_grad}
         self.extent = extent_of(line, factors, values)
         self.shapes = product_shape(line, factors, values)
+        self.factors = None if factors.a is None else (factors.a.shape, factors.b.shape)
         self.blocks = 1
         #: The shape to which each vector's gradient is summed.
         self.vectors = {}
@@ -157,6 +162,11 @@ class Backward:
         call = self._call
         if gradient.operand == "acc":
             part = part.to(DTYPES[gradient.output.element or ""])
+            if call.geometry is not None:
+                options = {"max_sms": self._max_sms, "read_as": call.read_as}
+                return passes.of_matrix(
+                    call.geometry, part, self._saved, call.factors, call.wanted, options
+                )
             return product.gradients(
                 part, self._saved, call.wanted, call.blocks, self._max_sms, call.read_as
             )

@@ -13,10 +13,10 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, GraphModule, Node
 
 from .. import __version__
-from .._tensors import allows_tf32
-from . import products
-from .nodes import Unfit, family, writes
-from .rewrite import rewrite
+from .._tensors import allows_tf32, allows_tf32_convolutions
+from . import convolutions, products
+from .nodes import Unfit, aten, family, writes
+from .rewrite import ProductBuilder, rewrite
 from .worth import best_tail, check_size
 
 _LOG = logging.getLogger("evt.compile")
@@ -66,7 +66,7 @@ class _Pass(CustomGraphPass):
             return None
         sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
         ours = get_hash_for_files(sources, __version__)
-        return ours, self._is_testing, allows_tf32(), theirs
+        return ours, self._is_testing, allows_tf32(), allows_tf32_convolutions(), theirs
 
 
 def fuse(graph: Graph, is_testing: bool) -> None:
@@ -78,19 +78,29 @@ def fuse(graph: Graph, is_testing: bool) -> None:
         # Inductor's graphs write last. In any other, moving a read could change what it finds.
         if writes(node):
             obstacle = f"it follows {node}, which writes in place"
-        if family(node) not in products.READERS:
+        if family(node) not in products.READERS and family(node) is not aten.convolution:
             continue
         name = _describe(node)
         try:
             if obstacle:
                 raise Unfit(obstacle)
-            product = products.READERS[family(node)](node)
-            products.check(product, is_testing)
-            if not is_testing:
-                check_size(product)
-            _LOG.info("fused %s: %s", name, rewrite(best_tail(product)))
+            _LOG.info("fused %s: %s", name, _fuse_one(node, is_testing))
         except Unfit as reason:
             _LOG.info("left %s: %s", name, reason)
+
+
+def _fuse_one(node: Node, is_testing: bool) -> str:
+    if family(node) is aten.convolution:
+        product = convolutions.read(node)
+        products.check(product, is_testing, allows_tf32_convolutions())
+        if not is_testing:
+            convolutions.check_speed(product)
+        return rewrite(convolutions.longest_tail(product), convolutions.ConvolutionBuilder)
+    product = products.READERS[family(node)](node)
+    products.check(product, is_testing, allows_tf32())
+    if not is_testing:
+        check_size(product)
+    return rewrite(best_tail(product), ProductBuilder)
 
 
 def _describe(node: Node) -> str:

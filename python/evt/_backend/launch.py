@@ -1,4 +1,4 @@
-"""The operator that stands in a graph for a product and its tail."""
+"""The operators that stand in a graph for a product or a convolution, and its tail."""
 
 from __future__ import annotations
 
@@ -6,8 +6,16 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from .. import _operators
+from .. import _convolution, _operators
 from .recipe import trace
+
+
+def _bound(recipe: str, operands: list[Tensor]) -> tuple[Any, dict[str, Any]]:
+    """The epilogue, and its keywords."""
+    function, keywords = trace(recipe)
+    if len(operands) != len(keywords):
+        raise ValueError(f"`operands`: expected {len(keywords)} tensors, found {len(operands)}")
+    return function, dict(zip(keywords, operands, strict=True))
 
 
 def _run(
@@ -19,17 +27,36 @@ def _run(
     b_scales: Tensor | None = None,
     fast_accumulation: bool = False,
 ) -> list[Tensor]:
-    function, keywords = trace(recipe)
-    if len(operands) != len(keywords):
-        raise ValueError(f"`operands`: expected {len(keywords)} tensors, found {len(operands)}")
-    given: dict[str, Any] = dict(zip(keywords, operands, strict=True))
+    function, given = _bound(recipe, operands)
     if a_scales is not None or b_scales is not None:
         given.update(a_scales=a_scales, b_scales=b_scales)
     return list(function(a, b, fast_accumulation=fast_accumulation, **given))
 
 
+def _convolve(
+    recipe: str,
+    image: Tensor,
+    weight: Tensor,
+    operands: list[Tensor],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+    layout: str,
+) -> list[Tensor]:
+    function, given = _bound(recipe, operands)
+    convolution = getattr(_convolution, f"conv{'_transpose' * transposed}{weight.ndim - 2}d")
+    given |= {"output_padding": output_padding} if transposed else {}
+    sizes = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return list(convolution(image, weight, **sizes, epilogue=function, out_layout=layout, **given))
+
+
 def _refuse_gradients(*_: Any) -> NoReturn:
-    raise NotImplementedError("fused_tail has no derivative: it belongs in a graph after autograd")
+    raise NotImplementedError(
+        "a fused tail has no derivative: it belongs in a graph after autograd"
+    )
 
 
 # On fake tensors an epilogue only allocates its results, so one function serves for both.
@@ -40,5 +67,14 @@ FUSED_TAIL = _operators.define(
     "Tensor? b_scales=None, bool fast_accumulation=False) -> Tensor[]",
     _run,
     _run,
+    _refuse_gradients,
+)
+FUSED_CONVOLUTION = _operators.define(
+    "evt",
+    "fused_convolution",
+    "(str recipe, Tensor input, Tensor weight, Tensor[] operands, int[] stride, int[] padding, "
+    "int[] dilation, bool transposed, int[] output_padding, int groups, str layout) -> Tensor[]",
+    _convolve,
+    _convolve,
     _refuse_gradients,
 )

@@ -11,7 +11,6 @@ from torch.fx import Node
 
 from .._arrays import element_of
 from .._compiler import check_inputs
-from .._tensors import allows_tf32
 from ..nn._scales import BLOCK
 from .nodes import Unfit, arguments, aten, hint, same, same_shape, value_of
 from .pointwise import Resolve, rounded, times
@@ -23,7 +22,7 @@ class Product:
     """`alpha * (a @ b) * factors + beta * addend`."""
 
     node: Node
-    #: M x K and K x N, or a batch of each.
+    #: M x K and K x N, or a batch of each, or an image and a filter.
     a: Node
     b: Node
     alpha: Any = 1
@@ -96,7 +95,7 @@ READERS: dict[Any, Callable[[Node], Product]] = {
 }
 
 
-def check(product: Product, is_testing: bool) -> None:
+def check(product: Product, is_testing: bool, allows_tf32: bool) -> None:
     """Raises `Unfit` unless evt computes the product as PyTorch would."""
     a, b, result = value_of(product.a), value_of(product.b), value_of(product.node)
     if a.device.type == "cpu":
@@ -110,7 +109,7 @@ def check(product: Product, is_testing: bool) -> None:
         raise Unfit(f"evt does not multiply {a.dtype} by {b.dtype}") from None
     if not a.dtype.is_floating_point and result.dtype != torch.int32:
         raise Unfit(f"its sums are of {result.dtype}")
-    if a.dtype == torch.float32 and not allows_tf32():
+    if a.dtype == torch.float32 and not allows_tf32:
         raise Unfit("PyTorch does not allow tf32, and beside an exact product a tail costs little")
     if any(hint(size) == 0 for size in (*a.shape, *b.shape)):
         raise Unfit("it is empty")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,7 +23,7 @@ from .terms import Operand, write
 _FINISHERS = {"sum": aten.sum.dim_IntList, "max": aten.amax.default, "min": aten.amin.default}
 
 
-def rewrite(tail: Tail) -> str:
+def rewrite(tail: Tail, builder_type: type[Builder]) -> str:
     """Gives the recipe. If it raises `Unfit`, the graph is as it was."""
     results = tail.results()
     recipe, operands = write(list(results.values()))
@@ -31,21 +32,11 @@ def rewrite(tail: Tail) -> str:
     except ValueError as reason:
         raise Unfit(str(reason)) from None
 
-    product, anchor = tail.product, tail.anchor
+    anchor = tail.anchor
     _hoist([each for node in tail.nodes for each in node.all_input_nodes], tail)
     with anchor.graph.inserting_before(anchor):
-        builder = _Builder(tail)
-        a = builder.reshape(product.a, [*builder.rows, builder.size(value_of(product.a).shape[-1])])
-        b, scales = builder.transpose(product.b), product.block_scales
-        fused = builder.call(
-            FUSED_TAIL,
-            recipe,
-            a,
-            b,
-            [builder.operand(each) for each in operands],
-            *((scales[0], builder.transpose(scales[1])) if scales else (None, None)),
-            product.fast_accumulation,
-        )
+        builder = builder_type(tail)
+        fused = builder.launch(recipe, operands)
         replacements = {
             node: builder.result(node, builder.call(operator.getitem, fused, at))
             for at, node in enumerate(results)
@@ -78,12 +69,53 @@ def _erase_unused(nodes: Iterable[Node]) -> None:
             node.graph.erase_node(node)
 
 
-class _Builder:
+class Builder(ABC):
     """Adds the nodes around the operator: mostly views, between the tail's shapes and evt's."""
 
     def __init__(self, tail: Tail) -> None:
-        self._tail, product = tail, tail.product
-        self._mode = value_of(product.node).fake_mode  # type: ignore[attr-defined]
+        self._tail = tail
+        self._mode = value_of(tail.product.node).fake_mode  # type: ignore[attr-defined]
+
+    @abstractmethod
+    def launch(self, recipe: str, operands: list[Operand]) -> Node:
+        """The operator, which gives a list."""
+
+    @abstractmethod
+    def result(self, node: Node, stored: Node) -> Node:
+        """What stands for `node`, from evt's result."""
+
+    def call(self, target: Any, *arguments: Any, **keywords: Any) -> Node:
+        node = self._tail.anchor.graph.call_function(target, arguments, keywords)
+        with self._mode, enable_python_dispatcher():
+            values = map_arg(arguments, lambda each: each.meta["val"])
+            node.meta["val"] = target(*values, **keywords)
+        for key in ("stack_trace", "nn_module_stack"):
+            if key in self._tail.product.node.meta:
+                node.meta[key] = self._tail.product.node.meta[key]
+        return node
+
+    def reshape(self, node: Node, sizes: list[Any]) -> Node:
+        own = value_of(node).shape
+        wanted = [each.meta["val"] if isinstance(each, Node) else each for each in sizes]
+        is_done = len(own) == len(sizes) and all(map(same, own, wanted))
+        return node if is_done else self.call(aten.reshape.default, node, sizes)
+
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        return node if value_of(node).dtype == dtype else self.call(CAST.default, node, dtype)
+
+    def scalar(self, operand: Operand) -> Node:
+        if not isinstance(operand.node.meta["val"], torch.Tensor):
+            device = value_of(self._tail.product.a).device
+            return self.call(
+                aten.full.default, [], operand.node, dtype=operand.dtype, device=device
+            )
+        return self.reshape(self.cast(operand.node, operand.dtype), [])
+
+
+class ProductBuilder(Builder):
+    def __init__(self, tail: Tail) -> None:
+        super().__init__(tail)
+        product = tail.product
         self._width = value_of(product.b).shape[-1]
         self._all_rows = list(value_of(product.a).shape[:-1])
         groups = tail.groups
@@ -96,15 +128,19 @@ class _Builder:
                 self.product(sizes[groups.split : -1]),
             ]
 
-    def call(self, target: Any, *arguments: Any, **keywords: Any) -> Node:
-        node = self._tail.anchor.graph.call_function(target, arguments, keywords)
-        with self._mode, enable_python_dispatcher():
-            values = map_arg(arguments, lambda each: each.meta["val"])
-            node.meta["val"] = target(*values, **keywords)
-        for key in ("stack_trace", "nn_module_stack"):
-            if key in self._tail.product.node.meta:
-                node.meta[key] = self._tail.product.node.meta[key]
-        return node
+    def launch(self, recipe: str, operands: list[Operand]) -> Node:
+        product = self._tail.product
+        a = self.reshape(product.a, [*self.rows, self.size(value_of(product.a).shape[-1])])
+        b, scales = self.transpose(product.b), product.block_scales
+        return self.call(
+            FUSED_TAIL,
+            recipe,
+            a,
+            b,
+            [self.operand(each) for each in operands],
+            *((scales[0], self.transpose(scales[1])) if scales else (None, None)),
+            product.fast_accumulation,
+        )
 
     def size(self, size: Size) -> Any:
         """The number or the node for a size, or None if no input of the tail states it."""
@@ -138,28 +174,15 @@ class _Builder:
         factors = nodes if nodes and known == 1 else [*nodes, known]
         return functools.reduce(lambda x, y: self.call(operator.mul, x, y), factors)
 
-    def reshape(self, node: Node, sizes: list[Any]) -> Node:
-        own = value_of(node).shape
-        wanted = [each.meta["val"] if isinstance(each, Node) else each for each in sizes]
-        is_done = len(own) == len(sizes) and all(map(same, own, wanted))
-        return node if is_done else self.call(aten.reshape.default, node, sizes)
-
     def transpose(self, node: Node) -> Node:
         return self.call(
             aten.permute.default, node, [0, 2, 1] if value_of(node).ndim == 3 else [1, 0]
         )
 
-    def cast(self, node: Node, dtype: torch.dtype) -> Node:
-        return node if value_of(node).dtype == dtype else self.call(CAST.default, node, dtype)
-
     def operand(self, operand: Operand) -> Node:
-        node = operand.node
-        if not isinstance(node.meta["val"], torch.Tensor):
-            device = value_of(self._tail.product.a).device
-            return self.call(aten.full.default, [], node, dtype=operand.dtype, device=device)
-        node = self.cast(node, operand.dtype)
         if operand.kind == "Scalar":
-            return self.reshape(node, [])
+            return self.scalar(operand)
+        node = self.cast(operand.node, operand.dtype)
         *lead, width = self.sizes(operand.shape)
         if operand.kind == "In":
             return self.reshape(node, [*(self.rows[1:] if operand.split else self.rows), width])
@@ -171,7 +194,6 @@ class _Builder:
         return self.reshape(self.call(aten.expand.default, node, each_group), [self.rows[0], width])
 
     def result(self, node: Node, stored: Node) -> Node:
-        """What stands for `node`, from evt's result."""
         value, reduction = value_of(node), self._tail.reductions.get(node)
         if reduction is None:
             return self.reshape(stored, self.sizes(value.shape))

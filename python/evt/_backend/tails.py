@@ -40,8 +40,8 @@ from .terms import Operand, Term, apply, as_kind, fold, kind_of
 
 #: More than any tail that is worth taking, so that a search ends soon.
 _MOST_NODES, _MOST_ABSORBED = 128, 48
-_RESHAPES = {aten.reshape, aten.view, aten._unsafe_view, aten.squeeze, aten.unsqueeze}
-_RESHAPES |= {aten.expand, aten.alias}
+RESHAPES = {aten.reshape, aten.view, aten._unsafe_view, aten.squeeze, aten.unsqueeze}
+RESHAPES |= {aten.expand, aten.alias}
 _CONSTANTS = {aten.full: "fill_value", aten.scalar_tensor: "s"}
 _FOLDS: dict[Any, str] = {
     aten.sum.default: "sum",
@@ -175,7 +175,7 @@ class Tail:
         can_split = same(whole.shape[-1], self.columns) and same(2 * half, self.columns)
         splits_columns = can_split and given.get("dim") in (-1, whole.ndim - 1)
         # `view.dtype` reads the bits as another type.
-        if kind in _RESHAPES and "dtype" not in given:
+        if kind in RESHAPES and "dtype" not in given:
             shape = value_of(node).shape
             if shape and same(count(shape), whole.numel()):
                 if same(shape[-1], whole.shape[-1]):
@@ -306,7 +306,7 @@ class Tail:
                     break
             else:
                 raise Unfit(f"{node} is broadcast over some batch axes, and not over others")
-        return Operand(node, kind, shape, _passed_type(value.dtype, kind, dtype), split)
+        return Operand(node, kind, shape, passed_type(value.dtype, kind, dtype), split)
 
     def _leaf(self, operand: Operand) -> Term:
         key = operand.node, operand.dtype, str(operand.shape)
@@ -367,7 +367,7 @@ class Tail:
         return [at for at in reduction.axes if at < end and not same(shape[at], 1)]
 
 
-def _passed_type(own: torch.dtype, kind: str, used_as: torch.dtype) -> torch.dtype:
+def passed_type(own: torch.dtype, kind: str, used_as: torch.dtype) -> torch.dtype:
     """A vector of a type that evt does not read is converted first."""
     is_narrow = own in (torch.bool, torch.int8, torch.uint8, torch.int16)
     if kind != "In" and is_narrow:

@@ -124,6 +124,7 @@ _WHOLES: list[tuple[Any, tuple[str, ...]]] = [
     (_gelu_by_tanh(("mul", ("mul", _X, _X), _X)), ("gelu", "tanh")),
     (_gelu_by_tanh(("pow", _X, 3.0)), ("gelu", "tanh")),
     (("mul", _X, ("sigmoid", _X)), ("silu",)),
+    (("truediv", 1.0, ("sqrt", _X)), ("rsqrt",)),
     (("truediv", _X, ("add", ("exp", ("neg", _X)), 1.0)), ("silu",)),
 ]
 _FOLDS = [

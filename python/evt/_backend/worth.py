@@ -100,6 +100,18 @@ def _has_even_rows(value: Tensor) -> bool:
     return all(outer == size * step for (_, outer), (size, step) in pairwise(axes))
 
 
+def excess(tail: Tail, depth_bytes: int) -> bool:
+    """Whether a tail that has no gate and no reduction is past any of the limits on its size."""
+    terms, outputs = _terms(tail), len(tail.outputs())
+    operands = [term.step for term in terms if term.operand]
+    return (
+        len(terms) - len(operands) > _MOST_STEPS
+        or len(operands) + outputs > _MOST_OPERANDS
+        or operands.count("In") + outputs > _MOST_MATRICES
+        or sum(map(cost, terms)) > _FREE_INSTRUCTIONS + depth_bytes // _BYTES_PER_INSTRUCTION
+    )
+
+
 def _terms(tail: Tail) -> list[Term]:
     sources = (*tail.outputs(), *(each.source for each in tail.reductions.values()))
     return walk([tail.terms[node] for node in sources])

@@ -175,15 +175,27 @@ class TracedFunction:
         return self._source(program, tuple(map(usual, program.operands)), inputs, False)
 
     def _source(
-        self, program: Program, typed: tuple[Operand, ...], inputs: tuple[str, str], scaled: bool
+        self,
+        program: Program,
+        typed: tuple[Operand, ...],
+        inputs: tuple[str, str],
+        scaled: bool,
+        patches: int | None = None,
     ) -> str:
         epilogue = f"{camel_case(self._name)}Epilogue"
         note = '// The crate may need #![recursion_limit = "4096"].\n' * (program.size > _DEEP)
         function = f"#[epilogue({epilogue})]\n{program.function(self._name, typed)}"
-        line = _compiler.kernels_line(self._family, epilogue, inputs, scaled)
+        line = _compiler.kernels_line(self._family, epilogue, inputs, scaled, patches)
         return f"{note}use evt::prelude::*;\n\n{function}\n{line}"
 
-    def _line(self, fusion: Fusion, inputs: Inputs, scaled: bool, traits: dict[int, str]) -> Line:
+    def _line(
+        self,
+        fusion: Fusion,
+        inputs: Inputs,
+        scaled: bool,
+        traits: dict[int, str],
+        patches: int | None,
+    ) -> Line:
         listed = self._whole.operands
         absent = (x.keyword for at, x in enumerate(listed) if x.optional and at not in traits)
         program = self._programs[frozenset(absent)]
@@ -201,6 +213,6 @@ class TracedFunction:
         def refuse(reason: Exception) -> Exception:
             return type(reason)(f"{self._title} cannot be compiled for {name}: {reason}")
 
-        source = self._source(program, typed, inputs or _BF16, scaled)
+        source = self._source(program, typed, inputs or _BF16, scaled, patches)
         kernel = _compiler.OnDemand(source, self._family, refuse, program.arrange)
-        return Line(kernel, name, inputs or _BF16, scaled, program.is_gated, typed)
+        return Line(kernel, name, inputs or _BF16, scaled, program.is_gated, typed, patches)
