@@ -14,9 +14,19 @@ from test_backend import TESTING, counted
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.second = nn.Conv2d(3, 16, 3, 2, 1, bias=False), nn.Conv2d(16, 16, 3, padding=1)
-        self.norms, self.up = nn.ModuleList(nn.BatchNorm2d(16) for _ in range(2)), nn.ConvTranspose2d(16, 8, 2, 2)
-        for tensor in (x for norm in self.norms for x in (norm.weight, norm.bias, norm.running_mean, norm.running_var)):
+        self.first, self.second = (
+            nn.Conv2d(3, 16, 3, 2, 1, bias=False),
+            nn.Conv2d(16, 16, 3, padding=1),
+        )
+        self.norms, self.up = (
+            nn.ModuleList(nn.BatchNorm2d(16) for _ in range(2)),
+            nn.ConvTranspose2d(16, 8, 2, 2),
+        )
+        for tensor in (
+            x
+            for norm in self.norms
+            for x in (norm.weight, norm.bias, norm.running_mean, norm.running_var)
+        ):
             nn.init.uniform_(tensor, 0.5, 1.5)
 
     def forward(self, x):
@@ -38,7 +48,9 @@ def test_a_batch_norm_needs_no_launch(device):
     torch.testing.assert_close(f64(found), expected, rtol=0.02, atol=0.03)
     assert launches == 3
     assert found.is_contiguous()
-    assert not any(word in graphs[0] for word in ("aten.convolution", "sqrt.default", "aten.relu", "aten.sub"))
+    assert not any(
+        word in graphs[0] for word in ("aten.convolution", "sqrt.default", "aten.relu", "aten.sub")
+    )
 
 
 def test_training(gpu):
@@ -50,4 +62,6 @@ def test_training(gpu):
         result.square().mean().backward()
     assert launches == 3
     for ours, theirs in ((found, expected), (model.first.weight.grad, twin.first.weight.grad)):
-        torch.testing.assert_close(f64(ours), theirs.detach(), rtol=0, atol=0.15 * theirs.abs().max().item())
+        torch.testing.assert_close(
+            f64(ours), theirs.detach(), rtol=0, atol=0.15 * theirs.abs().max().item()
+        )

@@ -22,10 +22,15 @@ def assert_like_pytorch(name, arguments, keywords):
     """The result and every gradient."""
     tensors = [x.requires_grad_() for x in arguments if isinstance(x, torch.Tensor)]
     twins = [leaf(x) for x in arguments]
-    found, expected = getattr(evt, name)(*arguments, **keywords), getattr(F, name)(*twins, **keywords)
+    found, expected = (
+        getattr(evt, name)(*arguments, **keywords),
+        getattr(F, name)(*twins, **keywords),
+    )
     assert_rounded(found, expected.detach())
     d = exact(found.device, found.dtype, *found.shape)
-    wanted = torch.autograd.grad(expected, [x for x in twins if isinstance(x, torch.Tensor)], f64(d))
+    wanted = torch.autograd.grad(
+        expected, [x for x in twins if isinstance(x, torch.Tensor)], f64(d)
+    )
     for ours, theirs in zip(torch.autograd.grad(found, tensors, d), wanted, strict=True):
         assert_rounded(ours, theirs)
     return found
@@ -41,7 +46,9 @@ def test_pytorchs_own_samples(device, name):
     assert samples
     for sample in samples:
         given = sample.input, *sample.args
-        arguments = [exact(device, BF16, *x.shape) if isinstance(x, torch.Tensor) else x for x in given]
+        arguments = [
+            exact(device, BF16, *x.shape) if isinstance(x, torch.Tensor) else x for x in given
+        ]
         assert_like_pytorch(name, arguments, sample.kwargs)
     for refused in info.error_inputs(device) if info.error_inputs_func else ():
         sample = refused.sample_input
@@ -57,17 +64,35 @@ def test_pytorchs_own_samples(device, name):
 def test_random_geometries(device):
     draw = random.Random(1)
     for _ in range(40):
-        rank, groups, is_transposed = draw.choice([1, 2, 2, 3]), draw.choice([1, 1, 2, 6]), draw.random() < 0.4
-        sizes = {x: [draw.randint(1, 3) for _ in range(rank)] for x in ("taps", "stride", "dilation")}
+        rank, groups, is_transposed = (
+            draw.choice([1, 2, 2, 3]),
+            draw.choice([1, 1, 2, 6]),
+            draw.random() < 0.4,
+        )
+        sizes = {
+            x: [draw.randint(1, 3) for _ in range(rank)] for x in ("taps", "stride", "dilation")
+        }
         taps, channels = sizes.pop("taps"), [draw.choice([1, 3, 8, 20]) for _ in range(2)]
         sizes["padding"] = [draw.randint(0, 2) for _ in range(rank)]
         if is_transposed:
             steps = zip(sizes["stride"], sizes["dilation"], strict=True)
             sizes["output_padding"] = [draw.randrange(max(each)) for each in steps]
-        image = exact(device, BF16, draw.randint(1, 3), groups * channels[0], *(draw.randint(7, 9) for _ in taps))
+        image = exact(
+            device,
+            BF16,
+            draw.randint(1, 3),
+            groups * channels[0],
+            *(draw.randint(7, 9) for _ in taps),
+        )
         rows, cols = channels if is_transposed else channels[::-1]
-        weight, bias = exact(device, BF16, groups * rows, cols, *taps), exact(device, BF16, groups * channels[1])
-        image, weight = (x.movedim(1, -1).contiguous().movedim(-1, 1) if draw.random() < 0.5 else x for x in (image, weight))
+        weight, bias = (
+            exact(device, BF16, groups * rows, cols, *taps),
+            exact(device, BF16, groups * channels[1]),
+        )
+        image, weight = (
+            x.movedim(1, -1).contiguous().movedim(-1, 1) if draw.random() < 0.5 else x
+            for x in (image, weight)
+        )
         name = f"conv{'_transpose' * is_transposed}{rank}d"
         assert_like_pytorch(name, [image, weight, bias], {**sizes, "groups": groups})
 
@@ -75,7 +100,15 @@ def test_random_geometries(device):
 def test_results_lie_as_pytorchs_do(device):
     x, w = exact(device, BF16, 2, 8, 6, 5), exact(device, BF16, 4, 8, 3, 3)
     wider = exact(device, BF16, 2, 24, 6, 9).contiguous(memory_format=LAST)
-    images = x, x.contiguous(memory_format=LAST), x[0], wider[:, 8:16], wider[:, :8, :, ::2], x[:0], x[:1].expand(3, -1, -1, -1)
+    images = (
+        x,
+        x.contiguous(memory_format=LAST),
+        x[0],
+        wider[:, 8:16],
+        wider[:, :8, :, ::2],
+        x[:0],
+        x[:1].expand(3, -1, -1, -1),
+    )
     for image in images:
         for weight in w, w.contiguous(memory_format=LAST):
             found = evt.conv2d(image, weight, padding=1)
@@ -91,13 +124,18 @@ def test_results_lie_as_pytorchs_do(device):
 def test_second_derivatives_and_changes_in_place(device):
     def penalty(convolve, x, w):
         y = convolve(x, w, stride=2, padding=1).mul_(2)
-        return sum(each.square().sum() for each in torch.autograd.grad(y.square().sum(), [x, w], create_graph=True))
+        return sum(
+            each.square().sum()
+            for each in torch.autograd.grad(y.square().sum(), [x, w], create_graph=True)
+        )
 
     ours = [exact(device, F32, *shape).requires_grad_() for shape in ((2, 3, 6, 5), (4, 3, 3, 3))]
     theirs = [leaf(x) for x in ours]
     with torch.backends.cudnn.flags(allow_tf32=False):
         found = torch.autograd.grad(penalty(evt.conv2d, *ours), ours)
-    for each, wanted in zip(found, torch.autograd.grad(penalty(F.conv2d, *theirs), theirs), strict=True):
+    for each, wanted in zip(
+        found, torch.autograd.grad(penalty(F.conv2d, *theirs), theirs), strict=True
+    ):
         assert_rounded(each, wanted, 1e-4)
 
 
@@ -115,7 +153,12 @@ def test_float32_follows_cudnns_switch_and_autocast(gpu):
 @evt.epilogue
 def block(acc: evt.Acc, bias: evt.PerCol, residual: evt.In, weight: evt.PerRow):
     z = (acc + bias) * weight
-    return evt.relu(z + residual), evt.sum(z, axis=0), evt.sum_of_squares(z, axis=0), evt.sum(z, axis=1)
+    return (
+        evt.relu(z + residual),
+        evt.sum(z, axis=0),
+        evt.sum_of_squares(z, axis=0),
+        evt.sum(z, axis=1),
+    )
 
 
 def block_by_formula(z, residual, weight):
@@ -162,10 +205,15 @@ def interleaved(x, ways):
 
 
 def test_integers_in_interleaved_layouts(device):
-    x, w = (torch.randint(-9, 9, shape, dtype=torch.int8, device=device) for shape in ((2, 32, 5, 4), (64, 32, 3, 2)))
+    x, w = (
+        torch.randint(-9, 9, shape, dtype=torch.int8, device=device)
+        for shape in ((2, 32, 5, 4), (64, 32, 3, 2))
+    )
     expected = F.conv2d(f64(x) + 3, f64(w), padding=1).int()
     layouts = {"input_layout": "nchw4", "weight_layout": "reordered32", "out_layout": "nchw32"}
-    found = evt.conv2d(interleaved(x, 4), evt.reorder_filter(w, 32), padding=1, input_zero_point=-3, **layouts)
+    found = evt.conv2d(
+        interleaved(x, 4), evt.reorder_filter(w, 32), padding=1, input_zero_point=-3, **layouts
+    )
     assert torch.equal(found.cpu(), interleaved(expected, 32))
 
 
@@ -176,12 +224,17 @@ def test_four_bits_with_a_zero_point(device):
     options = {"padding": 1, "input_zero_point": 8, "read_as": ("u4", "s4")}
     assert torch.equal(evt.conv2d(a, b, **options).cpu(), expected)
     reordered = evt.reorder_filter(b, 64, read_as="s4")
-    assert torch.equal(evt.conv2d(a, reordered, weight_layout="reordered64", **options).cpu(), expected)
+    assert torch.equal(
+        evt.conv2d(a, reordered, weight_layout="reordered64", **options).cpu(), expected
+    )
 
 
 @pytest.mark.parametrize("ways", [32, 64])
 def test_a_filter_is_reordered_as_in_cutlass(ways):
-    weight, quarter = torch.arange(2 * ways * 2 * ways * 6).view(2 * ways, 2 * ways, 2, 3), ways // 4
+    weight, quarter = (
+        torch.arange(2 * ways * 2 * ways * 6).view(2 * ways, 2 * ways, 2, 3),
+        ways // 4,
+    )
     found = evt.reorder_filter(weight, ways)
     for k in range(2 * ways):
         place = k // ways * ways + k % quarter // 2 * 8 + k % ways // quarter * 2 + k % 2
@@ -205,12 +258,18 @@ def test_a_filter_is_reordered_as_in_cutlass(ways):
         ({"input_zero_point": 1}, ValueError, "no zero point for bf16"),
         ({"out_layout": "chwn"}, ValueError, "`out_layout`"),
         ({"input_layout": "nchw4"}, ValueError, "`input`.*5 axes"),
-        ({"epilogue": evt.linear_combination, "c": torch.ones(2, 4, 3, 2), "beta": 1}, ValueError, "`c`.*shape"),
+        (
+            {"epilogue": evt.linear_combination, "c": torch.ones(2, 4, 3, 2), "beta": 1},
+            ValueError,
+            "`c`.*shape",
+        ),
     ],
 )
 def test_a_refusal_names_its_cause(keywords, error, words):
     with pytest.raises(error, match=words):
-        evt.conv2d(torch.ones(2, 8, 5, 5, dtype=BF16), torch.ones(4, 8, 3, 3, dtype=BF16), **keywords)
+        evt.conv2d(
+            torch.ones(2, 8, 5, 5, dtype=BF16), torch.ones(4, 8, 3, 3, dtype=BF16), **keywords
+        )
 
 
 def test_under_compilers_and_on_meta_tensors(device):
@@ -223,12 +282,20 @@ def test_under_compilers_and_on_meta_tensors(device):
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     for count, side in (2, 7), (3, 9):
         half = (side + 1) // 2
-        shapes = (count, 8, side, side), (8, 8, 3, 3), (8,), (count, 8, half, half), (count, half, half)
+        shapes = (
+            (count, 8, side, side),
+            (8, 8, 3, 3),
+            (8,),
+            (count, 8, half, half),
+            (count, half, half),
+        )
         tensors = [exact(device, BF16, *shape).requires_grad_() for shape in shapes]
         found, expected = compiled(*tensors), function(*tensors)
         assert_same_bits(found, expected)
         d = exact(device, BF16, *found.shape)
-        for pair in zip(*(torch.autograd.grad(x, tensors, d) for x in (found, expected)), strict=True):
+        for pair in zip(
+            *(torch.autograd.grad(x, tensors, d) for x in (found, expected)), strict=True
+        ):
             assert_same_bits(*pair)
     assert function(*(x.detach().to("meta") for x in tensors)).shape == expected.shape
     traced = torch.fx.symbolic_trace(lambda x, w: evt.conv2d(x, w, stride=2))
@@ -249,7 +316,10 @@ def test_tensors_past_2_to_the_31(gpu, layout):
         assert_rounded(found[-1:], expected.detach())
         d = torch.zeros_like(found)
         d[-1:] = exact(gpu, BF16, *expected.shape)
-        (dx, dw), wanted = torch.autograd.grad(found, [x, w], d), torch.autograd.grad(expected, twins, f64(d[-1:]))
+        (dx, dw), wanted = (
+            torch.autograd.grad(found, [x, w], d),
+            torch.autograd.grad(expected, twins, f64(d[-1:])),
+        )
         assert_rounded(dx[-1:], wanted[0])
         assert_rounded(dw, wanted[1])
         assert not found[:-1].any() and not dx[:-1].any()

@@ -14,6 +14,9 @@ use evt::{PrebuiltConvolutions, Provides, reorder_filter};
 on_backends!(the_family: cpu gpu);
 on_every_backend!(two_of_the_family, a_reordered_filter);
 
+/// An activation of a number of 64ths, as a numerator and a denominator.
+type Exact = fn(i64) -> (i64, i64);
+
 fn range(dtype: DType) -> std::ops::RangeInclusive<i32> {
     match dtype {
         DType::S4x2 => -8..=7,
@@ -22,10 +25,10 @@ fn range(dtype: DType) -> std::ops::RangeInclusive<i32> {
     }
 }
 
-/// In 64ths: `acc / 64 + bias / 8 + (z - 3) / 2`. `act` gives a numerator and a denominator.
+/// In 64ths: `acc / 64 + bias / 8 + (z - 3) / 2`.
 fn check<D: Element, Act: Activation, A: Element, B: Element>(
     on: &impl Backend,
-    (activation, act): (Act, fn(i64) -> (i64, i64)),
+    (activation, act): (Act, Exact),
     [input, output]: [ImageLayout; 2],
     pass: Pass,
 ) -> Outcome
@@ -86,9 +89,9 @@ where
     Ok(())
 }
 
-const IDENTITY: (Identity, fn(i64) -> (i64, i64)) = (Identity, |x| (x, 64));
-const RELU: (Relu, fn(i64) -> (i64, i64)) = (Relu, |x| (x.max(0), 64));
-const HARD_SWISH: (HardSwish, fn(i64) -> (i64, i64)) =
+const IDENTITY: (Identity, Exact) = (Identity, |x| (x, 64));
+const RELU: (Relu, Exact) = (Relu, |x| (x.max(0), 64));
+const HARD_SWISH: (HardSwish, Exact) =
     (HardSwish, |x| (x * (x + 3 * 64).clamp(0, 6 * 64), 6 * 64 * 64));
 
 fn the_family(on: &impl Backend) -> Outcome {

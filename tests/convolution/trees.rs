@@ -16,7 +16,10 @@ fn layouts_for(cols: usize) -> Vec<ImageLayout> {
         (4, ImageLayout::Nchw4),
         (32, ImageLayout::Nchw32),
     ];
-    all.into_iter().filter(|(ways, _)| cols % ways == 0).map(|(_, layout)| layout).collect()
+    all.into_iter()
+        .filter(|(ways, _)| cols.is_multiple_of(*ways))
+        .map(|(_, layout)| layout)
+        .collect()
 }
 
 fn greatest(values: &[f64]) -> f64 {

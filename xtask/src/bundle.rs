@@ -12,7 +12,7 @@ use crate::ptx;
 use crate::shell::{self, CUSTOM_CRATE, Workspace, cargo, progress, root, text};
 
 /// The packages whose programs use a GPU.
-const PACKAGES: [&str; 3] = ["evt-gemm", "evt-device", "evt-fusion-tests"];
+const PACKAGES: [&str; 4] = ["evt-gemm", "evt-device", "evt-fusion-tests", "evt-convolution-tests"];
 
 /// The program of the example that is a package outside the workspace.
 const CUSTOM_PROGRAM: &str = "custom-crate";

@@ -13,8 +13,8 @@ pub fn run() -> Result<()> {
     ptx::compile_ahead(&Workspace::read()?)?;
     progress("running the tests that need a GPU");
     // Those are the ignored ones.
-    let tests =
-        "test --package=evt-gemm --package=evt-fusion-tests --tests --no-fail-fast -- --ignored";
+    let tests = "test --package=evt-gemm --package=evt-fusion-tests --package=evt-convolution-tests \
+         --tests --no-fail-fast -- --ignored";
     shell::run(cargo(tests).env("EVT_REQUIRE_GPU", "1"))?;
     progress("timing");
     shell::run(cargo("bench -- --out target/bench/card").arg(CASES).env("EVT_REQUIRE_GPU", "1"))

@@ -1,6 +1,7 @@
 //! The cost model: roughly how many cycles of a Hopper a configuration takes.
 
 use super::{Weights, Work};
+use evt_kernels::spec::PatchesIn;
 use evt_kernels::spec::launch::{K_BLOCK_BYTES, Team};
 
 const LINE: f64 = K_BLOCK_BYTES as f64;
@@ -99,6 +100,7 @@ impl Work {
                     + w.row_off_sector * self.off_sector[side])
         };
         let past_edge = (-self.cols).rem_euclid(self.tile[1] * self.cluster[1]).min(self.tile[1]);
+        let past_edge = if self.patches == PatchesIn::Neither { past_edge } else { 0.0 };
         let zeroing = w.row_of_zeros * past_edge / self.cluster[0] / self.whole_waves();
         // A narrow input lies in few of L2's slices, where all the blocks queue for it.
         let queueing = |side: usize| {

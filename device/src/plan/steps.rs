@@ -14,7 +14,7 @@ use evt_kernels::spec::launch::{
     PlainLoads, SERVICE_ENTRY, SERVICE_SHARED_BYTES, SERVICE_THREADS, SLAB_ROWS, Schedule, Spread,
     SpreadPhase, Sweep, Task, Totals, box_cols, first_map,
 };
-use evt_kernels::spec::{Grouping, Origin, Problem, Slot, View};
+use evt_kernels::spec::{Grouping, Origin, PatchesIn, Problem, Slot, View};
 
 /// One kernel to launch.
 pub(crate) struct Step {
@@ -186,10 +186,14 @@ impl ProductPlan {
             && !a.transposed
             && problem.grouping != Grouping::Rows
             && !problem.rows.is_multiple_of(height);
+        let shortened = |map: TensorMapSpec, rows: u32| {
+            let [line, box_rows] = map.box_extents;
+            TensorMapSpec { box_extents: [line, (rows - 1) % box_rows + 1], ..map }
+        };
         if trims_a {
-            let box_extents = |[line, rows]: [u32; 2]| [line, (problem.rows - 1) % rows + 1];
-            maps[EDGE_MAP] = maps[0]
-                .map(|map| TensorMapSpec { box_extents: box_extents(map.box_extents), ..map });
+            maps[EDGE_MAP] = maps[0].map(|map| shortened(map, problem.rows));
+        } else if self.description.patches == PatchesIn::A && !b.transposed {
+            maps[EDGE_MAP] = maps[1].map(|map| shortened(map, problem.cols));
         }
         let set_of = |holds: fn(&Slot) -> bool| {
             slots.iter().rev().fold(0, |set, slot| set << 1 | u32::from(holds(slot)))

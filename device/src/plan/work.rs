@@ -7,8 +7,8 @@ use super::multistage_cost::Rates;
 use super::operands::{CACHE_LINE, Operands, SECTOR, straddling};
 use crate::Config;
 use evt_core::element::DType;
-use evt_kernels::spec::Grouping;
 use evt_kernels::spec::launch::{KBlock, Team, Variant};
+use evt_kernels::spec::{Grouping, PatchesIn};
 
 /// A candidate's work. Sizes are those of the mean group.
 #[derive(Clone, Debug)]
@@ -42,6 +42,7 @@ pub struct Work {
     pub(super) leaves_room: bool,
     pub(super) transposed: [bool; 2],
     pub(super) is_gathered: bool,
+    pub(super) patches: PatchesIn,
     /// How often the product has each byte of A and of B. Patches overlap.
     pub(super) reuse: [f64; 2],
     pub(super) k_block: KBlock,
@@ -108,6 +109,7 @@ impl Work {
             fullness: f64::from(*blocks) / f64::from(planner.machine.sms),
             leaves_room: 2 * blocks <= candidate.resident,
             transposed: routes.map(|route| route.is_transposed()),
+            patches: planner.description.patches,
             reuse: planner.lowering.map_or([1.0; 2], Lowering::reuse),
             is_gathered: problem.a_rows != 0,
             k_block: candidate.k_block,

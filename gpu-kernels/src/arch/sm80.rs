@@ -8,10 +8,11 @@ use crate::block::{Accumulators, Config, Context, Tile, lane, meet_block};
 use crate::epilogue::Epilogue;
 use crate::isa;
 use crate::load::operands;
-use crate::mainloop::{amend, clear_missing_rows, multistage};
+use crate::mainloop::{amend, clear_missing_cols, clear_missing_rows, multistage};
 use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::{self, StreamK};
 use crate::schedule::{KSplit, Scheduler, WarpPosition};
+use crate::source::patches::list_rows;
 
 /// The body of one thread.
 #[cfg_attr(target_arch = "nvptx64", inline(always))]
@@ -41,6 +42,9 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
         if position.slab_row() == 0 {
             // Addresses that derive from this are not worked out before the loop, to hold registers.
             let record = Tile::record_of_squad(cx, position.squad());
+            if cx.has_phases() {
+                list_rows(cx, record, &tile);
+            }
             operands::load_scalars::<C>(cx, record, tile.group);
             operands::load_vectors::<C>(cx, record, &tile);
             isa::sync_warp();
@@ -60,7 +64,7 @@ pub unsafe fn gemm<C: Config>(cx: &Context) {
             SpreadK::pass_on::<C>(cx, &tile, position, &results);
         } else {
             epilogue.fetch(position, record, &tile);
-            multistage::clear_missing_cols::<C>(&tile, &mut results);
+            clear_missing_cols::<C>(&tile, &mut results);
             clear_missing_rows::<C>(&tile, position, &mut results);
             epilogue.run(position, record, &tile, &results, || true);
         }

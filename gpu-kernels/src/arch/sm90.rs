@@ -5,7 +5,7 @@
 //! | 0 | fills the stages by TMA |
 //! | 1 | picks tiles, and starts a *record* for each |
 //! | 2 | asks L2 for the first k-blocks, and adds each tile's scalars, vectors and covers to its record |
-//! | 3 | loads scales, gathered rows, and what TMA cannot reach |
+//! | 3 | loads scales, gathered rows, and what TMA cannot reach, or lists a phase's rows |
 //! | 4 to 11 | one or two warpgroups multiply the stages, and then visit the tree |
 
 use crate::block::{
@@ -16,13 +16,15 @@ use crate::epilogue::{Cover, Epilogue, totals};
 use crate::isa;
 use crate::load::{Loader, PlainLoader, TmaLoader, head_start, operands};
 use crate::mainloop::{
-    Mainloop, Plain, Promoted, Stages, Swapped, Widened, amend, clear_missing_rows,
+    Mainloop, Plain, Promoted, Stages, Swapped, Widened, amend, clear_missing_cols,
+    clear_missing_rows,
 };
 use crate::schedule::split_k::SplitK;
 use crate::schedule::spread_k::SpreadK;
 use crate::schedule::stream_k::StreamK;
 use crate::schedule::{KSplit, Scheduler, WarpPosition, split_k, stream_k};
 use crate::source::Source;
+use crate::source::patches::list_rows;
 use crate::spec::launch::{PRODUCER_WARPS, Variant};
 
 /// How the threads' registers are shared out. A producer's and two consumers' add up to no more than
@@ -67,6 +69,7 @@ pub unsafe fn gemm<C: Config, S: Source>(cx: &Context) {
             0 => TmaLoader::run::<S>(cx),
             1 => pick_tiles(cx),
             2 => load_operands::<C, S>(cx),
+            _ if cx.has_phases() => list_true_rows(cx),
             _ => PlainLoader::run::<S>(cx),
         }
         isa::sync_warp();
@@ -154,6 +157,22 @@ unsafe fn load_operands<C: Config, S: Source>(cx: &Context) {
     totals::prepare::<C>(cx);
 }
 
+/// The warp that loads operands has no time for this, where a phase has few taps.
+#[inline]
+unsafe fn list_true_rows(cx: &Context) {
+    await_barriers(cx);
+    let mut cursor = Cursor::default();
+    loop {
+        let (record, tile) = Tile::await_next(cx, cursor);
+        if tile.is_end() {
+            break;
+        }
+        list_rows(cx, record, &tile);
+        cursor.signal(cx, Barrier::Loaded);
+        cursor.advance(cx.schedule.record_count);
+    }
+}
+
 /// In ping-pong the warpgroups take whole tiles in turn, and one's epilogue hides behind the other's
 /// mainloop. When they cooperate, each takes half the rows of a tile twice as tall. A solo block has
 /// only the first. `warp` counts the consumer warps.
@@ -220,6 +239,9 @@ unsafe fn consume<C: Config>(cx: &Context, warp: u32) {
         let tile = Tile::read(record);
         let position = WarpPosition::new(cx, warp, &tile);
         amend::<C>(cx, record, &tile, position, &mut results);
+        if const { C::SHAPE.has_patches() } {
+            clear_missing_cols::<C>(&tile, &mut results);
+        }
         clear_missing_rows::<C>(&tile, position, &mut results);
         epilogue
             .run(position, record, &tile, &results, || hand_on::<C>(cx, &tile, position, &results));

@@ -101,7 +101,10 @@ pub unsafe fn init_barriers(cx: &Context, warp: u32, loaders: u32, arrivals: u32
         let from_last = cx.consumer_warps() - 1 - warp;
         if from_last < MAX_RECORDS {
             isa::mbarrier_init(Barrier::Described.at(cx, from_last), 1);
-            isa::mbarrier_init(Barrier::Loaded.at(cx, from_last), 2 * 32);
+            isa::mbarrier_init(
+                Barrier::Loaded.at(cx, from_last),
+                32 * (2 + u32::from(cx.has_phases())),
+            );
             isa::mbarrier_init(Barrier::Free.at(cx, from_last), 32 * (readers + loaders));
         }
         if cx.shape.boxed_inputs != 0 {

@@ -6,7 +6,6 @@
 use crate::block::{Config, Context, Tile, for_each_operand, per_col_offset};
 use crate::isa;
 use crate::isa::elements::load_global;
-use crate::source::patches::list_rows;
 use crate::spec::Origin;
 use crate::spec::launch::Placed;
 use evt_core::__private::{Kind, OperandType, Signature, TypeSet, decode, decode_pair};
@@ -26,9 +25,6 @@ pub unsafe fn prefetch_maps<C: Config>(cx: &Context) {
 
 #[inline(always)]
 pub unsafe fn load_vectors<C: Config>(cx: &Context, record: u32, tile: &Tile) {
-    if cx.has_phases() {
-        list_rows(cx, record, tile);
-    }
     for_each_operand!(C, [cx: &Context<'_>, record: u32, tile: &Tile], PerRow | PerCol, |O, AT| {
         for part in 0..(cx.schedule.present >> AT & 1) * cx.shape.parts(AT) {
             load_vector(cx, record, tile, AT, O::TYPE.types, part);
@@ -105,8 +101,9 @@ unsafe fn load_vector(
     let valid =
         if slot.origin == Origin::Memory { end.saturating_sub(first).min(count) } else { 0 };
     let vector = cx.part(cx.matrix(&slot.view, tile.group), cx.shape.parts(index), part, tile.cols);
-    let is_listed = per_row && cx.has_phases();
-    let is_packed = !is_listed && vector.col_stride == 2 && vector.at(0, first).is_multiple_of(16);
+    let is_scattered = per_row && cx.has_phases();
+    let is_packed =
+        !is_scattered && vector.col_stride == 2 && vector.at(0, first).is_multiple_of(16);
 
     // This warp must keep up with the fastest tile, so the usual types wait for memory once at
     // most. Lanes past the edge repeat the last value, which keeps the warp together.
@@ -126,7 +123,8 @@ unsafe fn load_vector(
     }
     for turn in 0..isa::opaque(count / 32) {
         let at = first + (32 * turn + lane).min(valid.saturating_sub(1));
-        let from = vector.at(0, if is_listed { tile.true_row(cx, record, at) } else { at });
+        let from =
+            vector.at(0, if is_scattered { cx.sweep().phase(tile.group).true_row(at) } else { at });
         let to = place(lane) + 128 * turn;
         match dtype.bytes() as u32 {
             _ if valid == 0 => isa::store_shared(to, slot.words[0]),

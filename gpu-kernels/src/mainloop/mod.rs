@@ -65,3 +65,17 @@ pub fn clear_missing_rows<C: Config>(
         }
     }
 }
+
+/// The stages' lines past the edge hold whatever they did. A tree expects zeros in those columns.
+#[inline(always)]
+pub fn clear_missing_cols<C: Config>(tile: &Tile, results: &mut Accumulators) {
+    let cols = tile.cols.saturating_sub(tile.col);
+    if cols < C::SHAPE.tile_cols {
+        core::hint::cold_path();
+        let left = cols.cast_signed() - (lane() % 4 * 2).cast_signed();
+        for at in 0..const { C::SHAPE.accumulators() } {
+            let col = (at / 4 * 8 + at % 2) as u32 % C::SHAPE.tile_cols;
+            results[at] = if col.cast_signed() < left { results[at] } else { 0.0 };
+        }
+    }
+}

@@ -30,6 +30,7 @@ const FILTER_ROW_LIMIT: u64 = 1 << 26;
 
 /// What the service kernel makes of an input.
 #[derive(Clone, Copy, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a plan has two, and copies them without allocating")]
 enum Copied {
     /// The patches of this geometry, which lie as the view says.
     Unfolded(Geometry, View),

@@ -66,7 +66,10 @@ impl Unfolding {
                 }
             }
         }
-        let copied = given.with_axes(copied)?;
+        let copied = Geometry {
+            is_transposed: given.is_transposed && count > 0,
+            ..given.with_axes(copied)?
+        };
         let channels = given.channels.value.checked_mul(copied.taps.value)?;
         let loaded = Geometry { channels: Divisor::new(channels), ..given.with_axes(loaded)? };
         let reason = match () {

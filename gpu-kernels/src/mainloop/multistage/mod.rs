@@ -6,7 +6,7 @@ mod packed;
 mod pipelined;
 mod promoted;
 
-use crate::block::{Accumulators, Config, Context, Shape, Shaped, Tile, lane, meet_block};
+use crate::block::{Accumulators, Config, Context, Shape, Shaped, Tile, meet_block};
 use crate::isa;
 use crate::load::{Copier, Staged, Staging};
 use crate::schedule::WarpPosition;
@@ -90,18 +90,4 @@ unsafe fn run<L: Staging>(cx: &Context, tile: &Tile, warp: u32, results: &mut Ac
 #[inline(always)]
 fn sums_at(shape: &Shape, slab: usize, eight: usize) -> usize {
     slab * shape.variant.cols / 2 + 4 * eight
-}
-
-/// The stages' lines past the edge hold whatever they did. A tree expects zeros in those columns.
-#[inline(always)]
-pub fn clear_missing_cols<C: Config>(tile: &Tile, results: &mut Accumulators) {
-    let cols = tile.cols.saturating_sub(tile.col);
-    if cols < C::SHAPE.tile_cols {
-        core::hint::cold_path();
-        let left = cols.cast_signed() - (lane() % 4 * 2).cast_signed();
-        for at in 0..const { C::SHAPE.accumulators() } {
-            let col = (at / 4 * 8 + at % 2) as u32 % C::SHAPE.tile_cols;
-            results[at] = if col.cast_signed() < left { results[at] } else { 0.0 };
-        }
-    }
 }

@@ -33,7 +33,7 @@ pub const MAX_DEPTH: u32 = 4;
 pub const RECORD_HEADER_BYTES: u32 = 64;
 /// Two for each stage, three for each record, and one for each input buffer.
 pub const BARRIER_BYTES: u32 = 8 * (2 * MAX_STAGES + 3 * MAX_RECORDS + CONSUMER_WARPS * MAX_DEPTH);
-/// The maps of A, of B and of B's ups come first, and then that of A's last, short box.
+/// The maps of A, of B and of B's ups come first, and then that of the last, short box of A or of a filter.
 pub const EDGE_MAP: usize = 3;
 pub const INPUT_MAPS: usize = 4;
 pub const MAX_MAPS: usize = 17;

@@ -172,7 +172,9 @@ impl Sweep {
         if self.has_phases {
             for at in 0..3 {
                 let (rest, own) = self.axes[at].phases.divide(number);
-                (number, phase.axes[at]) = (rest, self.axes[at].phase(own));
+                if at < 2 || self.axes[at].phases.value > 1 {
+                    (number, phase.axes[at]) = (rest, self.axes[at].phase(own));
+                }
             }
         }
         phase
