@@ -89,6 +89,8 @@ mod manual {
     struct Inference;
     #[doc = include_str!("../docs/gpus.md")]
     struct Gpus;
+    #[doc = include_str!("../docs/convolution.md")]
+    struct Convolution;
     #[doc = include_str!("../docs/cutlass.md")]
     struct Cutlass;
     #[doc = include_str!("../docs/tuning.md")]

@@ -1,4 +1,6 @@
-"""Convolutions in bfloat16 beside cuDNN with its autotuner on. A cell is cuDNN's µs, evt's, and their ratio.
+"""Convolutions in bfloat16 beside cuDNN with its autotuner on.
+
+A cell is cuDNN's µs, evt's, and their ratio.
 
 python benches/pytorch/convolutions.py [--nchw] [BATCH,SIDE,IN,OUT,FILTER,STRIDE[,GROUPS] ...]
 """

@@ -133,7 +133,8 @@ impl Job {
         drop(listing);
 
         let kernels = lines.iter().flat_map(|line| line.kernels(&self.targets));
-        let wanted = kernels.filter(|kernel| !self.is_sampled || kernel.is_in_sample());
+        let wanted = kernels
+            .filter(|kernel| !self.is_sampled || kernel.is_in_sample(self.selection.is_some()));
         let entry_of = |kernel: &Kernel| {
             let key = digest((&libraries.digest, &kernel.line.digest, kernel.module_name()));
             toolchain.entry_name(&format!("kernels/{key}"))

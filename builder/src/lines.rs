@@ -128,11 +128,20 @@ impl Kernel {
     }
 
     /// Whether it is among the few that stand for all in evt's own tests. The lines take their
-    /// variants in turn.
-    pub(crate) fn is_in_sample(&self) -> bool {
+    /// variants in turn. Of those with few, most are left out unless they were asked for by name.
+    pub(crate) fn is_in_sample(&self, is_named: bool) -> bool {
         let (number, variants) = (self.line.number, self.line.variants(self.target));
-        let has_service = variants == 0 || number.is_multiple_of(4);
-        self.variant.map_or(has_service, |variant| variant == number % variants)
+        let has_turn = is_named || number.is_multiple_of(4);
+        match self.variant {
+            Some(variant) => variant == number % variants && (has_turn || variants > 4),
+            None => {
+                if variants == 0 {
+                    has_turn
+                } else {
+                    number.is_multiple_of(12)
+                }
+            }
+        }
     }
 
     /// Its symbol and its target.

@@ -3,8 +3,8 @@
 `@evt.epilogue` makes one kernel of a product and a function of its elements. Each prebuilt fusion
 is a function too, such as `evt.gated_act`; `help` on one lists its arguments. CUDA arrays run on
 the GPU and all others on the CPU back end. With PyTorch installed there are also `patch`,
-`scaled_mm`, `grouped_mm`, `conv2d`, `quantize`, `PackedWeight`, `linear_cross_entropy` and the layers
-of `evt.nn`.
+`scaled_mm`, `grouped_mm`, `conv2d`, `quantize`, `PackedWeight`, `linear_cross_entropy` and the
+layers of `evt.nn`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING

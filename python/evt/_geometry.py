@@ -1,6 +1,6 @@
 """A convolution, as a fusion's call carries it, and the matrices that its tensors are.
 
-An image's axes are batch, channels and then those of its pixels. A filter's are as PyTorch has them.
+An image's axes are batch, channels and then those of its pixels. A filter's are PyTorch's.
 """
 
 from __future__ import annotations

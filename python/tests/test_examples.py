@@ -94,6 +94,7 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
         "docs/models.md",
         "docs/inference.md",
         "docs/training.md",
+        "docs/convolution.md",
     ],
 )
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:

@@ -1,7 +1,9 @@
 //! Random geometries, layouts and configurations, in every type.
 
 use crate::kernels::TESTED;
-use crate::problem::{Axis, Pass, Problem, Stored, on_each_kernel, pick, rng};
+use crate::problem::{
+    Axis, Pass, Problem, Stored, laid_out, layouts_for, on_each_kernel, pick, rng,
+};
 use crate::support::{Outcome, Place, on_every_backend};
 use evt::fusions::ScaledAcc;
 use evt::prelude::*;
@@ -51,22 +53,26 @@ where
         _ => (&values.dy, problem.output_pixels()),
     };
     let shapes = [[pixels, image.cols], [problem.taps(), problem.channels]];
-    let (a, b): (Stored<A, _>, Stored<B, _>) = match rng {
+    let like = if pass == Pass::Forward { &values.dy } else { &values.x };
+    let (a, b, layout): (Stored<A, _>, Stored<B, _>, _) = match rng {
         Some(rng) => (
             Stored::random(on, rng, image, shapes[0]),
             Stored::random(on, rng, &values.w, shapes[1]),
+            pick(rng, &layouts_for(like.cols)),
         ),
         None => (
             Stored::new(on, image, ImageLayout::Nhwc, shapes[0]),
             Stored::new(on, &values.w, ImageLayout::Nhwc, shapes[1]),
+            ImageLayout::Nhwc,
         ),
     };
-    let like = if pass == Pass::Forward { &values.dy } else { &values.x };
     let (mut d, a) = (on.output::<f32>(like.rows, like.cols), problem.patches(pass, a.view()));
-    let plan = TESTED.plan(on, a, b.view(), ScaledAcc::new(d.matrix_mut()), options)?;
-    let what = format!("{pass:?} of {problem:?} as {plan}");
-    plan.launch(on, a, b.view(), ScaledAcc::new(d.matrix_mut())).expect(&what);
-    d.expect(&what, &problem.direct(pass, &values));
+    let plan =
+        TESTED.plan(on, a, b.view(), ScaledAcc::new(d.matrix_mut().in_layout(layout)), options)?;
+    let what = format!("{pass:?} of {problem:?} to {layout:?} as {plan}");
+    plan.launch(on, a, b.view(), ScaledAcc::new(d.matrix_mut().in_layout(layout))).expect(&what);
+    let shape = [problem.result_pixels(pass), like.cols];
+    d.expect(&what, &laid_out(&problem.direct(pass, &values), layout, shape));
     Ok(what)
 }
 
@@ -130,6 +136,12 @@ fn in_tf32(on: &impl Backend) -> Outcome {
 }
 
 fn in_f32(on: &impl Backend) -> Outcome {
+    // It takes the tile of 16 rows, which random problems seldom do.
+    let thin = Problem::new(2, &[Axis::new(6, 3, 2), Axis::new(5, 3, 2)], 3, 4);
+    let rng = &mut rng();
+    for _ in 0..8 {
+        convolve::<f32, f32>(on, (&thin, Pass::DataGradient), Some(rng), &Options::default())?;
+    }
     all_passes::<f32>(on, 6)
 }
 

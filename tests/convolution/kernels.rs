@@ -37,7 +37,7 @@ evt::kernels! {
         ScaledAcc<f32>, inputs = (f16, Patches<f16>), tiles = SMALL;
         ScaledAcc<f32>, inputs = (Patches<tf32>, tf32), tiles = SMALL;
         ScaledAcc<f32>, inputs = (tf32, Patches<tf32>), tiles = SMALL;
-        ScaledAcc<f32>, inputs = (Patches<f32>, f32), tiles = SMALL;
+        ScaledAcc<f32>, inputs = (Patches<f32>, f32);
         ScaledAcc<f32>, inputs = (f32, Patches<f32>), tiles = SMALL;
         ScaledAcc<f32>, inputs = (Patches<e4m3>, e4m3), tiles = SMALL;
         ScaledAcc<f32>, inputs = (e4m3, Patches<e4m3>), tiles = SMALL;

@@ -293,3 +293,17 @@ impl<'a, T: Element, On: Backend> Stored<'a, T, On> {
         self.0.matrix().in_layout(self.1)
     }
 }
+
+/// Those of a result with so many channels.
+pub fn layouts_for(cols: usize) -> Vec<ImageLayout> {
+    let all = [
+        (1, ImageLayout::Nhwc),
+        (1, ImageLayout::Nchw),
+        (4, ImageLayout::Nchw4),
+        (32, ImageLayout::Nchw32),
+    ];
+    all.into_iter()
+        .filter(|(ways, _)| cols.is_multiple_of(*ways))
+        .map(|(_, layout)| layout)
+        .collect()
+}

@@ -2,25 +2,14 @@
 
 use crate::geometries::effort;
 use crate::kernels::{Layer, TESTED};
-use crate::problem::{Axis, Pass, Problem, Stored, laid_out, on_each_kernel, pick, rng};
+use crate::problem::{
+    Axis, Pass, Problem, Stored, laid_out, layouts_for, on_each_kernel, pick, rng,
+};
 use crate::support::{Matrix, Outcome, Place, Random, on_every_backend, seed};
 use evt::fusions::GatedAct;
 use evt::prelude::*;
 
 on_every_backend!(every_kind_of_operand, after_a_weight_gradient, a_gate);
-
-fn layouts_for(cols: usize) -> Vec<ImageLayout> {
-    let all = [
-        (1, ImageLayout::Nhwc),
-        (1, ImageLayout::Nchw),
-        (4, ImageLayout::Nchw4),
-        (32, ImageLayout::Nchw32),
-    ];
-    all.into_iter()
-        .filter(|(ways, _)| cols.is_multiple_of(*ways))
-        .map(|(_, layout)| layout)
-        .collect()
-}
 
 fn greatest(values: &[f64]) -> f64 {
     values.iter().copied().fold(f64::NEG_INFINITY, f64::max)

@@ -21,7 +21,7 @@ const ARCHITECTURES: [&str; 6] = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", 
 
 /// Words for a few lines that between them have every multistage mainloop, and the hungriest trees.
 const MULTISTAGE_SAMPLE: &str = "ScaledAcc,GatedActBlockQuant,RmsScaledGatedAct,ResidualSumSquares,\
-                                 Requantize_i8,ScaleRows_bf16_e4m3";
+                                 Requantize_i8,ScaleRows_bf16_e4m3,ConvBias_U4x2_Relu";
 
 /// The flags of the command.
 #[derive(clap::Args, Default)]

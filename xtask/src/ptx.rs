@@ -23,6 +23,11 @@ pub const CATALOGUE: Kernels = Kernels { package: "evt-catalogue", source: "src/
 
 const OF_THE_TESTS: Kernels = Kernels { package: "evt-test-kernels", source: "src/kernels/mod.rs" };
 
+const OF_THE_CONVOLUTION_TESTS: Kernels =
+    Kernels { package: "evt-convolution-tests", source: "kernels.rs" };
+
+const ALL: [Kernels; 3] = [CATALOGUE, OF_THE_TESTS, OF_THE_CONVOLUTION_TESTS];
+
 impl Kernels {
     pub fn is_sampled(&self) -> bool {
         is_sampled(self.package)
@@ -57,10 +62,9 @@ impl Kernels {
     }
 }
 
-/// Compiles what any test or example of the root package waits for.
+/// Compiles what any test or example of the workspace waits for.
 pub fn compile_ahead(workspace: &Workspace) -> Result<()> {
-    CATALOGUE.compile_ahead(workspace)?;
-    OF_THE_TESTS.compile_ahead(workspace)
+    ALL.iter().try_for_each(|kernels| kernels.compile_ahead(workspace))
 }
 
 /// Has every later build by this process or its children take only a sample of those kernels.
@@ -70,5 +74,5 @@ pub fn compile_ahead(workspace: &Workspace) -> Result<()> {
 /// The process must have no other thread.
 pub unsafe fn sample() {
     // SAFETY: the caller's contract.
-    unsafe { env::set_var(SAMPLE_OF, [CATALOGUE.package, OF_THE_TESTS.package].join(",")) };
+    unsafe { env::set_var(SAMPLE_OF, ALL.map(|kernels| kernels.package).join(",")) };
 }

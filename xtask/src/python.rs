@@ -14,9 +14,11 @@ use crate::{compiler, ptx, tools};
 
 const MATURIN: &str = "maturin==1.16.*";
 const WHEEL: &str = "wheel==0.45.*";
-const TEST_TOOLS: [&str; 9] = [
+const TEST_TOOLS: [&str; 10] = [
     MATURIN,
     "compressed-tensors==0.21.*",
+    // PyTorch's samples for its operators import it.
+    "expecttest==0.3.*",
     "mypy==2.5.*",
     "numpy==2.*",
     // It brings accelerate. Both accept the PyTorch that is installed with or before them.

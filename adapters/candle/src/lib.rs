@@ -66,15 +66,34 @@ impl<'t, T: TensorElement, S: Space> Borrowed<'t, T, S> {
         layout::vector(self.elements()?.into_raw(), self.layout).map(VecRef::from_raw)
     }
 
+    /// Images `[N, C, ..]`, with one to three more axes, as a convolution's matrix of pixels by channels.
+    ///
+    /// # Errors
+    ///
+    /// If it has another rank, or is not contiguous and does not have its channels last.
+    pub fn image(&self) -> Result<MatRef<'_, T, S>> {
+        layout::image(self.elements()?.into_raw(), self.layout).map(MatRef::from_raw)
+    }
+
+    /// A convolution's weight `[K, C, ..]` as its matrix.
+    ///
+    /// # Errors
+    ///
+    /// As [`image`](Self::image).
+    pub fn filter(&self) -> Result<MatRef<'_, T, S>> {
+        layout::filter(self.elements()?.into_raw(), self.layout).map(MatRef::from_raw)
+    }
+
     fn elements(&self) -> Result<VecRef<'_, T, S>> {
         S::read(&self.storage, &self.loan)
     }
 }
 
-/// A contiguous tensor of `T` in the memory `S` that nothing shares yet, for kernels to write.
+/// A dense tensor of `T` in the memory `S` that nothing shares yet, for kernels to write.
 pub struct Output<T: TensorElement, S: Space> {
     elements: S::Owned<T>,
     layout: Layout,
+    has_channels_last: bool,
 }
 
 impl<T: TensorElement, S: Space> Output<T, S> {
@@ -88,7 +107,17 @@ impl<T: TensorElement, S: Space> Output<T, S> {
         let bytes = shape.dims().iter().try_rfold(size_of::<T>(), |all, &n| all.checked_mul(n));
         let Some(bytes) = bytes else { bail!("the shape {shape:?} is too large") };
         let elements = S::zeros(bytes / size_of::<T>(), device)?;
-        Ok(Self { elements, layout: Layout::contiguous(shape) })
+        Ok(Self { elements, layout: Layout::contiguous(shape), has_channels_last: false })
+    }
+
+    /// The same for images or a filter `[N, C, ..]`, whose channels lie last. Convolutions are fastest so.
+    ///
+    /// # Errors
+    ///
+    /// Also if the rank is not 3 to 5.
+    pub fn zeros_channels_last(shape: impl Into<Shape>, device: &Device) -> Result<Self> {
+        let own = Self::zeros(shape, device)?;
+        Ok(Self { layout: layout::channels_last(&own.layout)?, has_channels_last: true, ..own })
     }
 
     /// As [`Borrowed::matrix`], to write.
@@ -103,9 +132,28 @@ impl<T: TensorElement, S: Space> Output<T, S> {
         layout::vector(elements, &self.layout).map(VecMut::from_raw)
     }
 
+    /// As [`Borrowed::image`], to write.
+    pub fn image_mut(&mut self) -> Result<MatMut<'_, T, S>> {
+        let elements = S::write(&mut self.elements).into_raw();
+        layout::image(elements, &self.layout).map(MatMut::from_raw)
+    }
+
+    /// As [`Borrowed::filter`], for a weight's gradient. That needs its channels last.
+    pub fn filter_mut(&mut self) -> Result<MatMut<'_, T, S>> {
+        let elements = S::write(&mut self.elements).into_raw();
+        layout::filter(elements, &self.layout).map(MatMut::from_raw)
+    }
+
     /// Hands the memory to candle, whose work on it follows the launches so far. No gradient
     /// flows through the tensor.
     pub fn into_tensor(self) -> Result<Tensor> {
-        S::into_tensor(self.elements, self.layout.shape())
+        if !self.has_channels_last {
+            return S::into_tensor(self.elements, self.layout.shape());
+        }
+        let mut stored = self.layout.dims().to_vec();
+        stored[1..].rotate_left(1);
+        let mut axes = Vec::from_iter(0..stored.len());
+        axes[1..].rotate_right(1);
+        S::into_tensor(self.elements, &stored.into())?.permute(axes)
     }
 }

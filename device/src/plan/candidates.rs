@@ -12,7 +12,7 @@ use evt_kernels::instance::Description;
 use evt_kernels::spec::launch::{
     Cut, K_BLOCK_BYTES, KBlock, Order, Regrouped, SLAB_ROWS, Spread, Streamed, Team, Variant,
 };
-use evt_kernels::spec::{Divisor, Grouping, Problem};
+use evt_kernels::spec::{Divisor, Grouping, PatchesIn, Problem};
 
 /// Not 2 x 2, which the loader serves with its general loop: seldom faster, and at worst twice as slow or more.
 const CLUSTERS: [[u32; 2]; 5] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4]];
@@ -153,13 +153,13 @@ impl<'a> Planner<'a> {
         schedules.into_iter().filter_map(|(is_worth, config)| is_worth.then_some(config))
     }
 
-    /// `whole` with K spread as widely as one wave allows, if each part is then of some length.
-    pub fn widest_spread(&self, whole: &Candidate) -> Option<Config> {
+    /// `whole` with K spread as widely as `waves` allow, if each part is then of some length.
+    pub fn widest_spread(&self, whole: &Candidate, waves: u32) -> Option<Config> {
         const SHORTEST_PART: u64 = 4 * K_BLOCK_BYTES as u64;
         let (problem, &Candidate { config, blocks, resident, .. }) = (&self.call.problem, whole);
         let groups = if problem.grouping == Grouping::Depth { problem.groups.max(1) } else { 1 };
         let depth_bytes = u64::from(problem.depth / groups) * problem.a.dtype.bytes() as u64;
-        let ways = (depth_bytes / SHORTEST_PART).min((resident / blocks).into());
+        let ways = (depth_bytes / SHORTEST_PART).min((waves * resident / blocks).into());
         (ways > 1).then(|| config.spread_k(ways as u32))
     }
 
@@ -168,6 +168,7 @@ impl<'a> Planner<'a> {
         let weighed = if self.is_multistage() { self.weigh_multistage() } else { self.weigh() };
         let mut fitting = weighed.map_err(|refusal| Error::CannotPlan(refusal.into()))?;
         fitting.sort_by(|a, b| a.0.total_cmp(&b.0));
+        fitting.dedup_by_key(|(_, config)| *config);
         Ok(fitting.into_iter().filter_map(|(_, config)| self.fit(config).ok()))
     }
 
@@ -181,15 +182,18 @@ impl<'a> Planner<'a> {
     /// Hopper's configurations that fit, with their cycles, or else why none does.
     fn weigh(&self) -> Result<Vec<(f64, Config)>, &'static str> {
         let (mut fitting, mut refusal) = (vec![], "the kernel has no tile");
+        // A weight gradient's K is all the pixels, which is long enough to fill the card several times.
+        let spread_waves = if self.description.patches == PatchesIn::B { 4 } else { 1 };
         for tile in self.weighed_tiles() {
             let plainest = Config::ping_pong(tile.size[0], tile.size[1]);
             for base in [plainest].into_iter().chain(self.other_schedules(&tile)) {
                 let memory = self.lay_out(&tile.variant, &base);
                 let mut weigh = |config| {
                     let fitted = self.fit_with(config, |_| memory.clone());
+                    // Split tiles cannot take turns in a block, so they pay only in one wave.
+                    let most_waves = if config.spread_k > 1 { spread_waves } else { 1 };
                     match &fitted {
-                        // Split tiles cannot take turns in a block, so they pay only in one wave.
-                        Ok(candidate) if candidate.blocks > candidate.resident => {}
+                        Ok(candidate) if candidate.blocks > most_waves * candidate.resident => {}
                         Ok(candidate) => fitting
                             .push((Work::new(self, candidate).cycles(&Weights::FITTED), config)),
                         Err(reason) if config == plainest => refusal = reason,
@@ -200,7 +204,9 @@ impl<'a> Planner<'a> {
                 for [along_m, along_n] in CLUSTERS {
                     let Some(whole) = weigh(base.cluster(along_m, along_n)) else { continue };
                     weigh(whole.config.stream_k(true));
-                    self.widest_spread(&whole).and_then(&mut weigh);
+                    for waves in 1..=spread_waves {
+                        self.widest_spread(&whole, waves).and_then(&mut weigh);
+                    }
                 }
                 for ways in (2..=8).filter(|ways| tile.variant.is_packed() || SPLITS.contains(ways))
                 {

@@ -9,6 +9,8 @@ const LINE: f64 = K_BLOCK_BYTES as f64;
 const GATHERED_ROW: f64 = 8.3;
 /// How much longer the tensor cores take beside its copies: in a cooperative tile, and in any other.
 const GATHERING_SLOWS: [f64; 2] = [1.07, 1.35];
+/// How much longer a cluster down a convolution's pixels takes than its loads account for: of two, and of four.
+const PATCHES_SLOW_CLUSTERS: [f64; 2] = [1.1, 1.03];
 
 impl Work {
     /// The estimate. Only its order among a call's candidates matters.
@@ -29,6 +31,10 @@ impl Work {
                 self.computing(w).hypot(self.reading(w)) + self.last_epilogue(w) + self.overheads(w)
             }
         };
+        let total = match (self.patches, self.config.cluster[0]) {
+            (PatchesIn::A, down @ 2..) => total * PATCHES_SLOW_CLUSTERS[usize::from(down > 2)],
+            _ => total,
+        };
         if shares_nothing { 1.5 * total } else { total }
     }
 
@@ -40,6 +46,12 @@ impl Work {
         let (each, last_saves) = match self.is(Team::Cooperative) {
             true => (mainloop + epilogue, epilogue),
             false => (mainloop.max(f64::midpoint(mainloop, w.alone * epilogue)), 0.0),
+        };
+        // A block with a part of K has no next tile to overlap with.
+        let each = if self.tiles > self.resident && self.config.spread_k > 1 {
+            mainloop + epilogue + w.spread_sum
+        } else {
+            each
         };
         let record = w.record + w.record_vector * self.operands.vectors;
         // Tiles after the first come no faster than the producers make their records.

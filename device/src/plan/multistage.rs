@@ -64,7 +64,7 @@ impl Planner<'_> {
             let Ok(whole) = self.fit(plainest(&variant)).map_err(|reason| refusal = reason) else {
                 continue;
             };
-            let widest = self.widest_spread(&whole).map_or(1, |config| config.spread_k);
+            let widest = self.widest_spread(&whole, 1).map_or(1, |config| config.spread_k);
             // With fewer ways, the blocks may cover the multiprocessors more evenly.
             let one_each = self.sms / whole.blocks;
             let mut ways = vec![widest, widest / 2, one_each.min(widest)];

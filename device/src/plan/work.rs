@@ -103,7 +103,7 @@ impl Work {
             ways,
             tiles_down,
             tiles,
-            busy: tiles.min(f64::from(*blocks)).max(1.0),
+            busy: tiles.min(f64::from(*blocks)).min(candidate.resident.into()).max(1.0),
             resident: candidate.resident.into(),
             blocks_per_sm: candidate.resident.div_ceil(planner.sms).into(),
             fullness: f64::from(*blocks) / f64::from(planner.machine.sms),

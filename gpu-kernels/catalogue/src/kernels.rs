@@ -17,6 +17,8 @@ const TWO_READING: [(usize, usize); 2] = [(128, 128), (128, 160)];
 
 /// For convolutions, which often have few output channels.
 const NARROW: [(usize, usize); 2] = [(128, 128), (128, 64)];
+/// The same where the epilogue would spill registers beside 128 × 128 accumulators.
+const SMALL: [(usize, usize); 2] = [(64, 128), (128, 64)];
 
 evt::kernels! {
     /// The kernels that come with evt. A call picks the line whose types match its arguments.
@@ -130,14 +132,14 @@ evt::kernels! {
         ScaledAcc<bf16>, inputs = (Patches<bf16>, bf16);
         ScaledAcc<bf16>, inputs = (bf16, Patches<bf16>);
         ScaledAcc<f16>, inputs = (f16, Patches<f16>), tiles = ONE;
-        RowwiseScaled<bf16>, inputs = (Patches<e4m3>, e4m3), tiles = NARROW;
+        RowwiseScaled<bf16>, inputs = (Patches<e4m3>, e4m3), tiles = SMALL;
 
         ConvBias<i8, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
         ConvBias<i8, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
         ConvBias<i8, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;
-        ConvBias<f32, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
-        ConvBias<f32, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
-        ConvBias<f32, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;
+        ConvBias<f32, Identity>, inputs = (Patches<i8>, i8), tiles = SMALL;
+        ConvBias<f32, Relu>, inputs = (Patches<i8>, i8), tiles = SMALL;
+        ConvBias<f32, HardSwish>, inputs = (Patches<i8>, i8), tiles = SMALL;
         ConvBias<S4x2, Identity>, inputs = (Patches<i8>, i8), tiles = NARROW;
         ConvBias<S4x2, Relu>, inputs = (Patches<i8>, i8), tiles = NARROW;
         ConvBias<S4x2, HardSwish>, inputs = (Patches<i8>, i8), tiles = NARROW;

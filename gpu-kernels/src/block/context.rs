@@ -43,7 +43,7 @@ impl<'a> Context<'a> {
     /// Whether the groups are the phases of a transposed convolution.
     #[inline(always)]
     pub fn has_phases(&self) -> bool {
-        self.shape.convolves() && self.sweep().has_phases
+        self.shape.convolves() && self.sweep().has_phases.is_set()
     }
 
     /// Whether the sums that a spread K leaves are [`Regrouped`](crate::spec::launch::Regrouped).

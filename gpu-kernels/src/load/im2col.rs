@@ -28,7 +28,8 @@ fn in_whole_boxes(share: &Share) -> u32 {
     rows
 }
 
-/// Calls `load` with the addresses of each stage's A, of its B and of its `Full` barrier. So many `rows` of each arrive.
+/// Calls `load` with the addresses of each stage's A, of its B and of its `Full` barrier.
+/// So many `rows` of each arrive.
 #[inline(always)]
 unsafe fn for_each_stage(
     cx: &Context,

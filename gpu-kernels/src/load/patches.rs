@@ -102,6 +102,7 @@ impl<L: Staging> PatchFeed<L> {
             row = row.wrapping_mul(size).wrapping_add(place);
         }
         let first = isa::wide_multiply_add(channel, shape.input_bytes(), image.address);
+        let row = if is_inside { row } else { 0 };
         let from = isa::wide_multiply_add(row, image.strides[1] as u32, first);
         isa::copy_unit_async(to, from, is_inside);
     }

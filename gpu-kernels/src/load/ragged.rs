@@ -44,6 +44,7 @@ pub unsafe fn copy<L: Staging, const SIDE: usize>(cx: &Context, stage: u32, k: u
             if panel.side == 0 && cx.problem.a_rows != 0 && count != 0 {
                 row = isa::load_global(cx.problem.a_rows + 4 * u64::from(row));
                 count = if row < view.extent { count } else { 0 };
+                row = row.min(view.extent);
             }
             (matrix.at(row, k + element), matrix.col_stride)
         };

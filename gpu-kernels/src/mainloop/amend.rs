@@ -24,7 +24,7 @@ pub unsafe fn amend<C: Config>(
         if (cx.sweep().excess != 0) & (tile.first_k == 0) & (tile.k_blocks != 0) {
             remove_excess::<C>(cx, tile, results);
         }
-    } else if const { !C::SHAPE.variant.is_wide() } && cx.sweep().mixes_groups {
+    } else if const { !C::SHAPE.variant.is_wide() } && cx.sweep().mixes_groups.is_set() {
         keep_groups_apart::<C>(cx, record, tile, position, results);
     }
 }

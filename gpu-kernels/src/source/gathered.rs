@@ -6,8 +6,6 @@ use crate::isa::elements::swizzled;
 use crate::spec::SCALE_DEPTH;
 use crate::spec::launch::{K_BLOCK_BYTES, SLAB_ROWS};
 
-/// In the list, a row of zeros.
-const NONE: u32 = u32::MAX;
 /// The rows whose copies start together.
 const BATCH: u32 = 32;
 
@@ -17,7 +15,7 @@ fn listed(cx: &Context, row: u32) -> u32 {
     cx.shared(cx.schedule.gathered) + 16 * (row % 8) + 4 * (row / 8)
 }
 
-/// A tile's rows of A, whose numbers are listed in shared memory.
+/// A tile's rows of A, whose numbers are listed in shared memory. The one after A's last stands for zeros.
 ///
 /// The planner sees that they start on 16 bytes, are under 4 GiB apart, and can be read in units of 16.
 pub struct GatheredRows {
@@ -35,9 +33,8 @@ impl GatheredRows {
         for turn in 0..cx.padded_rows() / 32 {
             let row = 32 * turn + lane;
             let entry = cx.problem.a_rows + 4 * u64::from(tile.row + row);
-            let index = if row < rows { isa::load_global(entry) } else { NONE };
-            let index = if index < cx.problem.a.extent { index } else { NONE };
-            isa::store_shared(listed(cx, lane) + 4 * BATCH * turn, index);
+            let index = if row < rows { isa::load_global(entry) } else { u32::MAX };
+            isa::store_shared(listed(cx, lane) + 4 * BATCH * turn, index.min(cx.problem.a.extent));
         }
         isa::sync_warp();
         Self { batches: rows.div_ceil(BATCH), lane }
@@ -60,7 +57,7 @@ impl GatheredRows {
                 isa::leave_unspecified(start + filled, lines - filled);
             }
             let col = k + (a_box * K_BLOCK_BYTES + 16 * unit) / bytes;
-            let bound = |col| if col < cx.problem.depth { NONE } else { 0 };
+            let bound = |col| if col < cx.problem.depth { cx.problem.a.extent } else { 0 };
             let bounds = [bound(col), bound(col + 64 / bytes)];
             let from = cx.problem.a.address + u64::from(col) * u64::from(bytes);
             let mut to = start + swizzled(first, 16 * unit, K_BLOCK_BYTES);
@@ -94,7 +91,7 @@ impl GatheredRows {
             let offset = 128 * turn + 4 * self.lane;
             let index = isa::load_shared(listed(cx, self.lane) + 4 * BATCH * turn);
             let from = scales.at(index, k / SCALE_DEPTH);
-            isa::copy_async::<4>(to + offset, from, 4 * u32::from(index != NONE));
+            isa::copy_async::<4>(to + offset, from, 4 * u32::from(index < cx.problem.a.extent));
         }
     }
 }

@@ -91,7 +91,7 @@ impl Scales {
             let bytes = 4 * u32::from(index < cx.problem.a.extent);
             isa::copy_async::<4>(
                 stage_address(cx, stage) + 4 * row,
-                scales.at(index, k / SCALE_DEPTH),
+                scales.at(index.min(cx.problem.a.extent), k / SCALE_DEPTH),
                 bytes,
             );
         }

@@ -140,7 +140,7 @@ class ConvolutionBuilder(Builder):
         )
 
     def _image(self, node: Node, layout: str) -> Node:
-        """Inductor then writes it with its channels last. evt repacks a graph's input as quickly."""
+        """Inductor then writes it channels last. evt repacks a graph's input as quickly."""
         value = value_of(node)
         if (
             layout == "nchw"

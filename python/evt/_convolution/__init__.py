@@ -28,7 +28,7 @@ Args:
     input_zero_point: What stands for zero in an `input` of integers, and so in its padding.
     input_layout: 'nchw4', 'nchw32' or 'nchw64', for an `input` that has a last axis of channels.
     weight_layout: The same, or 'reordered32' or 'reordered64' for what `reorder_filter` gives.
-    out_layout: Of every matrix: one of the first three, 'nchw' or 'nhwc'. By default, as `input` is.
+    out_layout: Of every matrix: one of the first three, 'nchw' or 'nhwc'. By default, `input`'s.
     keywords: The epilogue's operands, and options such as `out_dtype` and `read_as`.
 """
 

@@ -67,7 +67,7 @@ def _sizes(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
 
 
 def _padding(settings: Settings, reaches: list[int], stride: tuple[int, ...]) -> list[list[int]]:
-    """Before and after each axis. `reaches` is how far the filter's last tap lies from its first."""
+    """Before and after each axis. `reaches` is from the filter's first tap to its last."""
     padding = settings.padding
     if not isinstance(padding, str):
         pairs = []

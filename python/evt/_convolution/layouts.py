@@ -85,7 +85,7 @@ class Results(NamedTuple):
                 if operand.kind == "Scalar" and holds(tensor.numel() == 1)
                 else tensor
             )
-        if operand.is_output and not torch._C._is_alias_of(taken, tensor):
+        if operand.is_output and not torch._C._is_alias_of(taken, tensor):  # type: ignore[attr-defined]
             expected = f"a tensor to write that is dense in {self.computed}"
             raise ValueError(f"`{name}`: expected {expected}, found the strides {tensor.stride()}")
         return taken
@@ -137,13 +137,13 @@ def matrix_of_image(image: Tensor) -> Tensor:
 
 
 def image_of_matrix(matrix: Tensor, count: Any, sizes: Sequence[Any]) -> Tensor:
-    return matrix.unflatten(0, (count, *sizes)).movedim(-1, 1)
+    return torch.unflatten(matrix, 0, (count, *sizes)).movedim(-1, 1)
 
 
 def reorder_filter(weight: Tensor, ways: int, *, read_as: str | None = None) -> Tensor:
     """A convolution's `weight` as CUTLASS's `reorder_convK` leaves it, for 32 or 64 `ways`.
 
-    That is `[C / ways, *kernel, K, ways]`, with each run of `ways` output channels in another order.
+    That is `[C / ways, *kernel, K, ways]`, with each run of `ways` output channels shuffled.
     A convolution takes it with `weight_layout="reordered32"` or "reordered64". With a `read_as` of
     's4' or 'u4', each uint8 holds two input channels.
     """
@@ -163,5 +163,5 @@ def reorder_filter(weight: Tensor, ways: int, *, read_as: str | None = None) -> 
         raise ValueError(f"`weight`: expected {expected}, found {list(weight.shape)}")
     # A run is four lanes' quarters, each of pairs. It becomes pairs, each of four lanes'.
     runs = weight.unflatten(0, (rows // ways, 4, ways // 8, 2)).transpose(1, 2).flatten(0, 3)
-    planes = runs.unflatten(1, (channels // together, together))
+    planes = torch.unflatten(runs, 1, (channels // together, together))
     return planes.movedim((0, 2), (-2, -1)).contiguous()

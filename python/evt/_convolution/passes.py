@@ -1,4 +1,7 @@
-"""A plain convolution and its two gradients. Each is bilinear, and its own gradients are the other two."""
+"""A plain convolution and its two gradients.
+
+Each is bilinear, and its own gradients are the other two.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def plain_epilogue(is_integer: bool) -> Epilogue:
     def convolution(acc: Acc, bias: PerCol | None = None) -> Any:
         return acc if bias is None else acc + bias
 
-    def integer_convolution(acc: Acc[int], bias: PerCol[int] | None = None) -> Any:  # type: ignore[type-arg]
+    def integer_convolution(acc: Acc[int], bias: PerCol[int] | None = None) -> Any:
         return acc if bias is None else acc + bias
 
     return epilogue(integer_convolution if is_integer else convolution)
@@ -49,7 +52,7 @@ _launch_quickly = with_shortcut("evt", "convolution_pass", _launch, {})
 def run(
     geometry: Geometry, a: Tensor, b: Tensor, bias: Tensor | None, options: dict[str, Any]
 ) -> Tensor:
-    """One pass on tensors of a wide float type, with autograd. A weight's gradient has its channels last."""
+    """One pass on wide floats, with autograd. A weight's gradient has its channels last."""
     result: Tensor
     if wants_gradient((a, b, bias)):
         result = _Pass.apply(geometry, options, a, b, bias)  # type: ignore[no-untyped-call]
@@ -66,7 +69,7 @@ def gradients(
     layout: str,
     options: dict[str, Any],
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Those of A and of B, from that of the result. Each reads the other factor, and is None if that is."""
+    """Those of A and B, from the result's. Each reads the other factor, and is None if that is."""
     (a, b), forward = factors, geometry._replace(kind=FORWARD, layouts=("", "", layout))
     weight = forward._replace(kind=WEIGHT, layouts=("", "", "nhwc"))
     if geometry.kind == FORWARD:

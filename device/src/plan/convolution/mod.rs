@@ -125,7 +125,7 @@ impl Lowering {
         (self.loaded, self.sweep) = (loaded, sweep(&loaded, &self.windows, span as u32, given));
         let is_banded =
             loaded.groups > 1 && !(self.windows.are_groups && span == u64::from(channels));
-        self.sweep.mixes_groups = is_banded && !image.dtype.is_integer();
+        self.sweep.mixes_groups = (is_banded && !image.dtype.is_integer()).into();
 
         let phases = self.sweep.axes.iter().map(|axis| axis.phases.value).product::<u32>();
         self.problem.rows = self.sweep.only_phase().rows();
@@ -245,7 +245,7 @@ impl Lowering {
     }
 
     pub fn has_phases(&self) -> bool {
-        self.sweep.has_phases
+        self.sweep.has_phases.is_set()
     }
 
     pub fn is_served(&self) -> bool {
@@ -270,7 +270,8 @@ impl Lowering {
         )?;
         let is_split = config.split_k > 1 || config.stream_k;
         require(
-            !self.sweep.mixes_groups || !(variant.is_wide() || is_split || config.spread_k > 1),
+            !self.sweep.mixes_groups.is_set()
+                || !(variant.is_wide() || is_split || config.spread_k > 1),
             "a tile that has several groups cannot be so large, or divide its K",
         )?;
         require(
@@ -297,8 +298,8 @@ fn sweep(loaded: &Geometry, windows: &Windows, span: u32, given: &Geometry) -> S
             & windows.window.unit_mask,
         span: Divisor::new(span),
         window: windows.window,
-        has_phases: loaded.has_phases(),
-        mixes_groups: false,
+        has_phases: loaded.has_phases().into(),
+        mixes_groups: false.into(),
         excess: 0,
         regrouped: Regrouped::default(),
         given: Given { geometry: *given, image: View::NONE, filter: View::NONE },

@@ -103,7 +103,8 @@ pub unsafe fn tma_store_wait<const PENDING: u32>() {
 }
 
 /// `cp.async` of `BYTES` bytes, 4, 8 or 16: reads the first `valid_bytes` and writes zeros after them.
-/// With none valid, `from` is not read.
+/// With none valid, `from` is not read. It must still be near the array: the card refuses an address that lies
+/// in its window on shared or local memory.
 #[inline(always)]
 pub unsafe fn copy_async<const BYTES: u32>(to: u32, from: u64, valid_bytes: u32) {
     ptx!("cp.async.ca.shared.global [{0}], [{1}], {3}, {2};",

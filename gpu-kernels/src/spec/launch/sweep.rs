@@ -24,13 +24,34 @@ pub struct Sweep {
     pub span: Divisor,
     pub window: Window,
     /// If so, a list of its tile's true rows follows each record's header.
-    pub has_phases: bool,
+    pub has_phases: Flag,
     /// Whether a tile's window has channels that some of its columns multiply by zeros.
-    pub mixes_groups: bool,
+    pub mixes_groups: Flag,
     /// The address of an `i32` for each row of B, which the zero point adds to its sums, or 0 for none.
     pub excess: u64,
     pub regrouped: Regrouped,
     pub given: Given,
+}
+
+/// A parameter that is tested all through a kernel.
+///
+/// A `bool` is masked once it is loaded. ptxas 13.0 can keep that result in a uniform register, give the register
+/// to another value, and still test it. A whole word it loads again.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug)]
+pub struct Flag(u32);
+
+impl Flag {
+    #[inline(always)]
+    pub fn is_set(self) -> bool {
+        self.0 != 0
+    }
+}
+
+impl From<bool> for Flag {
+    fn from(is_set: bool) -> Self {
+        Self(is_set.into())
+    }
 }
 
 /// The convolution as it was called.
@@ -169,7 +190,7 @@ impl Sweep {
     #[inline(always)]
     pub fn phase(&self, mut number: u32) -> Phase<'_> {
         let mut phase = self.only_phase();
-        if self.has_phases {
+        if self.has_phases.is_set() {
             for at in 0..3 {
                 let (rest, own) = self.axes[at].phases.divide(number);
                 if at < 2 || self.axes[at].phases.value > 1 {
