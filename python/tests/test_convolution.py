@@ -217,6 +217,17 @@ def test_integers_in_interleaved_layouts(device):
     assert torch.equal(found.cpu(), interleaved(expected, 32))
 
 
+def test_a_requantised_result(device):
+    x, w = (
+        torch.randint(-9, 9, shape, dtype=torch.int8, device=device)
+        for shape in ((2, 16, 5, 4), (8, 16, 3, 3))
+    )
+    bias = torch.randint(-99, 99, (8,), dtype=torch.int32, device=device)
+    found = evt.conv2d(x, w, bias, epilogue=evt.requantize, scale=0.25, activation="relu")
+    expected = (F.conv2d(f64(x), f64(w), f64(bias)) / 4).round().clamp(0, 127)
+    assert found.dtype == torch.int8 and torch.equal(f64(found), expected)
+
+
 def test_four_bits_with_a_zero_point(device):
     x, w = torch.randint(0, 16, (1, 64, 4, 4)), torch.randint(-8, 8, (64, 64, 3, 3))
     a, b = ((each[:, ::2] & 15 | each[:, 1::2] << 4).to(torch.uint8).to(device) for each in (x, w))
