@@ -121,26 +121,30 @@ impl Line {
     }
 }
 
+/// The first that has as many of Hopper's variants as a line can.
+pub(crate) fn first_full(lines: &[Line]) -> Option<&Line> {
+    lines.iter().find(|line| line.variants(Target::Sm90a) == FIRST_MULTISTAGE)
+}
+
 impl Kernel {
     /// Its symbol.
     pub fn name(&self) -> String {
         format!("evt_{}__{}", self.line.name, self.suffix())
     }
 
-    /// Whether it is among the few that stand for all in evt's own tests. The lines take their
-    /// variants in turn. Of those with few, most are left out unless they were asked for by name.
-    pub(crate) fn is_in_sample(&self, is_named: bool) -> bool {
+    /// Whether it is among the few that stand for all in evt's own tests.
+    ///
+    /// The lines take their variants in turn, and most are left out unless they were asked for by name. Those
+    /// that have every variant stay, and the `first_full` of them stays whole.
+    pub(crate) fn is_in_sample(&self, is_named: bool, first_full: Option<&Line>) -> bool {
         let (number, variants) = (self.line.number, self.line.variants(self.target));
-        let has_turn = is_named || number.is_multiple_of(4);
+        let (has_turn, is_full) =
+            (is_named || number.is_multiple_of(4), variants == FIRST_MULTISTAGE);
+        let is_whole = !is_named && is_full && first_full.is_some_and(|line| line.number == number);
         match self.variant {
-            Some(variant) => variant == number % variants && (has_turn || variants > 4),
-            None => {
-                if variants == 0 {
-                    has_turn
-                } else {
-                    number.is_multiple_of(12)
-                }
-            }
+            Some(variant) => is_whole || variant == number % variants && (has_turn || is_full),
+            None if variants == 0 => has_turn,
+            None => number.is_multiple_of(12),
         }
     }
 

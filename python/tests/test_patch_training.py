@@ -163,9 +163,11 @@ def test_the_back_end_trains_adapters_under_autocast_with_checkpoints(device):
     model = with_lora(model)
     expected = exact_gradients(model, batches)
     torch.compiler.reset()
-    # Inductor takes a minute over a whole model on the CPU.
-    (model if device == "cuda" else model.base_model.model.model.layers[0].mlp).compile(
-        backend=compile_graph, options=TESTING
+    # Of the whole model Dynamo would take only the head, as peft's hook breaks the graph.
+    # Inductor takes a minute over a whole layer on the CPU, and pads products by timing on a GPU.
+    layer = model.base_model.model.model.layers[0]
+    (layer if device == "cuda" else layer.mlp).compile(
+        backend=compile_graph, options={**TESTING, "shape_padding": False}
     )
     with torch.autograd.set_multithreading_enabled(False):
         found, launches = counted(partial(gradients, model, batches, under_autocast(model, device)))

@@ -20,8 +20,9 @@ const DEFAULT_VARIANTS: usize = 11;
 const ARCHITECTURES: [&str; 6] = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
 
 /// Words for a few lines that between them have every multistage mainloop, and the hungriest trees.
-const MULTISTAGE_SAMPLE: &str = "ScaledAcc,GatedActBlockQuant,RmsScaledGatedAct,ResidualSumSquares,\
-                                 Requantize_i8,ScaleRows_bf16_e4m3,ConvBias_U4x2_Relu";
+const MULTISTAGE_SAMPLE: &str = "ScaledAcc_f32,ScaledAcc_bf16_in_e4m3,ScaledAcc_bf16_in_bf16,\
+                                 GatedActBlockQuant,ResidualSumSquares,ScaleRows_bf16_e4m3,\
+                                 ConvBias_i8_Relu";
 
 /// The flags of the command.
 #[derive(clap::Args, Default)]
@@ -96,7 +97,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let variants = BTreeSet::from_iter(kernels.iter().filter_map(|kernel| kernel.variant.as_ref()));
     let has_hopper = architectures.iter().any(|&(_, best)| best == Target::Sm90a);
-    let is_whole = !(has_hopper && CATALOGUE.is_sampled()) || variants.len() == DEFAULT_VARIANTS;
+    let is_whole = !(has_hopper && CATALOGUE.is_sampled()) || variants.len() >= DEFAULT_VARIANTS;
     ensure!(is_whole, "the sample has only the variants {variants:?}");
 
     let faulty = kernels.iter().filter(|kernel| !kernel.report.faults.is_empty()).count();

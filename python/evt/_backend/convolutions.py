@@ -37,7 +37,7 @@ def read(node: Node) -> Product:
 
 def check_speed(product: Product) -> None:
     if arguments(product.node)["groups"] > 1 and hint(value_of(product.b).shape[1]) < 32:
-        raise Unfit("cuDNN is faster for groups of so few channels")
+        raise Unfit("cuDNN is often faster for groups of so few channels")
 
 
 class ConvolutionTail(Tail):
