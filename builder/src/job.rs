@@ -132,10 +132,10 @@ impl Job {
         let listed = states();
         drop(listing);
 
-        let (is_named, full) = (self.selection.is_some(), crate::lines::first_full(&lines));
-        let kernels = lines.iter().flat_map(|line| line.kernels(&self.targets));
-        let wanted =
-            kernels.filter(|kernel| !self.is_sampled || kernel.is_in_sample(is_named, full));
+        let mut wanted = Vec::from_iter(lines.iter().flat_map(|line| line.kernels(&self.targets)));
+        if self.is_sampled {
+            lines::sample(&mut wanted, self.selection.is_some());
+        }
         let entry_of = |kernel: &Kernel| {
             let key = digest((&libraries.digest, &kernel.line.digest, kernel.module_name()));
             toolchain.entry_name(&format!("kernels/{key}"))

@@ -121,9 +121,11 @@ impl Line {
     }
 }
 
-/// The first that has as many of Hopper's variants as a line can.
-pub(crate) fn first_full(lines: &[Line]) -> Option<&Line> {
-    lines.iter().find(|line| line.variants(Target::Sm90a) == FIRST_MULTISTAGE)
+/// Keeps the few kernels that stand for all.
+pub(crate) fn sample(kernels: &mut Vec<Kernel>, is_named: bool) {
+    let counts = kernels.iter().map(|each| (each.line.variants(each.target), each.line.number));
+    let fullest = counts.rev().max_by_key(|&(variants, _)| variants).unwrap_or_default();
+    kernels.retain(|kernel| kernel.is_in_sample(is_named, fullest));
 }
 
 impl Kernel {
@@ -134,15 +136,14 @@ impl Kernel {
 
     /// Whether it is among the few that stand for all in evt's own tests.
     ///
-    /// The lines take their variants in turn, and most are left out unless they were asked for by name. Those
-    /// that have every variant stay, and the `first_full` of them stays whole.
-    pub(crate) fn is_in_sample(&self, is_named: bool, first_full: Option<&Line>) -> bool {
+    /// The lines take their variants in turn, and most are left out unless they were asked for by name.
+    /// Those with the `most` variants stay, and the `first` of them stays whole.
+    fn is_in_sample(&self, is_named: bool, (most, first): (usize, usize)) -> bool {
         let (number, variants) = (self.line.number, self.line.variants(self.target));
-        let (has_turn, is_full) =
-            (is_named || number.is_multiple_of(4), variants == FIRST_MULTISTAGE);
-        let is_whole = !is_named && is_full && first_full.is_some_and(|line| line.number == number);
+        let has_turn = is_named || number.is_multiple_of(4);
         match self.variant {
-            Some(variant) => is_whole || variant == number % variants && (has_turn || is_full),
+            Some(_) if number == first && !is_named => true,
+            Some(variant) => variant == number % variants && (has_turn || variants == most),
             None if variants == 0 => has_turn,
             None => number.is_multiple_of(12),
         }

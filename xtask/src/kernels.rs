@@ -13,8 +13,8 @@ use crate::ptxas::{self, Report};
 use crate::shell::{Workspace, progress};
 use crate::tools;
 
-/// Of Hopper's kernel: seven tiles, of which four may also promote.
-const DEFAULT_VARIANTS: usize = 11;
+/// Of Hopper's kernel for fp8: six tiles, of which four may also promote.
+const DEFAULT_VARIANTS: usize = 10;
 
 /// What `all` stands for.
 const ARCHITECTURES: [&str; 6] = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
