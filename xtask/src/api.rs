@@ -75,7 +75,7 @@ pub fn check(workspace: &Workspace) -> Result<()> {
 fn on_packages(arguments: &str) -> Command {
     let mut command = cargo(arguments);
     // candle turns the last on, and its adapter's bounds need it.
-    command.arg("--features=evt-gemm/simulator,evt-gemm/tuning,cudarc/f16");
+    command.arg("--features=evt-gemm/convolution,evt-gemm/simulator,evt-gemm/tuning,cudarc/f16");
     command.args(PACKAGES.map(|(package, _)| format!("--package={package}")));
     command
 }
