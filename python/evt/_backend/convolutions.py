@@ -19,7 +19,7 @@ from .products import Product
 from .rewrite import Builder
 from .tails import RESHAPES, Tail, passed_type
 from .terms import Operand
-from .worth import excess
+from .worth import is_too_large
 
 #: What they give depends on the strides of what they read.
 _SEE_STRIDES = (aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.view)
@@ -103,12 +103,11 @@ class ConvolutionTail(Tail):
 
 
 def longest_tail(product: Product) -> ConvolutionTail:
-    refused: set[Node] = set()
+    weight, refused = value_of(product.b), set[Node]()
+    depth = hint(weight.numel() // weight.shape[0])
     while True:
         tail = ConvolutionTail(product, refused)
-        weight = value_of(product.b)
-        depth_bytes = hint(weight.numel() // weight.shape[0]) * weight.itemsize
-        if len(tail.nodes) == 1 or not excess(tail, depth_bytes):
+        if len(tail.nodes) == 1 or not is_too_large(tail, depth):
             return tail
         refused.add(next(reversed(tail.nodes)))
 

@@ -15,7 +15,7 @@ from itertools import pairwise
 from torch import Tensor
 from torch.fx import Node
 
-from .nodes import Unfit, count, hint, is_inlined, is_view, value_of
+from .nodes import Size, Unfit, count, hint, is_inlined, is_view, value_of
 from .products import Product
 from .tails import Tail
 from .terms import Term, cost, walk
@@ -100,16 +100,31 @@ def _has_even_rows(value: Tensor) -> bool:
     return all(outer == size * step for (_, outer), (size, step) in pairwise(axes))
 
 
-def excess(tail: Tail, depth_bytes: int) -> bool:
-    """Whether a tail that has no gate and no reduction is past any of the limits on its size."""
-    terms, outputs = _terms(tail), len(tail.outputs())
-    operands = [term.step for term in terms if term.operand]
-    return (
-        len(terms) - len(operands) > _MOST_STEPS
-        or len(operands) + outputs > _MOST_OPERANDS
-        or operands.count("In") + outputs > _MOST_MATRICES
-        or sum(map(cost, terms)) > _FREE_INSTRUCTIONS + depth_bytes // _BYTES_PER_INSTRUCTION
-    )
+def is_too_large(tail: Tail, depth: int) -> bool:
+    """Of a tail that has no gate, after sums of `depth` products."""
+    outputs, terms = len(tail.outputs()), _terms(tail)
+    reads = sum(bool(term.operand) and term.step == "In" for term in terms)
+    return any(_excesses(tail, terms, outputs, outputs + reads, depth))
+
+
+def _excesses(
+    tail: Tail, terms: list[Term], outputs: int, matrices: int, depth: Size
+) -> Iterator[str]:
+    """Each limit on a tail's size that it is past."""
+    operands, results = sum(bool(term.operand) for term in terms), outputs + len(tail.reductions)
+    depth_bytes = hint(depth) * value_of(tail.product.a).itemsize
+    budget = _FREE_INSTRUCTIONS + depth_bytes // _BYTES_PER_INSTRUCTION
+    if len(terms) - operands > _MOST_STEPS or operands + results > _MOST_OPERANDS:
+        yield "the tail is too long to stay in registers"
+    if matrices > _MOST_MATRICES:
+        yield "the tail has too many matrices"
+    # What follows a gate runs for every other element.
+    halved = set[Term]()
+    for term in terms:
+        if term.step in ("gates", "ups") or any(x in halved for x in term.arguments):
+            halved.add(term)
+    if sum(cost(term) / (2 if term in halved else 1) for term in terms) > budget:
+        yield f"a K of {depth} does not hide so much arithmetic"
 
 
 def _terms(tail: Tail) -> list[Term]:
@@ -146,22 +161,9 @@ def _faults(tail: Tail, outputs: list[Node], terms: list[Term]) -> Iterator[tupl
         rows = hint(tail.groups.rows)
         if -rows % _TILE_ROWS > rows * _MOST_PADDING:
             yield last, f"groups of {rows} rows would leave tiles partly empty"
-    operands, results = (
-        sum(bool(term.operand) for term in terms),
-        len(outputs) + len(tail.reductions),
-    )
-    budget = _FREE_INSTRUCTIONS + hint(a.shape[-1]) * a.itemsize // _BYTES_PER_INSTRUCTION
-    if len(terms) - operands > _MOST_STEPS or operands + results > _MOST_OPERANDS:
-        yield last, "the tail is too long to stay in registers"
-    if len(matrices) + (len(paired) if gate else 0) > _MOST_MATRICES:
-        yield last, "the tail has too many matrices"
-    # What follows a gate runs for every other element.
-    halved = set[Term]()
-    for term in terms:
-        if term.step in ("gates", "ups") or any(x in halved for x in term.arguments):
-            halved.add(term)
-    if sum(cost(term) / (2 if term in halved else 1) for term in terms) > budget:
-        yield last, f"a K of {a.shape[-1]} does not hide so much arithmetic"
+    buffered = len(matrices) + (len(paired) if gate else 0)
+    for reason in _excesses(tail, terms, len(outputs), buffered, a.shape[-1]):
+        yield last, reason
 
     # As in a norm or a softmax: the kernel that reads the rows again reduces them at no cost.
     if any(any(_readers(tail, node)) for node in outputs):

@@ -78,7 +78,7 @@ class Results(NamedTuple):
             taken = tensor.flatten()
         elif operand.kind in ("PerBlockOut", "PerRowListOut"):
             image = tensor if self.is_batched else tensor[None]
-            taken = self._expanded(name, image, None).movedim(1, -1).flatten(0, -2)
+            taken = matrix_of_image(self._expanded(name, image, None))
         else:
             return (
                 tensor.reshape(())
