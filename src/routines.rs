@@ -11,7 +11,7 @@
 //! use evt::routines::{Scales, quantize};
 //!
 //! let (x, mut d, mut scales) = ([1.0f32, -896.0], [e4m3::default(); 2], [0.0]);
-//! let by_row = Scales::Rows(VecMut::new(&mut scales));
+//! let by_row = Scales::Row(VecMut::new(&mut scales));
 //! quantize(&Cpu, MatRef::new(&x, 1, 2), None, MatMut::new(&mut d, 1, 2), by_row)?;
 //! assert_eq!((scales, d.map(e4m3::to_f32)), ([2.0], [0.5, -448.0]));
 //! # Ok::<(), evt::Error>(())
@@ -57,9 +57,9 @@ impl<'a, S> Norm<'a, S> {
 #[non_exhaustive]
 pub enum Scales<'a, S> {
     /// Measured for each row, as `scale_a` takes them.
-    Rows(VecMut<'a, f32, S>),
+    Row(VecMut<'a, f32, S>),
     /// Measured for each 128 columns of each row, as A's block scales.
-    Blocks(MatMut<'a, f32, S>),
+    Block(MatMut<'a, f32, S>),
     /// One that is given, for all.
     Static(VecRef<'a, f32, S>),
 }
@@ -110,8 +110,8 @@ fn scale_rows<'a, On: Backend, T>(
     give(Weight, norm.map(|norm| norm.weight).into_argument());
     give(PowerOfTwo, false.into_argument());
     match scales {
-        Some(Scales::Rows(scales)) => give(RowScales, scales.into_argument()),
-        Some(Scales::Blocks(scales)) => give(BlockScales, scales.into_argument()),
+        Some(Scales::Row(scales)) => give(RowScales, scales.into_argument()),
+        Some(Scales::Block(scales)) => give(BlockScales, scales.into_argument()),
         Some(Scales::Static(scale)) => give(StaticScale, scale.into_argument()),
         None => {}
     }
@@ -168,16 +168,16 @@ pub enum Scaling<'a, S> {
         seen: Option<VecMut<'a, f32, S>>,
     },
     /// Each of its R rows: 1 x R. [`raise_amax`] or a product's reductions measure them.
-    Rows {
+    Row {
         /// Of each row of `x`. `d` needs them.
         row_amax: Option<VecRef<'a, f32, S>>,
         /// Of each column. `transposed` needs them.
         col_amax: Option<VecRef<'a, f32, S>>,
     },
     /// Each 128 of a row's C columns: R x ⌈C/128⌉. In `transposed` those are 128x1 blocks of `x`.
-    Blocks,
+    Block,
     /// Each 128x128 block: ⌈R/128⌉ x ⌈C/128⌉.
-    Squares,
+    Square,
 }
 
 /// A matrix in fp8, and its scales.
@@ -202,9 +202,9 @@ pub fn quantize_both<'a, On: Backend, D: Element>(
         Scaling::Tensor { amax, seen } => {
             (Span::Tensor, [&d, &transposed].map(|side| side.as_ref().map(|_| amax)), seen)
         }
-        Scaling::Rows { row_amax, col_amax } => (Span::Row, [row_amax, col_amax], None),
-        Scaling::Blocks => (Span::Block, [None; 2], None),
-        Scaling::Squares => (Span::Square, [None; 2], None),
+        Scaling::Row { row_amax, col_amax } => (Span::Row, [row_amax, col_amax], None),
+        Scaling::Block => (Span::Block, [None; 2], None),
+        Scaling::Square => (Span::Square, [None; 2], None),
     };
     let (x, (d, scales), (t, t_scales)) = (x.into().into_raw(), d.unzip(), transposed.unzip());
     let write =
@@ -248,18 +248,9 @@ pub fn raise_amax<'a, On: Backend>(
     with_float!("x", x.dtype, |F| run::<On, MeasureTiles<Host, F>, F, F>(backend, &arguments))
 }
 
-/// What a router's softmax is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Softmax {
-    /// A token's chosen experts, whose weights then sum to 1.
-    Chosen,
-    /// All the experts.
-    All,
-}
-
 /// Writes the experts with each token's greatest `logits` to `chosen`, as many as that has columns, and
-/// their softmax to `weights`. The greatest is first; NaN is the greatest, and among equals the lowest expert.
+/// their softmax to `weights`. That is over the chosen experts, unless it is `over_all`. The greatest is first;
+/// NaN is the greatest, and among equals the lowest expert.
 ///
 /// # Errors
 ///
@@ -267,11 +258,11 @@ pub enum Softmax {
 pub fn choose_experts<'a, On: Backend>(
     backend: &On,
     logits: MatRef<'a, f32, On::Space>,
-    softmax: Softmax,
+    over_all: bool,
     chosen: MatMut<'a, i32, On::Space>,
     weights: MatMut<'a, f32, On::Space>,
 ) -> Result<(), Error> {
-    let over_all = (softmax == Softmax::All).into_argument();
+    let over_all = over_all.into_argument();
     let arguments =
         [logits.into_argument(), chosen.into_argument(), weights.into_argument(), over_all];
     run::<On, ChooseExperts<Host>, f32, f32>(backend, &arguments)

@@ -5,6 +5,7 @@ mod support;
 use evt::fusions::ResidualSumSquares;
 use evt::prelude::*;
 use evt::{Config, Error, Prebuilt, Tuner, simulator::Simulator};
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use std::fs;
 
 /// A layer that updates `y` in place, and has a second output and a reduction.
@@ -174,4 +175,52 @@ fn outputs_behind_pointers_are_left_alone() {
     Tuner::open(&path).unwrap().tune(Prebuilt, on, a, b, arguments, &Options::default()).unwrap();
     assert!(path.exists() && layer.outputs(on) == before);
     assert!(elsewhere.iter().all(|&element| element == bf16::ONE));
+}
+
+/// Whatever a file holds, it is refused or gives a plan that computes the same.
+#[test]
+fn a_damaged_file_changes_no_result() {
+    const NUMBERS: [u32; 12] = [0, 1, 2, 3, 4, 8, 16, 64, 128, 256, 1 << 16, u32::MAX];
+    let (folder, on) = (tempfile::tempdir().unwrap(), &Simulator::new(0).sms(4));
+    let (path, options) = (folder.path().join("tuning.json"), &Options::default());
+    let mut layer = Layer::new(on, [9, 40, 136]);
+    let plan = layer.tune(&mut Tuner::open(&path).unwrap(), on, options).unwrap();
+    let (saved, name) = (fs::read_to_string(&path).unwrap(), plan.config().unwrap());
+    let ([a, b], arguments) = layer.views();
+    plan.launch(on, a, b, arguments).unwrap();
+
+    let (mut random, mut followed) = (SmallRng::seed_from_u64(support::seed()), 0);
+    for round in 0..300 * support::rounds() {
+        let mut config = ["pp128x128", "co256x128", "so64x128", "ms128x128"][round % 4].to_owned();
+        for part in ["c#x#", "s#", "w#", "k", "b#"] {
+            let pieces = part.split('#').map(str::to_owned).collect::<Vec<_>>();
+            if random.random_bool(0.25) {
+                let number = || NUMBERS.choose(&mut random).unwrap().to_string();
+                config.extend(itertools::Itertools::intersperse_with(pieces.into_iter(), number));
+            }
+        }
+        let mut bytes = saved.replace(&format!("{name:#}"), &config).into_bytes();
+        let at = random.random_range(..bytes.len());
+        match random.random_range(0..8) {
+            0 => bytes.truncate(at),
+            1 => bytes[at] = random.random(),
+            2 => drop(bytes.splice(at..at, *b"9999999999")),
+            _ => {}
+        }
+        fs::write(&path, &bytes).unwrap();
+        let tuner = match Tuner::open(&path) {
+            Err(Error::TuningFile { .. }) => continue,
+            tuner => tuner.unwrap(),
+        };
+        let mut fresh = Layer::new(on, layer.shape);
+        let ([a, b], arguments) = fresh.views();
+        let plan = tuner.plan(Prebuilt, on, a, b, arguments, options).unwrap();
+        if plan.config() == config.parse().ok() {
+            let ([a, b], arguments) = fresh.views();
+            plan.launch(on, a, b, arguments).unwrap();
+            assert!(fresh.outputs(on) == layer.outputs(on), "{config}");
+            followed += 1;
+        }
+    }
+    assert!(followed > 0);
 }

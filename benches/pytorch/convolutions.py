@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import evt
+import records
 import timing
 
 _ROUNDS, _CALLS = 15, 12
@@ -81,10 +82,13 @@ def measure(shape: str, layout: torch.memory_format) -> list[tuple[float, float]
     tensors = [x, w / w[0].numel() ** 0.5, torch.randn(outputs).to(x), y]
     peers = _calls(functional.conv2d, _by_cudnn, tensors, sizes)
     found = []
-    for peer, ours in zip(peers, _calls(evt.conv2d, _by_evt, tensors, sizes), strict=True):
+    for case, peer, ours in zip(
+        CASES, peers, _calls(evt.conv2d, _by_evt, tensors, sizes), strict=True
+    ):
         expected = peer()
         assert (ours() - expected).abs().max() <= expected.abs().max() / 50, shape
         times = timing.race(timing.capture_each({"peer": peer, "ours": ours}, _CALLS), _ROUNDS)
+        records.keep(case, shape, times["ours"], {"cuDNN": times["peer"]})
         found.append((times["peer"]["median_us"], times["ours"]["median_us"]))
     return found
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import evt
+import records
 import timing
 
 _ROUNDS = 15
@@ -45,6 +46,8 @@ def main() -> None:
             for name, call in calls.items():
                 assert (call() - expected).abs().max() < 1e-4 * k**0.5, name
             times = timing.race(timing.capture_each(calls, 4), _ROUNDS)
+            shape = f"{batches}x{m}x{n}x{k} {transposed}"
+            records.keep("exact f32", shape, times["evt"], {"cuBLAS": times["cuBLAS"]})
             peer, ours = (times[name]["median_us"] for name in calls)
             cells = f"{transposed or 'neither'} | {peer:.0f} | {ours:.0f} | {peer / ours:.2f}"
             print(f"| {batches}x{m}x{n}x{k} | {cells} |")

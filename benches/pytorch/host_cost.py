@@ -34,8 +34,6 @@ def _fusions(device: str) -> Calls:
         "dropout": 0.1,
         "seed": 1,
         "groups": 2,
-        "logits": torch.ones(size, 512, device=device),
-        "experts": 512,
         "top": 2,
     }
     for name in evt._native.__all__:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import evt
+import records
 import timing
 
 BF16 = torch.bfloat16
@@ -28,12 +29,11 @@ def _copies(tensors: tuple[Tensor, ...]) -> list[tuple[Tensor, ...]]:
     return [tuple(each.clone() for each in tensors) for _ in range(count)]
 
 
-def _race(calls: dict[str, tuple[Callable[..., Any], list[Any]]]) -> dict[str, float]:
+def _race(calls: dict[str, tuple[Callable[..., Any], list[Any]]]) -> dict[str, records.Time]:
     def turn(call: Callable[..., Any], copies: list[Any]) -> timing.Turn:
         return timing.capture(lambda x: call(*x), copies * -(-32 // len(copies)))
 
-    times = timing.race({name: turn(*each) for name, each in calls.items()}, _ROUNDS)
-    return {name: each["median_us"] for name, each in times.items()}
+    return timing.race({name: turn(*each) for name, each in calls.items()}, _ROUNDS)
 
 
 def copy_rate() -> float:
@@ -77,7 +77,10 @@ def packed(rate: float) -> Iterator[str]:
                 expected = x.double() @ values.double().T
                 assert (call(*weight) - expected).abs().max() < 0.01 * expected.abs().max()
             names = "evt", "int4", "bf16", "wider"
-            us = _race(dict(zip(names, zip(calls, copies, strict=True), strict=True)))
+            times = _race(dict(zip(names, zip(calls, copies, strict=True), strict=True)))
+            peers = {f"PyTorch's {name}": times[name] for name in ("int4", "bf16")}
+            records.keep("4-bit weights", f"{m}x{n}x{k}", times["evt"], peers)
+            us = {name: each["median_us"] for name, each in times.items()}
             share = sum(each.nbytes for each in four[:2]) / us["evt"] / rate
             others = " | ".join(f"{us[name]:.1f}" for name in names[1:])
             yield f"| {m}x{n}x{k} | {us['evt']:.1f} | {share:.0%} | {others} |"
@@ -102,8 +105,8 @@ def rows(rate: float) -> Iterator[str]:
             expected = normed if name in ("both", "norm") else x.float()
             torch.testing.assert_close(found.view(m, n), expected, rtol=0.07, atol=1e-3)
         copies = _copies((x,))
-        us = _race({name: (call, copies) for name, call in calls.items()})
-        cells = (f"{moved[name] / us[name] / rate:.0%}" for name in calls)
+        times = _race({name: (call, copies) for name, call in calls.items()})
+        cells = (f"{moved[name] / times[name]['median_us'] / rate:.0%}" for name in calls)
         yield f"| {m}x{n} | {' | '.join(cells)} |"
 
 

@@ -1,6 +1,6 @@
 """ResNet-50's inference in bfloat16, compiled by Inductor and by evt's back end.
 
-python benches/pytorch/resnet.py [--model NAME_OR_FOLDER] [--batches 32 128] PHOTO ...
+python benches/pytorch/resnet.py [--model NAME_OR_FOLDER] [--batches 32 128] [PHOTO ...]
 
 The inputs are random crops of the photographs. Predictions are compared with eager float32's.
 """
@@ -16,6 +16,7 @@ import transformers
 from PIL import Image
 from torch import Tensor
 
+import records
 import timing
 
 _SIDE, _ROUNDS = 224, 15
@@ -23,6 +24,8 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def _crops(paths: list[str], count: int) -> Tensor:
+    if not paths:
+        return torch.randn(count, _SIDE, _SIDE, 3, device="cuda").movedim(-1, 1)
     draw, photos, crops = random.Random(0), [Image.open(x).convert("RGB") for x in paths], []
     for photo in draw.choices(photos, k=count):
         side = int(min(photo.size) * draw.uniform(0.6, 1))
@@ -37,7 +40,7 @@ def _crops(paths: list[str], count: int) -> Tensor:
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", nargs="+")
+    parser.add_argument("photos", nargs="*", help="without any, the inputs are noise")
     parser.add_argument("--model", default="microsoft/resnet-50")
     parser.add_argument("--batches", type=int, nargs="+", default=[128])
     options = parser.parse_args()
@@ -64,6 +67,9 @@ def main() -> None:
         }
         same = [int((call().argmax(1) == expected[:batch]).sum()) for call in calls.values()]
         times = timing.race(timing.capture_each(dict(calls), 2), _ROUNDS)
+        records.keep(
+            "ResNet-50", f"a batch of {batch}", times["evt"], {"Inductor": times["inductor"]}
+        )
         peer, ours = (times[name]["median_us"] / 1e3 for name in calls)
         print(
             f"| {batch} | {peer:.3f} | {ours:.3f} | {peer / ours:.2f} | {same[0]} and {same[1]} |",

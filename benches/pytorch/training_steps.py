@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 import evt
+import records
 import timing
 
 BF16 = torch.bfloat16
@@ -162,8 +163,11 @@ def _prepare(case: str, sizes: Sizes, tuning: str | None) -> Callable[[], None]:
             evt.tune(calls["evt"])
         repeats = 4 if case.startswith("mlp-") else 1
         times = timing.race_eagerly(calls, repeats, _ROUNDS)
-        best = min(each["median_us"] for name, each in times.items() if not name.startswith("evt"))
+        peers = {name: each for name, each in times.items() if not name.startswith("evt")}
+        best = min(each["median_us"] for each in peers.values())
         for name, each in times.items():
+            if name not in peers:
+                records.keep(case + name.removeprefix("evt"), "a step", each, peers)
             cells = f"{each['median_us'] / 1e3:.2f} | {best / each['median_us']:.2f}"
             print(f"| {case} | {name} | {cells} | {peaks[name]:.0f} | {each['spread']:.0%} |")
 

@@ -17,6 +17,7 @@ import transformers
 from torch import Tensor
 
 import evt
+import records
 import timing
 from plain_models import FullCache, GeluBlocks, MergedLlama, attend, mixture
 
@@ -141,6 +142,7 @@ def _prepare(case: str, step: str) -> Callable[[], None]:
     @torch.no_grad()
     def report() -> None:
         times = timing.race(turns, _ROUNDS) if turns else _eager(calls)
+        records.keep(case, step, times["evt"], {"PyTorch": times["PyTorch"]})
         peer = times.pop("PyTorch")["median_us"]
         for name, ours in times.items():
             cells = f"{peer:.0f} | {ours['median_us']:.0f} | {peer / ours['median_us']:.2f}"

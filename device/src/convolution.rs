@@ -69,7 +69,7 @@ impl<const RANK: usize> Convolution<RANK> {
 
     /// What stands for zero in an image of integers, and so in its padding. The sums are of each value less this,
     /// exactly. Only the forward convolution takes one.
-    pub fn zero_point(mut self, zero_point: i32) -> Self {
+    pub fn input_zero_point(mut self, zero_point: i32) -> Self {
         self.0.zero_point = zero_point;
         self
     }

@@ -40,7 +40,7 @@ pub use options::Options;
 pub use reorder::reorder_filter;
 #[cfg(feature = "tuning")]
 pub use tuning::Tuner;
-pub use weights::{Checkpoint, PackedWeight, QuantizedMatrix};
+pub use weights::{CheckpointLayout, PackedWeight, QuantizedMatrix};
 
 /// What it takes to run kernels.
 pub mod prelude {

@@ -10,9 +10,10 @@ layers of `evt.nn`.
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import NoReturn as _NoReturn
 
-from . import _call, _native
+from . import _native
+from ._functions.plans import explain, precompile, tune, use_tuning
+from ._launch.arrays import HAS_TORCH as _HAS_TORCH
 from ._native import *  # noqa: F403
-from ._plans import explain, precompile, tune, use_tuning
 from ._trace.decorator import Epilogue, epilogue
 from ._trace.elementwise import (
     activate,
@@ -161,7 +162,8 @@ _OF_TORCH = [
     "scaled_mm",
 ]
 
-if _call.HAS_TORCH:
+if _HAS_TORCH:
+    from . import _autograd as _autograd
     from . import nn as nn
     from ._convolution import conv1d as conv1d
     from ._convolution import conv2d as conv2d
@@ -170,19 +172,19 @@ if _call.HAS_TORCH:
     from ._convolution import conv_transpose2d as conv_transpose2d
     from ._convolution import conv_transpose3d as conv_transpose3d
     from ._convolution.layouts import reorder_filter as reorder_filter
-    from ._grouped_mm import grouped_mm as grouped_mm
+    from ._drop_ins.grouped_mm import grouped_mm as grouped_mm
+    from ._drop_ins.scaled_mm import scaled_mm as scaled_mm
     from ._loss import linear_cross_entropy as linear_cross_entropy
-    from ._packing import PackedWeight as PackedWeight
+    from ._packed import PackedWeight as PackedWeight
     from ._patch import PatchReport as PatchReport
     from ._patch import from_pretrained as from_pretrained
     from ._patch import patch as patch
-    from ._routines import choose_experts as choose_experts
-    from ._routines import combine_experts as combine_experts
-    from ._routines import group_by_expert as group_by_expert
-    from ._routines import quantize as quantize
-    from ._routines import rms_norm as rms_norm
-    from ._scaled_mm import scaled_mm as scaled_mm
-    from ._tiles import quantize_both as quantize_both
+    from ._routines.experts import choose_experts as choose_experts
+    from ._routines.experts import combine_experts as combine_experts
+    from ._routines.experts import group_by_expert as group_by_expert
+    from ._routines.rows import quantize as quantize
+    from ._routines.rows import rms_norm as rms_norm
+    from ._routines.tiles import quantize_both as quantize_both
 
     __all__ += _OF_TORCH
 

@@ -61,7 +61,6 @@ __all__ = [
     "scaled_lin_comb_per_col_bias_elt_act_amax_aux",
     "scaled_lin_comb_per_row_bias_elt_act",
     "scaled_lin_comb_per_row_bias_elt_act_amax_aux",
-    "top_k_of_logits",
     "top_k_router",
 ]
 
@@ -1224,23 +1223,6 @@ def scaled_lin_comb_per_row_bias_elt_act_amax_aux(
     `acc` is `a @ b.mT`.
     """
 
-def top_k_of_logits(
-    logits: Array,
-    *,
-    experts: int,
-    top: int,
-    indices: Array | bool | None = None,
-    weights: Array | bool | None = None,
-    max_sms: int | None = None,
-    stream: int | None = None,
-) -> Any:
-    """The columns of the k greatest of each row's first `experts` logits, and their softmax: a router
-    for up to 512 experts, after any product that writes its logits.
-
-    Ties go to the lower column. NaN counts as the greatest value, and makes the row's weights NaN.
-    If k exceeds the experts, the lists end in column -1 with weight 0.
-    """
-
 def top_k_router(
     a: Array,
     b: Array,
@@ -1266,8 +1248,8 @@ def top_k_router(
     """The columns of the k greatest of `alpha * acc + bias[n]` in each row, and their softmax: a
     mixture of experts' router.
 
-    N is at most 256, and ties go to the lower column. `top_k_of_logits` takes more experts and a
-    greater k.
+    N is at most 256, and ties go to the lower column. The routine `choose_experts` takes more
+    experts and a greater k.
 
     `acc` is `a @ b.mT`.
     """

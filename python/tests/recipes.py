@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from evt._backend import entry, recipe
 from evt._backend.launch import FUSED_TAIL
-from evt._tensors import DTYPES
+from evt._torch.tensors import DTYPES
 from oracle import BF16, F32, exact, f64
 
 K, N = 64, 32

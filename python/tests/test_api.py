@@ -30,8 +30,9 @@ def public_functions() -> Iterator[tuple[str, Callable[..., Any]]]:
         value = getattr(evt, name)
         yield f"evt.{name}", value
         for member, method in vars(value).items() if inspect.isclass(value) else ():
-            if inspect.isfunction(method) and not member.startswith("_"):
-                yield f"evt.{name}.{member}", method
+            is_method = inspect.isfunction(method) or isinstance(method, classmethod)
+            if is_method and not member.startswith("_"):
+                yield f"evt.{name}.{member}", getattr(value, member)
     for name in sorted(evt.nn.__all__):
         layer = getattr(evt.nn, name)
         yield f"evt.nn.{name}", layer

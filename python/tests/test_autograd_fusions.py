@@ -165,7 +165,7 @@ def test_only_quantisers_and_the_like_have_no_derivative():
     lacking = {each.name for each in evt._native._fusions} - set(_FORMULAS)
     assert lacking == {
         *("elt_act_block_quant", "gated_act_block_quant", "quantize_blocks", "quantize_rows"),
-        *("requantize", "delayed_scale", "top_k_of_logits"),
+        *("requantize", "delayed_scale"),
     }
     x = normal("cpu", BF16, M, N).requires_grad_()
     with pytest.raises(ValueError, match="`x` requires a gradient, but quantize_blocks has no"):

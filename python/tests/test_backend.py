@@ -130,7 +130,7 @@ def test_a_wrong_setting_is_named(keywords, message):
 
 
 def test_without_the_compiler_the_error_says_what_to_install(monkeypatch, tmp_path):
-    monkeypatch.setattr(evt._compiler, "kit", lambda: None)
+    monkeypatch.setattr(evt._catalogue.compiler, "kit", lambda: None)
     monkeypatch.setenv("EVT_CACHE_DIR", str(tmp_path))
     with pytest.raises(ImportError, match=r'pip install "evt-gemm\[compiler\]"'):
         compiled(lambda x, w, _: x @ w.T * 1.03125, options=TESTING)(*layer_inputs("cpu"))

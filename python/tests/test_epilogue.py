@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import evt
-from evt._activations import ACTIVATIONS
+from evt._catalogue.activations import ACTIVATIONS
 from evt.nn._activations import activate
 from oracle import (
     BF16,

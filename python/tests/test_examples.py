@@ -84,23 +84,29 @@ def test_a_crate_of_ones_own_is_a_module(device: str) -> None:
     assert "cap: No logit's magnitude exceeds it." in softcap.capped_logits.__doc__
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/epilogues.md",
-        "docs/python.md",
-        "docs/layers.md",
-        "docs/models.md",
-        "docs/inference.md",
-        "docs/training.md",
-        "docs/convolution.md",
-    ],
-)
+PAGES = {
+    str(file.relative_to(ROOT)): file.read_text()
+    for file in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+}
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
 def test_the_manuals_code_runs(page: str, tmp_path: Path) -> None:
-    text = (ROOT / page).read_text() if (ROOT / page).exists() else ""
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    if not blocks:
-        pytest.skip(f"there is no Python in {page}")
+    blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
     (tmp_path / "manual.py").write_text("".join(blocks))
     _python(tmp_path / "manual.py")
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```rust" in text])
+def test_the_manuals_rust_is_a_doctest(page: str) -> None:
+    assert f'include_str!("../{page}")' in (ROOT / "src/lib.rs").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_manuals_links_lead_somewhere(page: str) -> None:
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", PAGES[page]):
+        file = (ROOT / page).parent / path if path else ROOT / page
+        assert file.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], path

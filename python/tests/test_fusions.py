@@ -12,7 +12,7 @@ import torch
 import evt
 from evt import _native
 from evt._catalogue import Fusion, Line
-from evt._tensors import DTYPES
+from evt._torch.tensors import DTYPES
 from oracle import BF16, E4M3, F32, ROOT, assert_rounded, exact, f64, gelu, normal, scales
 
 M, N, K = 37, 72, 48

@@ -100,7 +100,7 @@ def test_refusals_name_their_cause() -> None:
     layer = make(router, gate_up, down, TOP)
     for call, cause in [
         (lambda: make(router, gate_up, down.mT, TOP), "`down`"),
-        (lambda: make(router, gate_up, down, 7), "`top_k`"),
+        (lambda: make(router, gate_up, down, 7), "`top`"),
         (lambda: make(router, gate_up, down, TOP, first_expert=1), "`first_expert`"),
         (lambda: make(router, gate_up.to(E4M3), down, TOP), "`gate_up_scale`"),
         (lambda: make(router, gate_up, down, TOP, activation="soft"), "soft"),

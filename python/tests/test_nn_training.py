@@ -233,7 +233,7 @@ def test_experts_train(device, name):
 )
 def test_a_matrix_and_its_transpose_are_quantised(device, scale, block):
     x = normal(device, BF16, 2, 131, 141) * torch.rand(141, device=device).to(BF16)
-    found = evt.quantize_both(x, E5M2, scale=scale, power_of_two=True)
+    found = evt.quantize_both(x, E5M2, scaling=scale, power_of_two=True)
     for values, scales, matrices in ((*found[:2], x), (*found[2:], x.mT)):
         for at, matrix in enumerate(matrices):
             factors = (

@@ -87,7 +87,7 @@ def test_quantisers_write_other_types(device):
 
 @pytest.mark.parametrize(
     ("experts", "top", "rows"),
-    [(512, 10, (M,)), (300, 2, (2, 3, 5)), (40, 16, ()), (512, 10, (0,))],
+    [(512, 10, (M,)), (300, 2, (2, 3, 5)), (40, 32, ()), (512, 10, (0,))],
 )
 def test_a_wide_router(device, experts, top, rows):
     a, b = exact(device, BF16, *rows, K), exact(device, BF16, experts, K)
@@ -102,7 +102,18 @@ def test_a_wide_router(device, experts, top, rows):
         assert_rounded(weights, values.softmax(-1))
 
 
-X = torch.ones(4, 16, dtype=BF16)
+def test_a_wide_router_takes_numpy_arrays_and_writes_in_place():
+    a, b = exact("cpu", F16, 2, 3, K), exact("cpu", F16, 300, K)
+    bias, indices = torch.arange(300) / 2**14, torch.zeros(2, 3, 12, dtype=torch.int32)
+    values, places = (f64(a) @ f64(b).T + f64(bias)).topk(12)
+    _, weights = evt.top_k_router(
+        a.numpy(), b.numpy(), bias=bias.numpy(), top=12, indices=indices.numpy()
+    )
+    assert_same_bits(indices, places.int())
+    assert_rounded(torch.from_numpy(weights), values.softmax(-1))
+
+
+X, WIDE = torch.ones(4, 16, dtype=BF16), torch.ones(40, 16, dtype=BF16)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +123,11 @@ X = torch.ones(4, 16, dtype=BF16)
             lambda: evt.top_k_router(X, X.repeat(129, 1), top=2),
             "`b`: expected one matrix of at most 512",
         ),
-        (lambda: evt.top_k_router(X, X, top=17), "`top`: expected a `k` from 1 to 16"),
-        (lambda: evt.top_k_router(X, X, top=9, valid_rows=X), "`valid_rows`: expected None"),
+        (lambda: evt.top_k_router(X, WIDE, top=33), "`top`: expected a `k` from 1 to 32"),
+        (lambda: evt.top_k_router(X, X, top=9), "`top`: expected a `k` from 1 to 4"),
+        (lambda: evt.top_k_router(X, WIDE, top=9, indices=X[:, :9]), "`indices`"),
+        (lambda: evt.top_k_router(X, WIDE, top=9, weights=X), "`weights`: expected the shape"),
+        (lambda: evt.top_k_router(X, WIDE, top=9, valid_rows=X), "`valid_rows`: expected None"),
         (lambda: evt.scaled_acc(X, X.half()), "`a` and `b` must be both"),
         (lambda: evt.scaled_acc(X, X, a_scales=X, b_scales=X), "only float8 inputs take block"),
         (lambda: evt.requantize(X, X, activation="relu"), "must be int8 or uint8"),

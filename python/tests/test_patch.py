@@ -144,7 +144,7 @@ def test_what_is_not_a_known_model() -> None:
 def test_without_the_compiler_the_model_is_untouched(monkeypatch: pytest.MonkeyPatch) -> None:
     model = small("llama")
     kind = type(model.model.layers[0])
-    monkeypatch.setattr(evt._compiler, "kit", lambda: None)
+    monkeypatch.setattr(evt._catalogue.compiler, "kit", lambda: None)
     with pytest.raises(ImportError, match="pip install"):
         evt.patch(model)
     assert type(model.model.layers[0]) is kind

@@ -92,7 +92,7 @@ def test_a_mixture_follows_the_switch(device, switch):
     gate, up = (x.double() @ gate_up[0].double().T).chunk(2, -1)
     expected = (torch.nn.functional.silu(gate) * up) @ down[0].double().T
     with torch.no_grad():
-        assert precision(evt.nn.Mixture(router, gate_up, down, top_k=1)(x), expected) == switch
+        assert precision(evt.nn.Mixture(router, gate_up, down, top=1)(x), expected) == switch
 
 
 def packed(values):

@@ -14,9 +14,9 @@ pub fn layer(
 ) -> impl Epilogue {
     let old_state = state.load();
     let v4 = (acc + bias).share(|v1| {
-        Part::ups(v1, order).share(|v2| {
-            let v3 = RowIndex.apply(functor::Total::<_, 6>(|x: i32| x.rem_euclid(2)));
-            Compute::new(functor::Select, (Compute::new(functor::Equal, (v3, 0_i32)), Part::gates(v1, order).activate(functor::Silu) * v2, -v2)).reduce(out1)
+        SplitPairs::ups(v1, order).share(|v2| {
+            let v3 = RowIndex.apply(functor::NeverPanics::<_, 6>(|x: i32| x.rem_euclid(2)));
+            Compute::new(functor::Select, (Compute::new(functor::Equal, (v3, 0_i32)), SplitPairs::gates(v1, order).activate(functor::Silu) * v2, -v2)).reduce(out1)
         })
     });
     v4.share(|v5| {

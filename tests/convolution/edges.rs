@@ -16,7 +16,7 @@ on_every_backend!(
 fn padding_holds_the_zero_point(on: &impl Backend) -> Outcome {
     // A byte has a second channel, whose weights are 0.
     let (x, w) = (on.upload(&[U4x2(0x99); 16])?, on.upload(&[S4x2(0x01); 9])?);
-    let convolution = Convolution::new([4, 4], [3, 3]).padding([1, 1]).zero_point(8);
+    let convolution = Convolution::new([4, 4], [3, 3]).padding([1, 1]).input_zero_point(8);
     let mut d = on.output::<f32>(16, 1);
     TESTED.run(
         on,

@@ -27,7 +27,7 @@ type Plain = ScaledAcc<'static, Host, f32>;
 
 /// How many problems a back end gets, and how large. `EVT_ROUNDS` multiplies the first.
 pub fn effort<On>(_: &On, rounds: usize) -> (usize, usize) {
-    let times = std::env::var("EVT_ROUNDS").map_or(1, |text| text.parse().expect("EVT_ROUNDS"));
+    let times = crate::support::rounds();
     match std::any::type_name::<On>() {
         name if name.ends_with("Stream") => (8 * rounds * times, 1 << 28),
         _ => (rounds * times, 1 << 25),

@@ -192,7 +192,7 @@ impl Problem {
             .dilation(each(|axis| axis.dilation))
             .uneven_padding(each(|axis| axis.padding[0]), each(|axis| axis.padding[1]))
             .groups(self.groups)
-            .zero_point(self.zero_point);
+            .input_zero_point(self.zero_point);
         assert_eq!(forward.output().unwrap(), each(Axis::outputs));
         if pass == Pass::DataGradient { forward.transposed() } else { forward }
     }

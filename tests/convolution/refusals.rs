@@ -52,7 +52,7 @@ fn views_that_do_not_fit_are_named() -> Outcome {
     refuses(a, data.matrix(6, 64), usual, &["`b`", "9 taps of 8 columns", "6 x 64"]);
     refuses(x.patches(plain.transposed()), w, usual, &["`b`", "a filter of 8 rows"]);
     refuses(x.patches(plain.padding([1, 1])), w, usual, &["`d`", "32 x 6"]);
-    refuses(x.patches(plain.zero_point(1)), w, usual, &["no zero point for bf16"]);
+    refuses(x.patches(plain.input_zero_point(1)), w, usual, &["no zero point for bf16"]);
     refuses(x.batched(2, 0).patches(plain), w, usual, &["`a`", "a batch of 2"]);
     refuses(a.valid_rows(list.vector()), w, usual, &["`a`", "valid rows"]);
     refuses(

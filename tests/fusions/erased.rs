@@ -88,7 +88,6 @@ impl<'a, On: Backend> Call<'a, On> {
     pub fn new(on: &'a On, description: &'static Description, problem: Problem) -> Self {
         let (mut random, [m, n, k]) = (Random::new(seed()), problem.shape);
         // Its columns are its table's.
-        let n = if description.epilogue == "TopKOfLogits" { 1 } else { n };
         let (a, b) = description.inputs;
         let inputs = [(a, m), (b, n)].map(|(dtype, rows)| {
             let scales = description.block_scaled.then(|| random.scales(rows, k.div_ceil(128)));

@@ -1,6 +1,5 @@
 //! Top-k and cross-entropy.
 
-use crate::support::{Layout, Matrix, Outcome, Place, Random, on_every_backend, seed};
 use crate::trial::*;
 use evt::Prebuilt;
 use evt::fusions::*;
@@ -63,103 +62,6 @@ fn ties_and_nan(t: &Trial<impl Backend>) {
         weights.check(|m, place| [[0.5, 0.5, 0.0][place], f64::NAN][m]);
     }
 }
-
-/// Checks `TopKOfLogits` on the first `experts` of 512 columns.
-fn check_top_k_of_logits(
-    on: &impl Backend,
-    logits: &Matrix,
-    [experts, k, batches]: [usize; 3],
-    layout: Layout,
-) -> Outcome {
-    let (m, layout) = (logits.rows, layout.batched(batches));
-    let row = |m| {
-        // The sort is stable, and -0 ties with 0.
-        let key = |n: usize| (logits[[m, n]].is_nan(), logits[[m, n]]);
-        let order = |a: &usize, b: &usize| key(*b).partial_cmp(&key(*a));
-        let top = (0..experts).sorted_by(|a, b| order(a, b).unwrap_or(std::cmp::Ordering::Equal));
-        let top = top.take(k).collect_vec();
-        let terms = top.iter().map(|&n| (logits[[m, n]] - logits[[m, top[0]]]).exp()).collect_vec();
-        let sum: f64 = terms.iter().sum();
-        let kept = top.iter().zip(terms).map(|(&n, term)| (n as f64, term / sum));
-        kept.pad_using(k, |_| (-1.0, 0.0 / sum)).collect_vec()
-    };
-    let top = (0..m).map(row).collect_vec();
-
-    let [a, b] = [m / batches, 1].map(|rows| on.input::<bf16>(&Matrix::filled(rows, 0, 0.0)));
-    let logits = on.input_in::<f32>(logits, layout);
-    let (mut indices, mut weights) = (on.output_in(m, k, layout), on.output_in(m, k, layout));
-    let (to_indices, to_weights) = (indices.matrix_mut(), weights.matrix_mut());
-    let all = TopKOfLogits::new(logits.matrix(), experts as u32, k as u32, to_indices, to_weights);
-    Prebuilt.run(on, a.matrix(), b.matrix(), all)?;
-    let what = format!("{k} of {experts} in {m} rows");
-    indices.expect(&what, &Matrix::from_fn(m, k, |m, place| top[m][place].0));
-    weights.expect_near(&what, &Matrix::from_fn(m, k, |m, place| top[m][place].1), 1e-5);
-    Ok(())
-}
-
-/// The logits are negative and often tie. Past them lies what would win if it were seen.
-fn top_k_of_logits(on: &impl Backend) -> Outcome {
-    let (mut random, unaligned) = (Random::new(seed()), Layout { offset: 1, ..Layout::PACKED });
-    for (m, [experts, k, batches], layout) in [
-        (1, [512, 10, 1], Layout::PACKED),
-        (8, [512, 16, 1], Layout::PACKED),
-        (9, [511, 16, 1], Layout { padding: 3, ..unaligned }),
-        (150, [384, 8, 1], Layout::PACKED),
-        (42, [257, 10, 2], Layout::PACKED),
-        (16, [129, 1, 1], unaligned),
-        (3, [33, 16, 1], Layout::PACKED),
-        (20, [5, 16, 1], Layout::PACKED),
-        (2, [1, 2, 1], Layout::PACKED),
-    ] {
-        let logits = random.integers(m, 512, -300..=-1).map_indexed(|m, n, logit| match n {
-            _ if n < experts => logit / 8.0,
-            _ => [f64::NAN, 1e9][(m + n) % 2],
-        });
-        check_top_k_of_logits(on, &logits, [experts, k, batches], layout)?;
-    }
-    Ok(())
-}
-
-fn top_k_of_extreme_logits(on: &impl Backend) -> Outcome {
-    let rows: [fn(usize) -> f64; 10] = [
-        |_| 1.0,
-        |n| n as f64,
-        |n| -(n as f64),
-        |n| if n % 3 == 0 { -0.0 } else { 0.0 },
-        |n| if n % 200 == 77 { f64::NAN } else { f64::INFINITY },
-        |_| f64::NAN,
-        |_| f64::NEG_INFINITY,
-        |n| if n % 100 == 99 { 2.0 } else { f64::NEG_INFINITY },
-        |n| if n % 32 == 31 { 1000.0 } else { -1000.0 },
-        |n| f64::from(1.0 + n as f32 * f32::EPSILON),
-    ];
-    let logits = Matrix::from_fn(rows.len(), 512, |m, n| rows[m](n));
-    check_top_k_of_logits(on, &logits, [512, 16, 1], Layout::PACKED)?;
-    check_top_k_of_logits(on, &logits, [3, 4, 1], Layout::PACKED)
-}
-
-fn top_k_of_logits_names_a_bad_argument(on: &impl Backend) -> Outcome {
-    for ([rows, n], experts, k, message) in [
-        ([4, 1], 0, 2, "`experts`: expected from 1 to the width of `logits` (512), found 0"),
-        ([4, 1], 513, 2, "`experts`: expected from 1 to the width of `logits` (512), found 513"),
-        ([4, 1], 8, 0, "`top`: expected from 1 to the longest list (16), found 0"),
-        ([4, 1], 8, 17, "`indices`: expected 4 x 16 items at most, found 4 x 17"),
-        ([3, 1], 8, 2, "`logits`: expected 4 rows, as `a` has, found 3"),
-        ([4, 0], 8, 2, "`b`: expected the one row of a product that is not used (1), found 0"),
-    ] {
-        let [a, b] = [4, n].map(|rows| on.input::<bf16>(&Matrix::filled(rows, 0, 0.0)));
-        let logits = on.input::<f32>(&Matrix::filled(rows, 512, 0.0));
-        let (mut indices, mut weights) = (on.output(4, k), on.output(4, k));
-        let (to_indices, to_weights) = (indices.matrix_mut(), weights.matrix_mut());
-        let all = TopKOfLogits::new(logits.matrix(), experts, k as u32, to_indices, to_weights);
-        let error = Prebuilt.run(on, a.matrix(), b.matrix(), all).unwrap_err();
-        assert_eq!(error.to_string(), message);
-        weights.expect_all("weights", f64::NAN);
-    }
-    Ok(())
-}
-
-on_every_backend!(top_k_of_logits, top_k_of_extreme_logits, top_k_of_logits_names_a_bad_argument);
 
 fn cross_entropy(t: &Trial<impl Backend>) {
     let classes = 4 * t.n;

@@ -3,24 +3,22 @@
 use crate::assert_refused;
 use crate::support::{Layout, Matrix, Outcome, Place, Random, on_every_backend, seed};
 use evt::prelude::*;
-use evt::routines::{Softmax, choose_experts, combine_experts, group_by_expert};
+use evt::routines::{choose_experts, combine_experts, group_by_expert};
 
 fn choices_and_their_softmax(on: &impl Backend) -> Outcome {
     let mut random = Random::new(seed());
-    for (experts, top, softmax) in
-        [(5, 5, Softmax::Chosen), (128, 8, Softmax::All), (500, 32, Softmax::Chosen)]
-    {
+    for (experts, top, over_all) in [(5, 5, false), (128, 8, true), (500, 32, false)] {
         let logits = random.uniform::<bf16>(9, experts, -6.0..3.0);
         let ranking = |token: usize| {
             let mut ranking = Vec::from_iter(logits.row(token).iter().copied().enumerate());
             ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
             ranking
         };
-        let summed = if softmax == Softmax::All { experts } else { top };
+        let summed = if over_all { experts } else { top };
         let sum = |token| ranking(token)[..summed].iter().map(|x| x.1.exp()).sum::<f64>();
         let placed = on.input_in::<f32>(&logits, Layout::TRANSPOSED);
         let (mut chosen, mut weights) = (on.output(9, top), on.output(9, top));
-        choose_experts(on, placed.matrix(), softmax, chosen.matrix_mut(), weights.matrix_mut())?;
+        choose_experts(on, placed.matrix(), over_all, chosen.matrix_mut(), weights.matrix_mut())?;
         chosen.expect("chosen", &Matrix::from_fn(9, top, |token, j| ranking(token)[j].0 as f64));
         let expected = Matrix::from_fn(9, top, |token, j| ranking(token)[j].1.exp() / sum(token));
         weights.expect_near("weights", &expected, 1e-6);
@@ -33,13 +31,7 @@ fn ties_and_nan(on: &impl Backend) -> Outcome {
     let rows = [[-0.0, 0.0, 0.0], [nan, -nan, nan], [never, 2.0, never], [1.0, nan, 3.0]];
     let logits = on.input::<f32>(&Matrix::from_fn(4, 3, |token, expert| rows[token][expert]));
     let (mut chosen, mut weights) = (on.output(4, 2), on.output(4, 2));
-    choose_experts(
-        on,
-        logits.matrix(),
-        Softmax::Chosen,
-        chosen.matrix_mut(),
-        weights.matrix_mut(),
-    )?;
+    choose_experts(on, logits.matrix(), false, chosen.matrix_mut(), weights.matrix_mut())?;
     assert_eq!(chosen.elements("chosen"), [0, 1, 0, 1, 1, 0, 1, 2]);
     let values = vec![0.5, 0.5, nan, nan, 1.0, 0.0, nan, nan];
     weights.expect("weights", &Matrix { rows: 4, cols: 2, values });

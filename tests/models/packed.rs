@@ -22,7 +22,8 @@ pub fn weight<A: Element, W: Element>(
     });
     let bytes = |matrix: &Matrix| Vec::from_iter(matrix.values.iter().map(|&x| x as u8));
     let scales = Vec::from_iter(scales.values.iter().map(|&x| f16::from_f64(x)));
-    let matrix = QuantizedMatrix::new([n, k], group, &bytes(&codes), &scales, Some(&bytes(&zeros)));
+    let matrix =
+        QuantizedMatrix::from_codes([n, k], group, &bytes(&codes), &scales, Some(&bytes(&zeros)));
     (matrix.unwrap(), values)
 }
 
@@ -86,8 +87,8 @@ fn every_pair_of_types(on: &impl Backend) -> Outcome {
 fn order_and_last_group(on: &impl Backend) -> Outcome {
     // Signed weights of -8 and 7 in turn, under an A that is 1 at even columns.
     let codes = Vec::from_iter((0..128).map(|k| k % 2 * 15));
-    let signed = QuantizedMatrix::<W4>::new([1, 128], 128, &codes, &[1.0f32], None)?;
-    let ragged = QuantizedMatrix::<W4>::new([1, 192], 128, &[9; 192], &[1.0f32, 8.0], None)?;
+    let signed = QuantizedMatrix::<W4>::from_codes([1, 128], 128, &codes, &[1.0f32], None)?;
+    let ragged = QuantizedMatrix::<W4>::from_codes([1, 192], 128, &[9; 192], &[1.0f32, 8.0], None)?;
     let evens = Matrix::from_fn(1, 128, |_, k| f64::from(k % 2 == 0));
     for (x, matrix, sum) in [(evens, signed, -512.0), (Matrix::filled(1, 192, 1.0), ragged, 640.0)]
     {
@@ -155,8 +156,8 @@ fn columns_in_activation_order(on: &impl Backend) -> Outcome {
     let g_idx = Vec::from_iter((0..k).map(|col| (col * 37 % k / 32) as i32));
     let scales = Vec::from_iter((0..4 * n).map(|at| (1 << (at % 5)) as f32));
     let bytes = Vec::from_iter(codes.values.iter().map(|&code| code as u8));
-    let matrix = QuantizedMatrix::<W4>::new([n, k], 32, &bytes, &scales, None)?;
-    let b = PackedWeight::new(on, &[matrix.group_indices(&g_idx)?])?;
+    let matrix = QuantizedMatrix::<W4>::from_codes([n, k], 32, &bytes, &scales, None)?;
+    let b = PackedWeight::new(on, &[matrix.g_idx(&g_idx)?])?;
     let (a, mut d) = (on.input::<bf16>(&x), on.output::<f32>(m, n));
     multiply(on, a.matrix(), &b, d.matrix_mut(), &Options::default())?;
     let scale = |row, col: usize| f64::from(scales[4 * row + g_idx[col] as usize]);

@@ -44,9 +44,9 @@ where
             let (mut d, mut found) =
                 (on.output_in::<D>(m, n, layout), on.output(expected.rows, expected.cols));
             let kind = if block == n {
-                Scales::Rows(found.vector_mut())
+                Scales::Row(found.vector_mut())
             } else {
-                Scales::Blocks(found.matrix_mut())
+                Scales::Block(found.matrix_mut())
             };
             let norm = has_norm.then(|| Norm::new(gamma.vector(), 0.25));
             quantize(on, placed.matrix(), norm, d.matrix_mut(), kind)?;
@@ -84,7 +84,7 @@ fn zeros_and_nan_stay_in_their_rows(on: &impl Backend) -> Outcome {
         [0.0, if col == 15 { f64::NAN } else { 1.0 }, 448.0][row]
     });
     let (x, mut d, mut scales) = (on.input::<bf16>(&x), on.output::<e4m3>(3, 16), on.output(1, 3));
-    quantize(on, x.matrix(), None, d.matrix_mut(), Scales::Rows(scales.vector_mut()))?;
+    quantize(on, x.matrix(), None, d.matrix_mut(), Scales::Row(scales.vector_mut()))?;
     scales.expect("scales", &Matrix::vector([f32::MIN_POSITIVE.into(), f64::NAN, 1.0]));
     d.expect("d", &Matrix::from_fn(3, 16, |row, _| [0.0, f64::NAN, 448.0][row]));
     Ok(())
@@ -109,10 +109,10 @@ fn norms(on: &impl Backend) -> Outcome {
 fn refusals(on: &impl Backend) -> Outcome {
     let (x, mut scales) = (on.input::<bf16>(&Matrix::filled(2, 8, 1.0)), on.zeros::<f32>(3)?);
     let (mut d, mut wide) = (on.output::<e4m3>(2, 8), on.output::<bf16>(2, 8));
-    let outcome = quantize(on, x.matrix(), None, d.matrix_mut(), Scales::Rows(scales.vector_mut()));
+    let outcome = quantize(on, x.matrix(), None, d.matrix_mut(), Scales::Row(scales.vector_mut()));
     assert_refused(outcome, "`row_scales`: expected 2 elements, found 3");
     let outcome =
-        quantize(on, x.matrix(), None, d.matrix_mut(), Scales::Blocks(scales.matrix_mut(1, 2)));
+        quantize(on, x.matrix(), None, d.matrix_mut(), Scales::Block(scales.matrix_mut(1, 2)));
     assert_refused(outcome, "`block_scales`: expected 2 x 1");
     let outcome = quantize(
         on,

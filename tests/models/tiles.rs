@@ -44,9 +44,9 @@ where
         let mut found = stored.each_ref().map(|x| on.output::<f32>(x.rows, x.cols));
         let mut results = sides.each_ref().map(|x| on.output_in::<D>(x.rows, x.cols, layout));
         let scaling = match block {
-            [1, 128] => Scaling::Blocks,
-            [128, 128] => Scaling::Squares,
-            _ => Scaling::Rows { row_amax: Some(rows.vector()), col_amax: Some(cols.vector()) },
+            [1, 128] => Scaling::Block,
+            [128, 128] => Scaling::Square,
+            _ => Scaling::Row { row_amax: Some(rows.vector()), col_amax: Some(cols.vector()) },
         };
         let ([d, t], [of_d, of_t]) = (&mut results, &mut found);
         let (d, t) = ((d.matrix_mut(), of_d.matrix_mut()), (t.matrix_mut(), of_t.matrix_mut()));
@@ -86,7 +86,7 @@ fn zeros_and_nan_stay_in_their_blocks(on: &impl Backend) -> Outcome {
     let x = on.input::<bf16>(&Matrix::from_fn(2, 2, |row, col| [0.0, f64::NAN][row * col]));
     let (mut t, mut scales) = (on.output::<e4m3>(2, 2), on.output::<f32>(2, 1));
     let transposed = Some((t.matrix_mut(), scales.matrix_mut()));
-    quantize_both(on, x.matrix(), Scaling::Blocks, None, transposed)?;
+    quantize_both(on, x.matrix(), Scaling::Block, None, transposed)?;
     scales.expect("scales", &Matrix::vector([f32::MIN_POSITIVE.into(), f64::NAN]).transposed());
     t.expect("transposed", &Matrix::from_fn(2, 2, |row, _| [0.0, f64::NAN][row]));
     Ok(())
@@ -100,12 +100,12 @@ fn refusals(on: &impl Backend) -> Outcome {
         let (d, t) = if is_transposed { (None, side) } else { (side, None) };
         quantize_both(on, x.matrix(), scaling, d, t)
     };
-    assert_refused(attempt(Scaling::Blocks, true), "`transposed`: expected 8 x 2, found 2 x 8");
-    assert_refused(attempt(Scaling::Squares, false), "`scales`: expected 1 x 1, found 2 x 1");
+    assert_refused(attempt(Scaling::Block, true), "`transposed`: expected 8 x 2, found 2 x 8");
+    assert_refused(attempt(Scaling::Square, false), "`scales`: expected 1 x 1, found 2 x 1");
     let (mut rows, mut cols) = (on.zeros::<f32>(2)?, on.zeros::<f32>(7)?);
     let outcome = raise_amax(on, x.matrix(), rows.vector_mut(), cols.vector_mut());
     assert_refused(outcome, "`cols`: expected 8 elements, found 7");
-    let unmeasured = Scaling::Rows { row_amax: None, col_amax: None };
+    let unmeasured = Scaling::Row { row_amax: None, col_amax: None };
     let side = Some((d.matrix_mut(), rows.matrix_mut(1, 2)));
     assert_refused(
         quantize_both(on, x.matrix(), unmeasured, side, None),

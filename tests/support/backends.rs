@@ -43,6 +43,11 @@ pub fn seed() -> u64 {
     test_name().bytes().fold(start, |hash: u64, byte| hash.wrapping_mul(31) ^ u64::from(byte))
 }
 
+/// How many times the usual number of cases a random test draws: `EVT_ROUNDS`, or 1.
+pub fn rounds() -> usize {
+    std::env::var("EVT_ROUNDS").map_or(1, |text| text.parse().expect("EVT_ROUNDS"))
+}
+
 /// A simulated GPU that is large enough for any cluster.
 pub fn simulator() -> Simulator {
     Simulator::new(seed()).sms(8)

@@ -83,7 +83,7 @@ impl<'a> Checker<'a> {
             "an image's layout",
             "{layout:?}, which is a filter's"
         );
-        ensure!(raw.indirect().is_none(), name, "a convolution's elements", "an array of pointers");
+        check_direct(name, raw)?;
         let view = self.place(name, &plainly(raw), types, writes)?;
         in_planes(name, raw, view, [pixels as usize, raw.shape[2]])
     }
@@ -146,9 +146,14 @@ fn in_planes(
     Ok(View { strides, extent: (channels / together) as u32, layout, ..view })
 }
 
+fn check_direct(name: &'static str, raw: &RawView<'_>) -> Result<(), Error> {
+    ensure!(raw.indirect().is_none(), name, "a convolution's elements", "an array of pointers");
+    Ok(())
+}
+
 fn check_one_matrix(name: &'static str, raw: &RawView<'_>) -> Result<(), Error> {
     let count = raw.shape[0];
-    ensure!(raw.indirect().is_none(), name, "a convolution's elements", "an array of pointers");
+    check_direct(name, raw)?;
     ensure!(
         count == 1,
         name,

@@ -8,6 +8,7 @@ use evt_core::__private::{MAX_OPERANDS, OperandInfo};
 use evt_core::element::DType;
 use evt_core::view::ImageLayout;
 use evt_kernels::instance::Description;
+use evt_kernels::spec::launch::is_read_transposed;
 use evt_kernels::spec::launch::{PlainLoads, is_boxed};
 use evt_kernels::spec::{Grouping, Origin, Problem};
 use std::fmt;
@@ -147,7 +148,7 @@ fn input_route(problem: &Problem, side: usize, plain_loads: PlainLoads) -> Route
     let bytes = view.dtype.bytes() as u64;
     // wgmma reads only 16-bit types with M or N contiguous. So does `ldmatrix`, but the CUDA cores read any.
     let is_transposed = view.strides[1] == bytes && view.strides[2] > bytes;
-    let transposed = is_transposed && (bytes == 2 || view.dtype == DType::F32);
+    let transposed = is_transposed && is_read_transposed(view.dtype);
     let is_packed = problem.b.dtype.code_bits() != 0;
     if plain_loads == PlainLoads::Always {
         return Route::InPlace { transposed: transposed && !is_packed };

@@ -9,7 +9,18 @@ use evt_core::element::DType;
 use evt_kernels::spec::launch::{Regrouped, SLAB_ROWS, Totals};
 use evt_kernels::spec::{Grouping, Origin, Problem, View};
 
-const ALIGNMENT: u128 = 256;
+/// The bytes of a workspace that have been given out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Extent(u128);
+
+impl Extent {
+    /// The offset of so many more.
+    pub fn take(&mut self, bytes: u128) -> u64 {
+        let start = self.0;
+        self.0 = (start + bytes).next_multiple_of(256);
+        start as u64
+    }
+}
 
 /// Addresses here are offsets from the start of the workspace.
 #[derive(Clone, Debug)]
@@ -41,12 +52,8 @@ impl Workspace {
         let Planner { description, call, lowering, routes, .. } = planner;
         let cols = lowering.map_or(call.problem.cols, Lowering::true_cols);
         let problem = &Problem { cols, ..call.problem };
-        let mut end = lowering.map_or(0, |lowering| lowering.bytes);
-        let mut take = |bytes: u128| {
-            let start = end;
-            end = (end + bytes).next_multiple_of(ALIGNMENT);
-            start as u64
-        };
+        let mut extent = lowering.map(|lowering| lowering.extent).unwrap_or_default();
+        let mut take = |bytes| extent.take(bytes);
 
         let copies = [0, 1].map(|side| {
             let dtype = [problem.a.dtype, problem.b.dtype][side];
@@ -123,6 +130,7 @@ impl Workspace {
                 partials[index] = Some((take(u128::from(chosen.blocks) * state_bytes), 0));
             }
         }
+        let Extent(end) = extent;
         // A tensor map's strides stop there, and no GPU has as much.
         if end >> 40 != 0 {
             return Err(Error::CannotPlan(format!("it needs a workspace of {end} bytes")));

@@ -2,7 +2,7 @@
 
 mod quantized;
 
-pub use quantized::{Checkpoint, QuantizedMatrix};
+pub use quantized::{CheckpointLayout, QuantizedMatrix};
 
 use crate::error::ensure;
 use crate::input::RawInput;

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 /// How a checkpoint packs the codes of an N x K weight with G groups into `i32`s, of P codes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Checkpoint {
+pub enum CheckpointLayout {
     /// `qweight` is K/P x N, `scales` G x N, and `qzeros` G x N/P, each one less than its zero point.
     Gptq,
     /// The same, with the zero points as they are: `checkpoint_format` is `gptq_v2`.
@@ -64,7 +64,7 @@ impl<W: Element> QuantizedMatrix<W> {
     ///
     /// [`Error::Argument`] if a length does not fit the shape, if a code or a zero point has too many
     /// bits, or if `group_size` is neither a multiple of 32 nor at least K.
-    pub fn new<T: Element<Value = f32>>(
+    pub fn from_codes<T: Element<Value = f32>>(
         shape: [usize; 2],
         group_size: usize,
         codes: &[u8],
@@ -92,16 +92,16 @@ impl<W: Element> QuantizedMatrix<W> {
     ///
     /// # Errors
     ///
-    /// As [`new`](Self::new), and for AWQ with `W8`.
-    pub fn read<T: Element<Value = f32>>(
-        layout: Checkpoint,
+    /// As [`from_codes`](Self::from_codes), and for AWQ with `W8`.
+    pub fn from_checkpoint<T: Element<Value = f32>>(
+        layout: CheckpointLayout,
         shape: [usize; 2],
         group_size: usize,
         codes: &[i32],
         scales: &[T],
         zero_points: Option<&[i32]>,
     ) -> Result<Self, Error> {
-        use Checkpoint::*;
+        use CheckpointLayout::*;
         let ([n, k], groups) = (shape, Self::check_sizes(shape, group_size)?);
         ensure!(layout != Awq || Self::BITS == 4, "layout", "one of 8 bits", "AWQ's, which has 4");
         // Whether the rows of N run across each tensor, and whether a word's codes run along N.
@@ -134,7 +134,7 @@ impl<W: Element> QuantizedMatrix<W> {
         let scale =
             |at: usize| scales[if is_transposed { at % groups * n + at / groups } else { at }];
         let scales = Vec::from_iter((0..scales.len()).map(scale));
-        Self::new(shape, group_size, &codes, &scales, zeros.as_deref())
+        Self::from_codes(shape, group_size, &codes, &scales, zeros.as_deref())
     }
 
     /// Gives each column the group that `g_idx` says, as checkpoints in activation order need. Unless those
@@ -143,7 +143,7 @@ impl<W: Element> QuantizedMatrix<W> {
     /// # Errors
     ///
     /// [`Error::Argument`] unless there is one for each column, and each group has its usual size.
-    pub fn group_indices(mut self, g_idx: &[i32]) -> Result<Self, Error> {
+    pub fn g_idx(mut self, g_idx: &[i32]) -> Result<Self, Error> {
         let cols = self.shape[1];
         require_len("g_idx", g_idx.len(), [1, cols])?;
         ensure!(self.order.is_none(), "g_idx", "one for a matrix", "a second");
@@ -165,7 +165,7 @@ impl<W: Element> QuantizedMatrix<W> {
     /// # Errors
     ///
     /// [`Error::Argument`] if they differ in K, groups or order of columns.
-    pub fn append(mut self, below: &Self) -> Result<Self, Error> {
+    pub fn concatenate(mut self, below: &Self) -> Result<Self, Error> {
         self.require_columns_of(below)?;
         self.shape[0] += below.shape[0];
         self.codes.extend(&below.codes);

@@ -59,13 +59,13 @@ crate::node::for_tuples!(closures);
 /// time. This one does meet them, and they may be anything.
 ///
 /// ```
-/// # use evt_core::{functor::Total, prelude::*};
-/// assert_eq!(Total::<_, 1>(math::floor).call((2.5,)), 2.0);
+/// # use evt_core::{functor::NeverPanics, prelude::*};
+/// assert_eq!(NeverPanics::<_, 1>(math::floor).call((2.5,)), 2.0);
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Total<F, const COST: u32 = 4>(pub F);
+pub struct NeverPanics<F, const COST: u32 = 4>(pub F);
 
-impl<Args, F: Functor<Args>, const COST: u32> Functor<Args> for Total<F, COST> {
+impl<Args, F: Functor<Args>, const COST: u32> Functor<Args> for NeverPanics<F, COST> {
     type Output = F::Output;
     const COST: u32 = COST;
     const NEVER_PANICS: bool = true;

@@ -42,7 +42,7 @@ pub use scaled::{
     DelayedScale, ScaledLinCombPerColBiasEltAct, ScaledLinCombPerColBiasEltActAmaxAux,
     ScaledLinCombPerRowBiasEltAct, ScaledLinCombPerRowBiasEltActAmaxAux,
 };
-pub use softmax::{CrossEntropy, LinCombTopKSoftmaxCol, TopKOfLogits, TopKRouter};
+pub use softmax::{CrossEntropy, LinCombTopKSoftmaxCol, TopKRouter};
 
 use crate::prelude::*;
 

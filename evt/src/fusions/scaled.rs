@@ -2,7 +2,7 @@
 
 use super::kept::{Kept, mask_is_enough};
 use super::output_scale;
-use crate::functor::{Clamp, Total};
+use crate::functor::{Clamp, NeverPanics};
 use crate::prelude::*;
 
 macro_rules! scaled {
@@ -139,5 +139,5 @@ pub fn delayed_scale(
         let normal = Clamp { min: f32::MIN_POSITIVE, max: 1.0 / f32::MIN_POSITIVE };
         if amax > 0.0 && amax.is_finite() { normal.value(largest / amax) } else { 1.0 }
     };
-    (1.0 / Compute::new(Total::<_>(ratio), (largest, amax)).reduce(scale)).reduce(inverse)
+    (1.0 / Compute::new(NeverPanics::<_>(ratio), (largest, amax)).reduce(scale)).reduce(inverse)
 }

@@ -1,7 +1,6 @@
 //! Epilogues that take a softmax along each row.
 
-use crate::functor::{Equal, Select, Total};
-use crate::node::TopKOfTable;
+use crate::functor::{Equal, NeverPanics, Select};
 use crate::prelude::*;
 
 /// In each row, D is the softmax of the k greatest of `alpha * acc + beta * C`, and zero elsewhere.
@@ -38,8 +37,8 @@ pub fn lin_comb_top_k_softmax_col<D: Element>(
 /// The columns of the k greatest of `alpha * acc + bias[n]` in each row, and their softmax: a
 /// mixture of experts' router.
 ///
-/// N is at most 256, and ties go to the lower column. [`TopKOfLogits`] takes more experts and a
-/// greater k.
+/// N is at most 256, and ties go to the lower column. The routine `choose_experts` takes more
+/// experts and a greater k.
 #[epilogue(TopKRouter)]
 #[non_exhaustive]
 pub fn top_k_router(
@@ -58,30 +57,6 @@ pub fn top_k_router(
     bias: Option<PerCol>,
 ) -> impl Epilogue {
     TopKSoftmax::new(acc.fma(alpha.or_one(), bias.or_zero()), top, indices, weights)
-}
-
-/// The columns of the k greatest of each row's first `experts` logits, and their softmax: a router
-/// for up to 512 experts, after any product that writes its logits. Run it with N = 1 and K = 0.
-///
-/// Ties go to the lower column. NaN counts as the greatest value, and makes the row's weights NaN.
-/// If k exceeds the experts, the lists end in column -1 with weight 0.
-#[epilogue(TopKOfLogits)]
-#[non_exhaustive]
-pub fn top_k_of_logits(
-    /// M x 512. The columns from `experts` on may hold anything.
-    logits: Table<f32, 512>,
-    /// How many columns are logits, from 1 to 512.
-    experts: u32,
-    /// How many values of each row to keep: k, from 1 to 16.
-    top: u32,
-    /// Their columns, greatest value first: M x k.
-    #[columns(top)]
-    indices: PerRowListOut<i32, 16>,
-    /// Their softmax, in the same order: M x k.
-    #[columns(top)]
-    weights: PerRowListOut<f32, 16>,
-) -> impl Epilogue {
-    TopKOfTable::new(logits, experts, top, indices, weights)
 }
 
 /// With `Z = alpha * acc + bias[n]`, which is never stored: `log_sum_exp[m] = ln Σ exp(Z)` and
@@ -109,7 +84,7 @@ pub fn cross_entropy(
     let ignored = Compute::new(Equal, (targets, ignore_index.unwrap_or(-100)));
     // An ignored row is replaced by one that is certain of class 0.
     let certain =
-        ColIndex.apply(Total::<_>(|col: i32| if col == 0 { 0.0 } else { f32::NEG_INFINITY }));
+        ColIndex.apply(NeverPanics::<_>(|col: i32| if col == 0 { 0.0 } else { f32::NEG_INFINITY }));
     let z = Compute::new(Select, (ignored, certain, acc.fma(alpha.or_one(), bias.or_zero())));
     let is_target = Compute::new(Equal, (ColIndex, Compute::new(Select, (ignored, 0, targets))));
     Compute::new(Select, (is_target, z.reduce(log_sum_exp), f32::NEG_INFINITY)).reduce(target_logit)

@@ -210,25 +210,6 @@ pub trait Backend<const N: usize>: Bindings {
         }
         (words, read(0).is_some())
     }
-    /// This fragment's run of words in one block of `COLS` columns of a table's row. `COLS` must divide
-    /// the span and the table's width, round which `block` wraps. They are unspecified if there is no
-    /// such row.
-    #[inline(always)]
-    fn lookup_block<O: Operand, T: Element, const COLS: usize>(
-        &self,
-        _: Permit,
-        index: usize,
-        row: i32,
-        block: u32,
-    ) -> [u32; N] {
-        let first = block % (O::TYPE.columns / COLS) as u32 * COLS as u32;
-        let mut words = [0; N];
-        for (i, word) in words.iter_mut().enumerate().take(COLS / Self::ROW_SHARERS) {
-            let col = first + self.narrow_col(i) % COLS as u32;
-            *word = self.lookup::<O, T>(PERMIT, index, row, col).unwrap_or(0);
-        }
-        words
-    }
     /// Rounds and writes the elements that lie inside the matrix.
     fn store<O: Operand, T: Element, V: Number>(
         &mut self,

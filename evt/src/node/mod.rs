@@ -60,7 +60,6 @@ mod rope;
 mod share;
 mod site;
 mod top_k;
-mod top_k_of_table;
 
 pub use block_sum::BlockSum;
 pub use compute::{Compute, Inputs};
@@ -73,7 +72,7 @@ pub use lookup::Lookup;
 pub use operators::Expr;
 pub use optional::{Maybe, OptionalNode, OrValue, ScaledAdd};
 pub use outputs::{AuxStore, ColReduction, Reduction, RowReduction, ScalarReduction};
-pub use pairs::{Pairs, Part};
+pub use pairs::{JoinPairs, SplitPairs};
 pub use profile::{Double, Full, Half, Profile, Width};
 pub use quantize::BlockQuantize;
 pub use random::Uniform;
@@ -81,7 +80,6 @@ pub use rope::{Rope, Rotary};
 pub use share::{Share, Shared};
 pub use site::Site;
 pub use top_k::{TopK, TopKSoftmax};
-pub(crate) use top_k_of_table::TopKOfTable;
 
 use crate::element::{Element, Number, Stored, Value};
 use crate::functor::{Activation, Forward, Functor, MultiplyAdd};

@@ -95,8 +95,8 @@ operators! {
     [X, Pre, F] GatedBackward<X, Pre, F>;
     [Row, Col, T, const COLS: usize] Lookup<Row, Col, T, COLS>;
     [X: Node] OrValue<X>;
-    [Gates, Ups] Pairs<Gates, Ups>;
-    [X, const UPS: bool] Part<X, UPS>;
+    [Gates, Ups] JoinPairs<Gates, Ups>;
+    [X, const UPS: bool] SplitPairs<X, UPS>;
     [X, O] Reduction<X, O>;
     [X, P, T, const HEAD: usize] Rope<X, P, T, HEAD>;
     [T, W] RowBroadcast<T, W>;

@@ -14,7 +14,7 @@ use crate::operand::Gate;
 /// fn biased(
 ///     acc: AccFetch, order: Gate, bias: PerCol<f32, Half>, d: Out<f32, Half>,
 /// ) -> impl Epilogue {
-///     (Part::gates(acc, order) * (Part::ups(acc, order) + bias)).store(d)
+///     (SplitPairs::gates(acc, order) * (SplitPairs::ups(acc, order) + bias)).store(d)
 /// }
 /// # evt::kernels! { KERNEL: Biased, inputs = (i8, i8) }
 ///
@@ -27,9 +27,9 @@ use crate::operand::Gate;
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
-pub struct Part<X, const UPS: bool>(X);
+pub struct SplitPairs<X, const UPS: bool>(X);
 
-impl<X> Part<X, false> {
+impl<X> SplitPairs<X, false> {
     /// The gates of `pairs`.
     #[inline(always)]
     #[expect(unused_variables, reason = "asking for it makes the epilogue declare it")]
@@ -38,7 +38,7 @@ impl<X> Part<X, false> {
     }
 }
 
-impl<X> Part<X, true> {
+impl<X> SplitPairs<X, true> {
     /// The ups of `pairs`.
     #[inline(always)]
     #[expect(unused_variables, reason = "asking for it makes the epilogue declare it")]
@@ -47,7 +47,7 @@ impl<X> Part<X, true> {
     }
 }
 
-impl<X: Node, const UPS: bool> Node for Part<X, UPS> {
+impl<X: Node, const UPS: bool> Node for SplitPairs<X, UPS> {
     type Value = X::Value;
     const PROFILE: Profile = match X::PROFILE.width {
         Some(WidthKind::Double) => {
@@ -70,13 +70,13 @@ impl<X: Node, const UPS: bool> Node for Part<X, UPS> {
     }
 }
 
-/// Gates and ups as the pairs of one value, which is twice as wide: the inverse of [`Part`].
+/// Gates and ups as the pairs of one value, which is twice as wide: the inverse of [`SplitPairs`].
 ///
 /// ```
 /// # use evt::prelude::*;
 /// #[epilogue(Signs)]
 /// fn signs(acc: AccFetch, order: Gate, d: Out<f32, Double>) -> impl Epilogue {
-///     Pairs::new(acc, -acc, order).store(d)
+///     JoinPairs::new(acc, -acc, order).store(d)
 /// }
 /// # evt::kernels! { KERNEL: Signs, inputs = (i8, i8) }
 ///
@@ -89,9 +89,9 @@ impl<X: Node, const UPS: bool> Node for Part<X, UPS> {
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a node does nothing unless it is part of the tree that the epilogue returns"]
-pub struct Pairs<Gates, Ups>(Gates, Ups);
+pub struct JoinPairs<Gates, Ups>(Gates, Ups);
 
-impl<Gates, Ups> Pairs<Gates, Ups> {
+impl<Gates, Ups> JoinPairs<Gates, Ups> {
     /// Each of `gates` with the same column of `ups`.
     #[inline(always)]
     #[expect(unused_variables, reason = "asking for it makes the epilogue declare it")]
@@ -100,7 +100,7 @@ impl<Gates, Ups> Pairs<Gates, Ups> {
     }
 }
 
-impl<Gates: Node, Ups: Node<Value = Gates::Value>> Node for Pairs<Gates, Ups> {
+impl<Gates: Node, Ups: Node<Value = Gates::Value>> Node for JoinPairs<Gates, Ups> {
     type Value = Gates::Value;
     const PROFILE: Profile = {
         let parts = Gates::PROFILE.and(Ups::PROFILE);

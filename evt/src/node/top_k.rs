@@ -74,7 +74,7 @@ impl<X> TopKSoftmax<X> {
 impl Key {
     /// `exp(self - greatest)`.
     #[inline(always)]
-    pub(super) fn weight(self, greatest: Self) -> f32 {
+    fn weight(self, greatest: Self) -> f32 {
         if self == Self::MISSING { 0.0 } else { math::exp(self.value() - greatest.value()) }
     }
 }

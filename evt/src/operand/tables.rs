@@ -48,17 +48,6 @@ impl<T: Element, const COLS: usize> Table<T, COLS> {
     ) -> ([u32; N], bool) {
         site.lookup_row::<Self, T>(PERMIT, self.index, row)
     }
-
-    /// A row's words in one block of `BLOCK` columns, as `Backend::lookup_block` gives them.
-    #[inline(always)]
-    pub(crate) fn read_block<const BLOCK: usize, const N: usize>(
-        &self,
-        site: &impl Site<N>,
-        row: i32,
-        block: u32,
-    ) -> [u32; N] {
-        site.lookup_block::<Self, T, BLOCK>(PERMIT, self.index, row, block)
-    }
 }
 
 impl<W: Width, const COLS: usize> PerBlockOut<W, COLS> {

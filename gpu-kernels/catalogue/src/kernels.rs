@@ -118,7 +118,6 @@ evt::kernels! {
             CrossEntropy, inputs = (bf16, bf16);
             EltActDropout<bf16, Identity>, inputs = (bf16, bf16), tiles = ONE;
             LinCombStochasticRound<bf16>, inputs = (bf16, bf16), tiles = ONE;
-            TopKOfLogits, inputs = (bf16, bf16), tiles = [(64, 64)];
         }
     }
 

@@ -4,7 +4,9 @@ use super::Context;
 use crate::instance::{Description, Instance};
 use crate::isa::MmaType;
 use crate::spec::PatchesIn;
-use crate::spec::launch::{KBlock, MAX_CUTS, Variant, first_map, is_boxed, output_box_bytes};
+use crate::spec::launch::{
+    KBlock, MAX_CUTS, Variant, first_map, is_boxed, is_read_transposed, output_box_bytes,
+};
 use core::marker::PhantomData;
 use evt_core::__private::{Kind, MAX_OPERANDS, OperandType, Pairing, Rule, Signature};
 use evt_core::element::DType;
@@ -236,7 +238,7 @@ impl Shape {
     /// Whether A and B may lie in shared memory with their rows contiguous.
     #[inline(always)]
     pub const fn transposes(&self) -> bool {
-        self.input_bytes() == 2 && !self.variant.is_packed() || self.is_exact()
+        is_read_transposed(self.inputs.0) && !self.variant.is_packed()
     }
 
     /// Whether a row of the product is a pixel.

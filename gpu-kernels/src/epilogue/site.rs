@@ -255,27 +255,6 @@ impl<C: Config, const N: usize> Backend<N> for Visit<'_, C, N> {
     }
 
     #[inline(always)]
-    fn lookup_block<O: Operand, T: Element, const COLS: usize>(
-        &self,
-        _: Permit,
-        index: usize,
-        row: i32,
-        block: u32,
-    ) -> [u32; N] {
-        const { assert!(COLS.is_multiple_of(8) && O::TYPE.columns.is_multiple_of(COLS)) };
-        let ((start, _), bytes) = (self.table_row::<O>(index, row), size_of::<T>() as u32);
-        let col = block % (O::TYPE.columns / COLS) as u32 * COLS as u32 + lane() % 4 * 2;
-        let first = start + u64::from(col * bytes);
-        let mut words = [0; N];
-        for i in 0..COLS / 4 {
-            let at = first + (i / 2 * 8 + i % 2) as u64 * u64::from(bytes);
-            // SAFETY: see the type; the block is one of the table's, and the element is inside it.
-            words[i] = decode(T::DTYPE, unsafe { load_global(at, bytes) });
-        }
-        words
-    }
-
-    #[inline(always)]
     fn store<O: Operand, T: Element, V: Number>(
         &mut self,
         _: Permit,

@@ -59,9 +59,8 @@ pub fn clear_missing_rows<C: Config>(
         core::hint::cold_path();
         let first = position.slab_row() + lane() / 4;
         for at in 0..const { C::SHAPE.accumulators() } {
-            let down = at / (C::SHAPE.variant.cols / 2) * C::SHAPE.variant.slab_step() as usize
-                + at / 2 % 2 * 8;
-            results[at] = if first + (down as u32) < rows { results[at] } else { 0.0 };
+            let [down, _] = C::SHAPE.place_of_result(at);
+            results[at] = if first + down < rows { results[at] } else { 0.0 };
         }
     }
 }
@@ -74,7 +73,7 @@ pub fn clear_missing_cols<C: Config>(tile: &Tile, results: &mut Accumulators) {
         core::hint::cold_path();
         let left = cols.cast_signed() - (lane() % 4 * 2).cast_signed();
         for at in 0..const { C::SHAPE.accumulators() } {
-            let col = (at / 4 * 8 + at % 2) as u32 % C::SHAPE.tile_cols;
+            let col = C::SHAPE.place_of_result(at)[1] % C::SHAPE.tile_cols;
             results[at] = if col.cast_signed() < left { results[at] } else { 0.0 };
         }
     }

@@ -1,4 +1,4 @@
-//! The layout of packed weights. `python/evt/_packing.py` writes the same.
+//! The layout of packed weights. `python/evt/_packed/__init__.py` writes the same.
 //!
 //! A row of B is *units* of four words. Word `q` of a unit holds the codes that lane `q` of a row gives
 //! the tensor cores: pair `j` is the unit's columns `8 j + 2 q` and the next, `j` codes up in the word's

@@ -1,4 +1,4 @@
-//! A kernel's description as dictionaries, which `evt/_catalogue.py` reads.
+//! A kernel's description as dictionaries, which `evt/_catalogue/__init__.py` reads.
 
 use crate::kernel::Kernel;
 use evt_core::__private::{OperandInfo, Pairing, Rule, TypeSet};

@@ -65,6 +65,22 @@ impl Kernel {
         Ok(())
     }
 
+    /// Runs any of the plans that the cost model weighs, for tests, and gives it in words.
+    fn run_candidate(
+        &self,
+        rank: usize,
+        place: Place,
+        options: Wishes,
+        a: &Bound<'_, PyAny>,
+        b: &Bound<'_, PyAny>,
+        arguments: &Bound<'_, PyList>,
+    ) -> PyResult<String> {
+        let mut launch = Launch::new(self, place, options, [a, b], arguments)?;
+        launch.pin(self, rank).map_err(exception)?;
+        launch.run(a.py(), self, Workspace::Own)?;
+        launch.explain(self).map_err(exception)
+    }
+
     fn explain(
         &self,
         place: Place,

@@ -121,6 +121,16 @@ impl Launch {
         signal.and(outcome.map_err(exception)?)
     }
 
+    /// Pins the cost model's candidate of this rank, modulo their number.
+    pub fn pin(&mut self, kernel: &Kernel, rank: usize) -> Result<(), Error> {
+        let Some(stream) = self.stream()? else { return Ok(()) };
+        let candidates = kernel.handle.candidates(&stream, self.request(), &self.options)?;
+        if let Some(at) = rank.checked_rem(candidates.len()) {
+            self.options = self.options.clone().config(candidates[at].0);
+        }
+        Ok(())
+    }
+
     /// The plan that `run` would follow, in words.
     pub fn explain(&self, kernel: &Kernel) -> Result<String, Error> {
         let (request, options) = (self.request(), &self.options);

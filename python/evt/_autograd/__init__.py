@@ -1,5 +1,15 @@
 """Derivatives of epilogues and prebuilt fusions."""
 
-from .function import differentiate
+from typing import Any
 
-__all__ = ["differentiate"]
+from .._functions.calls import differentiate_with
+
+
+def _differentiate(*arguments: Any) -> Any:
+    # This imports PyTorch's compiler, which takes a second.
+    from .function import differentiate
+
+    return differentiate(*arguments)
+
+
+differentiate_with(_differentiate)

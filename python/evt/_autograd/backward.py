@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from .._arrays import Product
 from .._catalogue import EXACT, NIBBLES, NUMBER_KINDS, Line, Options
+from .._catalogue.geometry import KEYWORD
 from .._convolution import passes
-from .._geometry import KEYWORD
-from .._shapes import extent_of, product_shape, squeezed
-from .._tensors import DTYPES
+from .._launch.arrays import Product
+from .._launch.shapes import extent_of, product_shape, squeezed
+from .._torch.tensors import DTYPES
 from .._trace.adjoint import EXTREMES, Adjoint, Assembled, Gradient
 from .._trace.operands import Scalar
 from .._trace.program import Program

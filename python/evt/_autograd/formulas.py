@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from .._catalogue import FLOATS, Fusion, Operand
-from .._tensors import DTYPES
+from .._torch.tensors import DTYPES
 from .._trace import operands
 from .._trace.derivatives import mask_bit, through_mask
 from .._trace.elementwise import activate, backward, rsqrt, where

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arrays import element_of
-from .._call import as_returned, bind
 from .._catalogue import FUSIONS, WIDE_FLOATS, Fusion, Operand
-from .._packing import PackedWeight
-from .._passes import backward_pass, whole_in_graph, without_autocast
-from .._tensors import wants_gradient
+from .._functions.calls import as_returned, bind
+from .._launch.arrays import element_of
+from .._packed import PackedWeight
+from .._torch.passes import backward_pass, whole_in_graph, without_autocast
+from .._torch.tensors import wants_gradient
 from .._trace.adjoint import Adjoint, Types
 from .._trace.operands import Seed
 from .._trace.program import Program

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._packing import PackedWeight
-from .._passes import backward_pass
+from .._packed import PackedWeight
 from .._routines import BLOCK
+from .._torch.passes import backward_pass
 
 Shape = Sequence[int]
 

@@ -13,7 +13,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, GraphModule, Node
 
 from .. import __version__
-from .._tensors import allows_tf32, allows_tf32_convolutions
+from .._torch.tensors import allows_tf32, allows_tf32_convolutions
 from . import convolutions, products
 from .nodes import Unfit, aten, family, writes
 from .rewrite import ProductBuilder, rewrite

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from .. import _convolution, _operators
+from .. import _convolution
+from .._torch import operators
 from .recipe import trace
 
 
@@ -60,7 +61,7 @@ def _refuse_gradients(*_: Any) -> NoReturn:
 
 
 # On fake tensors an epilogue only allocates its results, so one function serves for both.
-FUSED_TAIL = _operators.define(
+FUSED_TAIL = operators.define(
     "evt",
     "fused_tail",
     "(str recipe, Tensor a, Tensor b, Tensor[] operands, Tensor? a_scales=None, "
@@ -69,7 +70,7 @@ FUSED_TAIL = _operators.define(
     _run,
     _refuse_gradients,
 )
-FUSED_CONVOLUTION = _operators.define(
+FUSED_CONVOLUTION = operators.define(
     "evt",
     "fused_convolution",
     "(str recipe, Tensor input, Tensor weight, Tensor[] operands, int[] stride, int[] padding, "

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from .._arrays import element_of
+from .._launch.arrays import element_of
 from .nodes import Unfit, arguments, aten, family, prims, value_of
 from .terms import Term, apply, as_kind, kind_of, simplify
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._arrays import element_of
-from .._compiler import check_inputs
+from .._catalogue.compiler import check_inputs
+from .._launch.arrays import element_of
 from ..nn._scales import BLOCK
 from .nodes import Unfit, arguments, aten, hint, same, same_shape, value_of
 from .pointwise import Resolve, rounded, times

@@ -18,7 +18,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._tensors import DTYPES
+from .._torch.tensors import DTYPES
 from .._trace import elementwise, operands, structured
 from .._trace.decorator import Epilogue, epilogue
 from .._trace.values import Value

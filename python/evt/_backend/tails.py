@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from .._arrays import element_of
+from .._launch.arrays import element_of
 from . import pointwise
 from .nodes import (
     Shape,

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._arrays import element_of
 from .._catalogue import FLOATS
+from .._launch.arrays import element_of
 from .nodes import Shape, Unfit
 from .recipe import STEPS
 

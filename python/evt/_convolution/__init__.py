@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .._operators import record
-from .._tensors import allows_tf32_convolutions
+from .._torch.operators import record
+from .._torch.tensors import allows_tf32_convolutions
 from .call import convolve
 
 Sizes = int | Sequence[int]

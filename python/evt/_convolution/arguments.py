@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .._geometry import AXES, FORWARD, TRANSPOSED, Geometry
-from .._tensors import holds
+from .._catalogue.geometry import AXES, FORWARD, TRANSPOSED, Geometry
+from .._torch.tensors import holds
 
 #: No size reaches this, so that each fits the kernel's integers.
 _LIMIT = 2**30

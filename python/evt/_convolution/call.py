@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arrays import Product
-from .._call import bind, call
 from .._catalogue import EXACT, FUSIONS, IMAGE_KINDS, NIBBLES, Fusion
-from .._functions import keywords_of, with_shortcut
-from .._geometry import KEYWORD, Geometry
+from .._catalogue.geometry import KEYWORD, Geometry
+from .._functions import with_shortcut
+from .._functions.calls import bind, call
+from .._functions.signatures import keywords_of
 from .._launch import renamed
-from .._tensors import WIDE, autocast_dtype, check, holds, wants_gradient
+from .._launch.arrays import Product
+from .._torch.tensors import WIDE, autocast_dtype, check, holds, wants_gradient
 from . import layouts, passes
 from .arguments import Settings, check_channels, geometry_of
 from .layouts import INTERLEAVED, REORDERED, Results

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from .._catalogue import IMAGE_KINDS, Operand
-from .._tensors import holds
+from .._torch.tensors import holds
 
 #: By layout, the channels of a pixel that lie together.
 INTERLEAVED = {"nchw4": 4, "nchw32": 32, "nchw64": 64}

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._catalogue.geometry import FORWARD, KEYWORD, TRANSPOSED, WEIGHT, Geometry, Shape, parse
 from .._functions import with_shortcut
-from .._geometry import FORWARD, KEYWORD, TRANSPOSED, WEIGHT, Geometry, Shape, parse
-from .._passes import without_autocast
-from .._tensors import wants_gradient
+from .._torch.passes import without_autocast
+from .._torch.tensors import wants_gradient
 from .._trace.decorator import Epilogue, epilogue
 from .._trace.operands import Acc, PerCol
 from . import layouts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._passes import whole_in_graph
+from .._torch.passes import whole_in_graph
 from .call import convolve
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, distributed
 from torch._compile import _disable_dynamo
 
-from .._arrays import as_number
-from .._passes import without_autocast
-from .._routines import _require, _require_shape
-from .._tensors import WIDE, autocast_dtype, check, wants_gradient
+from .._launch.arrays import as_number
+from .._routines import require, require_shape
+from .._torch.passes import without_autocast
+from .._torch.tensors import WIDE, autocast_dtype, check, wants_gradient
 from ..nn._trained import is_transformed
 from ..nn._weights import main_grad
 from .passes import Forward, Function, Loss, gathered
@@ -21,16 +21,16 @@ _REDUCTIONS = ("mean", "sum", "none")
 
 
 def _check_tensors(x: Any, weight: Any, target: Any, bias: Any) -> None:
-    _require("x", x, WIDE)
-    _require("weight", weight, WIDE, 2)
-    _require("target", target, (torch.int64, torch.int32), 0)
-    _require_shape("weight", weight, len(weight), x.shape[-1])
-    _require_shape("target", target, *x.shape[:-1])
+    require("x", x, WIDE)
+    require("weight", weight, WIDE, 2)
+    require("target", target, (torch.int64, torch.int32), 0)
+    require_shape("weight", weight, len(weight), x.shape[-1])
+    require_shape("target", target, *x.shape[:-1])
     if weight.numel() == 0:
         raise ValueError(f"`weight`: expected a class and a feature, found {list(weight.shape)}")
     if bias is not None:
-        _require("bias", bias, WIDE)
-        _require_shape("bias", bias, len(weight))
+        require("bias", bias, WIDE)
+        require_shape("bias", bias, len(weight))
     if autocast_dtype(x) is None and weight.dtype != x.dtype:
         raise TypeError(
             f"`weight`: expected the {x.dtype} of `x`, or autocast, found {weight.dtype}"

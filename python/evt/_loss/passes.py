@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, distributed
 
 from .. import _native
-from .._passes import backward_pass
-from .._tensors import precision_of
+from .._torch.passes import backward_pass
+from .._torch.tensors import precision_of
 from . import epilogues
 
 #: The tokens of a piece, which the workspace grows with; and of one that needs memory of its own.

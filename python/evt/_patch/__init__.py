@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from .. import _compiler
+from .._catalogue import compiler
 from ..nn._recipe import Fp8Recipe, check
 from .report import PatchReport
 
@@ -43,7 +43,7 @@ def patch(
     if not isinstance(model, nn.Module):
         raise TypeError(f"`model`: expected a torch.nn.Module, found {type(model).__name__}")
     check(recipe)
-    if _compiler.kit() is None:
+    if compiler.kit() is None:
         raise ImportError("evt.patch needs evt's compiler: pip install 'evt-gemm[compiler]'")
     from .model import patch_layers
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._instances import HEADS
+from .._catalogue.instances import HEADS
 from ..nn import _epilogues, _training
 from ..nn._projection import Projection
 from ..nn._weights import Weights

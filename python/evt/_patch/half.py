@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._tensors import autocast_dtype
+from .._torch.tensors import autocast_dtype
 from ..nn._recipe import Settings, _Scaler
 from . import stock
 from .stream import Following, Norm, Stream

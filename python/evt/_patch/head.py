@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import _has_any_global_hook
 
 from .._loss import linear_cross_entropy
-from .._tensors import autocast_dtype
+from .._torch.tensors import autocast_dtype
 from ..nn._children import are_ordinary
 from ..nn._trained import is_transformed
 from ..nn._weights import main_grad

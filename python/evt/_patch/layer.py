@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules.module import _has_any_global_hook
 
-from .._tensors import autocast_dtype
+from .._torch.tensors import autocast_dtype
 from .._trace.decorator import Epilogue
 from ..nn._children import are_ordinary
 from ..nn._recipe import Fp8Recipe

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._tensors import WIDE, autocast_dtype
+from .._torch.tensors import WIDE, autocast_dtype
 from ..nn import _formats, _whole
 from ..nn._children import are_ordinary
 from ..nn._projection import Projection

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import _layouts
+from .._packed import layouts
 from . import packed, published, stock
 from .packed import Stored
 
@@ -27,29 +28,57 @@ def stored_as(quantization: dict[str, Any]) -> Stored | None:
         version = str(quantization.get("version") or quantization.get("format") or "gemm").lower()
         layout = "awq" if version == "gemm" else f"awq {version}"
     elif method == "compressed-tensors" and quantization.get("format") == "pack-quantized":
-        schemes = list(quantization["config_groups"].values())
-        weights = [each["weights"] for each in schemes]
-        forms = {(each["num_bits"], each.get("group_size") or -1) for each in weights}
-        has_more = quantization.get("kv_cache_scheme") or quantization.get("transform_config")
-        if has_more or len(forms) > 1 or any(map(published.unknown_packing, schemes)):
+        try:
+            form = _one_packing(quantization)
+        except (AttributeError, KeyError, TypeError):
+            expected = "schemes whose `weights` have `num_bits`, `strategy` and any `group_size`"
+            found = quantization.get("config_groups")
+            raise ValueError(f"`config_groups`: expected {expected}, found {found!r}") from None
+        if form is None:
             return None
-        layout, (bits, size) = method, forms.pop()
+        layout, (bits, size) = method, form
     if layout is None:
         return None
-    _layouts.keys(layout)
+    layouts.keys(layout)
     return Stored(layout, bits, size, torch.float16)  # type: ignore[arg-type]
+
+
+def _one_packing(quantization: dict[str, Any]) -> tuple[int, int] | None:
+    """The bits and the group size that all of compressed-tensors' schemes have, if evt can."""
+    schemes = list(quantization["config_groups"].values())
+    weights = [each["weights"] for each in schemes]
+    forms = {(each["num_bits"], each.get("group_size") or -1) for each in weights}
+    has_more = quantization.get("kv_cache_scheme") or quantization.get("transform_config")
+    if has_more or len(forms) > 1 or any(map(published.unknown_packing, schemes)):
+        return None
+    return forms.pop()
+
+
+def _shard_names(folder: Path) -> list[str]:
+    index = folder / "model.safetensors.index.json"
+    if not index.exists():
+        return ["model.safetensors"]
+    try:
+        return sorted(set(map(os.fspath, json.loads(index.read_bytes())["weight_map"].values())))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        expected = "JSON whose `weight_map` names each tensor's file"
+        raise ValueError(f"`{index}`: expected {expected}, found {error!r}") from None
+
+
+def _open(file: Path) -> Any:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        return safe_open(file, "pt")
+    except (OSError, SafetensorError) as error:
+        raise ValueError(f"`{file}`: expected a whole file of safetensors: {error}") from None
 
 
 class _Shards(Mapping[str, Tensor]):
     """A folder's tensors, each read when it is asked for."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        from safetensors import safe_open
-
-        index, names = folder / "model.safetensors.index.json", {"model.safetensors"}
-        if index.exists():
-            names = set(json.loads(index.read_text())["weight_map"].values())
-        files: list[Any] = [safe_open(folder / name, "pt") for name in sorted(names)]
+        files = [_open(folder / name) for name in _shard_names(folder)]
         # transformers has renamed Mixtral's block.
         self._places = {
             key.replace(".block_sparse_moe.", ".mlp."): (file, key)
@@ -103,7 +132,7 @@ def _install(
     kind: type[packed.Packed], module: Any, shards: _Shards, prefix: str, stored: Stored
 ) -> None:
     first = prefix + next(kind.pieces(module, next(iter(kind.WEIGHTS))))[0]
-    if first + _layouts.keys(stored.layout)[0] not in shards:
+    if first + layouts.keys(stored.layout)[0] not in shards:
         return
     try:
         weights = {name: kind.read(module, name, shards, prefix, stored) for name in kind.WEIGHTS}

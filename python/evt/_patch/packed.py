@@ -11,8 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .. import _layouts
-from .._packing import PackedWeight, by_groups, unpacked
+from .._packed import PackedWeight, by_groups, layouts, unpacked
 from ..nn._formats import Packing, constant
 from .quantized import Quantized, QuantizedExperts, QuantizedLinear
 from .saved import SavedAsConv1D, SeparateExperts, SeparateMixtralExperts
@@ -21,7 +20,7 @@ from .saved import SavedAsConv1D, SeparateExperts, SeparateMixtralExperts
 class Stored(NamedTuple):
     """How a checkpoint holds a weight."""
 
-    layout: _layouts.Layout
+    layout: layouts.Layout
     bits: int
     #: -1 for a whole row.
     group_size: int
@@ -37,7 +36,7 @@ class Stored(NamedTuple):
 
     def like(self, state: Mapping[str, Tensor], prefix: str) -> Stored:
         """With the rest as these entries have it."""
-        _, scales, zeros, g_idx, *_ = (prefix + key for key in _layouts.keys(self.layout))
+        _, scales, zeros, g_idx, *_ = (prefix + key for key in layouts.keys(self.layout))
         return Stored(*self[:3], state[scales].dtype, zeros in state, g_idx in state)
 
     def write(self, weight: PackedWeight) -> dict[str, Tensor]:
@@ -47,8 +46,8 @@ class Stored(NamedTuple):
         parts = size // (size & -size) if 0 < size < weight.columns else 1
         zeros = zeros[:, ::parts] if self.has_zero_points else None  # type: ignore[assignment]
         g_idx = (g_idx // parts).int() if self.has_g_idx else None  # type: ignore[assignment]
-        whole = _layouts.Codes(codes, scales[:, ::parts].to(self.scale_dtype), zeros, g_idx)
-        return _layouts.write(whole, self.layout, self.bits)
+        whole = layouts.Codes(codes, scales[:, ::parts].to(self.scale_dtype), zeros, g_idx)
+        return layouts.write(whole, self.layout, self.bits)
 
 
 class Packed(Quantized):
@@ -115,7 +114,7 @@ class Packed(Quantized):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """It takes its checkpoint's layout, or floats, which it quantises."""
-        keys = _layouts.keys(self.stored.layout)
+        keys = layouts.keys(self.stored.layout)
         for name in self.WEIGHTS:
             own = self.scales[name].of(getattr(self, name))
             pieces = [prefix + piece for each in self.pieces(self, name) for piece in each]

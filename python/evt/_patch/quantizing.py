@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._packing import PackedWeight
+from .._packed import PackedWeight
 from ..nn._children import are_ordinary
 from . import packed, stock
 from .linears import TRANSPOSED

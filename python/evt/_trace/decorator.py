@@ -9,12 +9,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, cast
 
-from .. import _compiler
-from .._activations import camel_case
-from .._arrays import Array
-from .._catalogue import EXACT, Fusion, Inputs, Line, Operand, summary
+from .._catalogue import EXACT, Fusion, Inputs, Line, Operand, compiler, summary
+from .._catalogue.activations import camel_case
 from .._functions import define
 from .._launch import Launch, intercepted
+from .._launch.arrays import Array
 from . import operands, parameters
 from .graph import Graph
 from .program import Program
@@ -78,7 +77,7 @@ def epilogue(function: Callable[..., Any]) -> Epilogue:
             result(*arguments, **keywords)
         if not launches:
             raise ValueError("source needs the arguments of an eager call, on CPU or CUDA arrays")
-        return traced.comments + cast(_compiler.OnDemand, launches[0].kernel).source
+        return traced.comments + cast(compiler.OnDemand, launches[0].kernel).source
 
     vars(result)["source"] = source
     return cast(Epilogue, result)
@@ -185,7 +184,7 @@ class TracedFunction:
         epilogue = f"{camel_case(self._name)}Epilogue"
         note = '// The crate may need #![recursion_limit = "4096"].\n' * (program.size > _DEEP)
         function = f"#[epilogue({epilogue})]\n{program.function(self._name, typed)}"
-        line = _compiler.kernels_line(self._family, epilogue, inputs, scaled, patches)
+        line = compiler.kernels_line(self._family, epilogue, inputs, scaled, patches)
         return f"{note}use evt::prelude::*;\n\n{function}\n{line}"
 
     def _line(
@@ -202,7 +201,7 @@ class TracedFunction:
         if isinstance(program, str):
             raise TypeError(program)
         if inputs is not None:
-            _compiler.check_inputs(inputs, scaled, fusion.needs_integers)
+            compiler.check_inputs(inputs, scaled, fusion.needs_integers)
         read = [
             traits[at] for at, x in enumerate(listed) if x.kind in ("In", "InOut") and at in traits
         ]
@@ -214,5 +213,5 @@ class TracedFunction:
             return type(reason)(f"{self._title} cannot be compiled for {name}: {reason}")
 
         source = self._source(program, typed, inputs or _BF16, scaled, patches)
-        kernel = _compiler.OnDemand(source, self._family, refuse, program.arrange)
+        kernel = compiler.OnDemand(source, self._family, refuse, program.arrange)
         return Line(kernel, name, inputs or _BF16, scaled, program.is_gated, typed, patches)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from .._activations import ACTIVATIONS, camel_case
-from .._arrays import as_number, element_of
 from .._catalogue import FLOATS
+from .._catalogue.activations import ACTIVATIONS, camel_case
+from .._launch.arrays import as_number, element_of
 from .graph import Node, current, literal
 from .values import Traced, Value, compute, kind_of, named, node_of, total
 

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._arrays import Product, as_number
+from .._launch.arrays import Product, as_number
 from . import operands
 from .graph import Kind
 from .values import Bits, Value

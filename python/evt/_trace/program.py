@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._catalogue import FLOATS, NIBBLES, Operand
-from .._instances import check_head
+from .._catalogue.instances import check_head
 from . import operands
 from .graph import Graph, Node, Output, Width, current, tracing
 from .parameters import Parameter

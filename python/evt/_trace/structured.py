@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
-from .._arrays import element_of
-from .._instances import HEADS
+from .._catalogue.instances import HEADS
+from .._launch.arrays import element_of
 from .elementwise import Number, constant, scale_functor, where
 from .graph import Node, Output, Width, current, literal
 from .operands import Seed, Table, handle
@@ -84,7 +84,9 @@ def split_pairs(x: Value, order: Order | None = None) -> tuple[Value, Value]:
     _use_order(order)
     half = Width(node.width, -1)
     gates, ups = (
-        named(current().add(Node(f"Part::{part}({{0}}, order)", (node,), node.kind, half)), part)
+        named(
+            current().add(Node(f"SplitPairs::{part}({{0}}, order)", (node,), node.kind, half)), part
+        )
         for part in ("gates", "ups")
     )
     return gates, ups
@@ -96,7 +98,7 @@ def join_pairs(gate: Number, up: Number, order: Order | None = None) -> Value:
     inputs = node_of(gate, kind), node_of(up, kind)
     _use_order(order)
     double = Width(joined(inputs) or graph.full, 1)
-    return named(graph.add(Node("Pairs::new({0}, {1}, order)", inputs, kind, double)), "pairs")
+    return named(graph.add(Node("JoinPairs::new({0}, {1}, order)", inputs, kind, double)), "pairs")
 
 
 def _along_rows(
@@ -132,18 +134,18 @@ def block_sum(x: Value, block: int) -> Value:
     return Value(current().add(_along_rows("block_sum", form, (node_of(x, "float"),))))
 
 
-def top_k_softmax(x: Value, k: int) -> tuple[Value, Result, Result]:
-    """The softmax of each row's `k` greatest, with 0 elsewhere; their columns; their weights.
+def top_k_softmax(x: Value, top: int) -> tuple[Value, Result, Result]:
+    """The softmax of each row's `top` greatest, with 0 elsewhere; their columns; their weights.
 
-    The two lists are M x k, greatest first. A row has at most 256 columns, and `k` is at most 8.
+    The lists are M x `top`, greatest first. A row has at most 256 columns, and `top` is at most 8.
     """
-    graph, k = current(), _count("k", k, range(1, MOST_KEPT + 1))
-    if graph.top not in (None, k):
-        raise ValueError(f"`k`: expected {graph.top}, as before, found {k}")
-    graph.top = k
+    graph, top = current(), _count("top", top, range(1, MOST_KEPT + 1))
+    if graph.top not in (None, top):
+        raise ValueError(f"`top`: expected {graph.top}, as before, found {top}")
+    graph.top = top
     form = "TopKSoftmax::new({0}, top, {1}, {2})"
     node = _along_rows("top_k_softmax", form, (node_of(x, "float"),))
-    node.slots = tuple(Output("PerRowListOut", node, each, columns=k) for each in ("i32", "f32"))
+    node.slots = tuple(Output("PerRowListOut", node, each, columns=top) for each in ("i32", "f32"))
     return Value(graph.add(node)), Result(node.slots[0]), Result(node.slots[1])
 
 

@@ -6,8 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any, Literal, NoReturn
 
-from .._arrays import as_number, element_of
 from .._catalogue import FLOATS, NIBBLES
+from .._launch.arrays import as_number, element_of
 from .graph import KINDS, Graph, Kind, Node, Output, Width, current, single
 
 _INTEGER_RANGES = {"i8": (-128, 127), "u8": (0, 255), "s4": (-8, 7), "u4": (0, 15), "i32": None}
@@ -119,7 +119,7 @@ def compute(functor: str, inputs: tuple[Node, ...], kind: Kind) -> Node:
 def total(function: str, cost: int, kind: Kind, *values: Any) -> Value:
     """A Rust function of values of one kind, which takes about `cost` instructions."""
     inputs = tuple(node_of(value, kind) for value in values)
-    return named(compute(f"Total::<_, {cost}>({function})", inputs, kind), function)
+    return named(compute(f"NeverPanics::<_, {cost}>({function})", inputs, kind), function)
 
 
 def named(node: Node, operation: str, *details: Any) -> Value:

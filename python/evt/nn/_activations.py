@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .. import _compiler, _tensors
-from .._activations import ACTIVATIONS
+from .._catalogue import compiler
+from .._catalogue.activations import ACTIVATIONS
+from .._torch import tensors
 
 Activation = str | tuple[Any, ...]
-_HAS_COMPILER = _compiler.kit() is not None
+_HAS_COMPILER = compiler.kit() is not None
 _UNFUSED: dict[str, Callable[..., Tensor]] = {
     "identity": lambda x: x,
     "relu": functional.relu,
@@ -59,7 +60,7 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
         traced = isinstance(x, torch.fx.Proxy)
         remedy = ": make the layer a leaf of torch.fx's tracer, or use torch.export" * traced
         raise TypeError(f"`x`: expected a tensor, found {type(x).__name__}{remedy}")
-    return _tensors.autocast_dtype(x) if _is_cast(x) else None
+    return tensors.autocast_dtype(x) if _is_cast(x) else None
 
 
 def autocast(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:

@@ -89,6 +89,8 @@ def _interpret(found: Mapping[str, Any], prefix: str, shape: torch.Size, merged:
         elif tensor.shape != shapes[name]:
             found_shape = tuple(tensor.shape)
             raise ValueError(f"`{key}`: expected a shape of {shapes[name]}, found {found_shape}")
+        elif name == "bias" and not tensor.is_floating_point():
+            raise ValueError(f"`{key}`: expected floats, found {tensor.dtype}")
         entries[name] = tensor
     return entries
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .._routines import choose_experts, combine_experts, group_by_expert
-from .._tensors import precision_of
+from .._routines.experts import choose_experts, combine_experts, group_by_expert
+from .._torch.tensors import precision_of
 from . import _epilogues
 from ._projection import Activation, Input, Projection, scaling_of
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._packing import PackedWeight, are_alike, by_groups
+from .._packed import PackedWeight, are_alike, by_groups
 from . import _scales
 from ._checkpoint import FP8
 from ._scales import BLOCK

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._routines import _quantize_by_amax, quantize
+from .._routines.rows import quantize, quantize_by_amax
 from . import _checkpoint
 from ._activations import (
     Activation,
@@ -99,7 +99,7 @@ class _Projection(torch.nn.Module):
         if self.weight_scale is None:
             keeps_type = weight.dtype == torch.float32 or autocast_dtype(x) is not None
             return (x if keeps_type or not x.is_floating_point() else x.to(weight.dtype)), None
-        return _by_rows(x) if row_amax is None else _quantize_by_amax(x, row_amax)
+        return _by_rows(x) if row_amax is None else quantize_by_amax(x, row_amax)
 
     def _operands(self, a: Tensor, scales: Tensor | None) -> dict[str, Any]:
         """A fusion's keywords for the product of the weight with what `_quantize` gave."""

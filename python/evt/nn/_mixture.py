@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._packing import PackedWeight
-from .._routines import MOST_CHOSEN, MOST_EXPERTS
+from .._packed import PackedWeight
+from .._routines.experts import MOST_CHOSEN, MOST_EXPERTS
 from . import _epilogues, _formats
 from ._activations import activate, autocast_dtype, matrix, unflatten
 from ._checkpoint import FP8
@@ -24,7 +24,7 @@ _FORMAT = 1
 
 
 class Mixture(torch.nn.Module):
-    """Each token's `top_k` of E gated MLPs, weighted by the softmax of their logits.
+    """Each token's `top` of E gated MLPs, weighted by the softmax of their logits.
 
     It never waits for the device, gives the same bits in every run, and for inference is six
     launches. It shares its tensors' memory, and its input is bfloat16 or float16.
@@ -33,7 +33,7 @@ class Mixture(torch.nn.Module):
         router: E x H, in the type of the input.
         gate_up: For each expert 2I x H, gates and then ups: floats, e4m3 or an `evt.PackedWeight`.
         down: For each expert H x I, in any of those.
-        top_k: How many experts each token has.
+        top: How many experts each token has.
         activation: Any that the fusions take, with no fields.
         over_all: Whether the softmax is over all the experts, and not only a token's own.
         gate_up_scale: For each expert in e4m3, any scales that `Fp8Linear` takes.
@@ -54,7 +54,7 @@ class Mixture(torch.nn.Module):
         router: Tensor,
         gate_up: Tensor | PackedWeight,
         down: Tensor | PackedWeight,
-        top_k: int,
+        top: int,
         *,
         activation: str = "silu",
         over_all: bool = False,
@@ -66,11 +66,11 @@ class Mixture(torch.nn.Module):
     ) -> None:
         super().__init__()
         activate(torch.zeros(()), activation)
-        self.top_k, self.activation, self.first_expert = top_k, activation, first_expert
+        self.top, self.activation, self.first_expert = top, activation, first_expert
         self.over_all = over_all
         #: The bits and the K of each weight that is packed.
         self._packed: dict[str, tuple[int, int]] = {}
-        _check_sizes(router, gate_up, down, top_k, first_expert)
+        _check_sizes(router, gate_up, down, top, first_expert)
         self.register_buffer("format", torch.tensor(_FORMAT, device=router.device))
         self._scaler = _Scaler(recipe) if trainable else None
         check_for_experts(recipe, trainable)
@@ -130,7 +130,7 @@ class Mixture(torch.nn.Module):
         return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if (found := int(state.get(f"{prefix}format", _FORMAT))) != _FORMAT:
+        if (found := state.get(f"{prefix}format", torch.tensor(_FORMAT)).tolist()) != _FORMAT:
             raise RuntimeError(f"`{prefix}format`: expected {_FORMAT}, found {found}: upgrade evt")
         for name in _WEIGHTS:
             own, given = getattr(self, name).dtype, state.get(prefix + name)
@@ -143,7 +143,7 @@ class Mixture(torch.nn.Module):
         """`x` of ... x H gives the same shape, with any `residual` added."""
         rows = matrix(x, self.router.shape[1])
         choose = route if self._scaler is None else route_for_training
-        chosen, weights = choose(rows, self.router, self.top_k, self.over_all)
+        chosen, weights = choose(rows, self.router, self.top, self.over_all)
         return self.experts(x, unflatten(chosen, x), unflatten(weights, x), residual)
 
     def experts(
@@ -182,10 +182,10 @@ class Mixture(torch.nn.Module):
 
     def extra_repr(self) -> str:
         """The experts, and how many each token has."""
-        return f"{self.top_k} of {len(self.router)} experts, {self.activation}"
+        return f"{self.top} of {len(self.router)} experts, {self.activation}"
 
 
-def _check_sizes(router: Any, gate_up: Any, down: Any, top_k: Any, first: Any) -> None:
+def _check_sizes(router: Any, gate_up: Any, down: Any, top: Any, first: Any) -> None:
     shapes = {}
     for name, weight, axes in (("router", router, 2), ("gate_up", gate_up, 3), ("down", down, 3)):
         if isinstance(weight, PackedWeight) and axes == 3:
@@ -202,8 +202,8 @@ def _check_sizes(router: Any, gate_up: Any, down: Any, top_k: Any, first: Any) -
             raise ValueError(f"`{name}`: expected the shape {shape}, found {shapes[name]}")
     if everyone > MOST_EXPERTS:
         raise ValueError(f"`router`: expected at most {MOST_EXPERTS} experts, found {everyone}")
-    if type(top_k) is not int or not 0 < top_k <= min(everyone, MOST_CHOSEN):
-        raise ValueError(f"`top_k`: expected 1 to {min(everyone, MOST_CHOSEN)}, found {top_k!r}")
+    if type(top) is not int or not 0 < top <= min(everyone, MOST_CHOSEN):
+        raise ValueError(f"`top`: expected 1 to {min(everyone, MOST_CHOSEN)}, found {top!r}")
     if type(first) is not int or not 0 <= first <= everyone - own:
         raise ValueError(
             f"`first_expert`: expected {own} experts to lie within the router's {everyone}, "

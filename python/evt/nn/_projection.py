@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._routines import Norm, quantize, rms_norm
-from .._tensors import precision_of
+from .._routines.rows import Norm, quantize, rms_norm
+from .._torch.tensors import precision_of
 from . import _epilogues, _formats
 from ._epilogues import Rms, Scaling
 from ._formats import Packing, Scales

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
 
-from .._tiles import FP8
+from .._routines.tiles import FP8
 
 _SCALINGS = ("delayed", "row", "block")
 #: The rows of a history. A column is one of a product's input, weight and gradient.

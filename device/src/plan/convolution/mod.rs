@@ -13,13 +13,15 @@ use super::candidates::Planner;
 use super::fit::require;
 use super::maps::Obstacle;
 use super::routes::{input_tensors, is_empty};
+use super::workspace::Extent;
 use crate::call::Call;
 use crate::check::SIZE_LIMIT;
 use crate::{Config, Error, Options};
-use evt_core::element::DType;
 use evt_core::view::ImageLayout;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::launch::{Given, K_BLOCK_BYTES, Regrouped, Sweep, Variant};
+use evt_kernels::spec::launch::{
+    Given, K_BLOCK_BYTES, Regrouped, Sweep, Variant, is_read_transposed,
+};
 use evt_kernels::spec::{Divisor, Geometry, PatchesIn, Problem, View};
 use std::fmt;
 use unfolding::{Unfolding, obstacle_of_image};
@@ -57,12 +59,7 @@ pub(super) struct Lowering {
     /// Whether the columns that are multiplied are not the true ones.
     pub regroups: bool,
     /// What the copies take, at the start of the workspace.
-    pub bytes: u128,
-}
-
-/// Whether wgmma, `ldmatrix` or the CUDA cores read it with its rows contiguous.
-fn is_read_transposed(dtype: DType) -> bool {
-    dtype.bytes() == 2 || dtype == DType::F32
+    pub extent: Extent,
 }
 
 fn transposed(view: View) -> View {
@@ -93,7 +90,7 @@ impl Lowering {
             patches,
             transposed: [false; 2],
             regroups: false,
-            bytes: 0,
+            extent: Extent::default(),
         };
         if !is_empty(&problem) && problem.depth != 0 {
             let planner = Planner::new(description, call, None, options, machine);
@@ -156,13 +153,13 @@ impl Lowering {
         };
         let rows = u128::from(cols) << u8::from(gated);
         if let Some(reason) = obstacle {
-            let address = self.take(rows * u128::from(row_bytes));
+            let address = self.extent.take(rows * u128::from(row_bytes));
             let strides = [span * u64::from(bytes), row_bytes, bytes.into()];
             self.problem.b = View { address, strides, dtype: filter.dtype, ..View::NONE };
             (self.shape_of_b[2], self.transposed[1]) = (span as u32, false);
             self.copies[1] = Some((Copied::Filter, reason));
         }
-        self.excess = (given.zero_point != 0).then(|| self.take(4 * rows));
+        self.excess = (given.zero_point != 0).then(|| self.extent.take(4 * rows));
         Ok(())
     }
 
@@ -201,7 +198,7 @@ impl Lowering {
         self.problem.b = self.image(1, image, &unfolding, !as_patches);
         if !as_patches {
             // The last window may reach past the last channel, to columns that nothing keeps.
-            self.take(u128::from(len) * u128::from(self.problem.b.strides[2]));
+            self.extent.take(u128::from(len) * u128::from(self.problem.b.strides[2]));
             self.problem.b = transposed(self.problem.b);
         }
         Ok(())
@@ -218,15 +215,10 @@ impl Lowering {
             }
             false => ([0, cols * bytes, bytes], u128::from(rows) * u128::from(cols * bytes)),
         };
-        let copy = View { address: self.take(size), strides, dtype: view.dtype, ..View::NONE };
+        let copy =
+            View { address: self.extent.take(size), strides, dtype: view.dtype, ..View::NONE };
         self.copies[side] = Some((Copied::Unfolded(unfolding.copied, copy), reason));
         copy
-    }
-
-    fn take(&mut self, bytes: u128) -> u64 {
-        let start = self.bytes;
-        self.bytes = (start + bytes).next_multiple_of(256);
-        start as u64
     }
 
     /// The problem whose B has the shape that its tensor maps do.

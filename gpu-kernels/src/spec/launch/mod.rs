@@ -14,6 +14,7 @@ pub use variant::{Cut, MAX_CUTS, MAX_VARIANTS, Squads, Variant};
 
 use super::{Problem, Slot};
 use evt_core::__private::MAX_OPERANDS;
+use evt_core::element::DType;
 
 /// An instance's entry points are Hopper's variants, the service kernel, and the multistage variants.
 pub const SERVICE_ENTRY: usize = MAX_VARIANTS;
@@ -304,4 +305,10 @@ const _: () = assert!(core::mem::offset_of!(Params, schedule).is_multiple_of(64)
 pub struct Placed {
     pub slot: Slot,
     pub placement: Placement,
+}
+
+/// Whether a mainloop reads a dense input of this type where it lies, if it is transposed.
+#[inline(always)]
+pub const fn is_read_transposed(dtype: DType) -> bool {
+    dtype.bytes() == 2 || matches!(dtype, DType::F32)
 }

@@ -1,4 +1,4 @@
-//! The parts of PyTorch that `evt/_shortcut.py` names.
+//! The parts of PyTorch that `evt/_torch/shortcut.py` names.
 
 use dlpack_ffi::{DLPackExchangeAPI, DLTensor};
 use pyo3::exceptions::PyRuntimeError;

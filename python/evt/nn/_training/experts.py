@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._passes import backward_pass, whole_in_graph
-from ..._routines import BLOCK, combine_experts, group_by_expert
+from ..._routines import BLOCK
+from ..._routines.experts import combine_experts, group_by_expert
+from ..._torch.passes import backward_pass, whole_in_graph
 from .._recipe import Settings
 from .._weights import Weights
 from .passes import mlp

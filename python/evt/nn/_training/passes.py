@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._passes import backward_pass, whole_in_graph, without_autocast
-from ..._tensors import wants_gradient
+from ..._torch.passes import backward_pass, whole_in_graph, without_autocast
+from ..._torch.tensors import wants_gradient
 from .. import _epilogues
 from .._activations import Activation, activate
 from .._recipe import Settings

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _native
-from ..._tiles import FP8, Factor, both_ways, measure
+from ..._routines.tiles import FP8, Factor, both_ways, measure
 from .._recipe import PAST, SEEN, STEPS, TENSORS, USED, Settings
 from .epilogues import Epilogue
 

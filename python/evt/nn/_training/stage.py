@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._tiles import Factor
+from ..._routines.tiles import Factor
 from .._weights import Weights
 from . import epilogues
 from .epilogues import Epilogue
