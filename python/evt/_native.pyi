@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ._arrays import Array
+from ._launch.arrays import Array
 from ._catalogue import Fusion, Kernel
 
 DType: TypeAlias = Any

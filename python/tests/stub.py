@@ -11,7 +11,7 @@ _HEAD = '''\
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ._arrays import Array
+from ._launch.arrays import Array
 from ._catalogue import Fusion, Kernel
 
 DType: TypeAlias = Any

@@ -266,7 +266,7 @@ def test_a_filter_is_reordered_as_in_cutlass(ways):
         ({"bias": torch.ones(4), "epilogue": evt.scaled_acc}, TypeError, "no operand of that name"),
         ({"epilogue": torch.relu}, TypeError, "`epilogue`"),
         ({"valid_rows": torch.ones(1)}, TypeError, "unexpected argument `valid_rows`"),
-        ({"input_zero_point": 1}, ValueError, "no zero point for bf16"),
+        ({"input_zero_point": 1}, ValueError, "`input_zero_point`: expected 0 for .*bfloat16"),
         ({"out_layout": "chwn"}, ValueError, "`out_layout`"),
         ({"input_layout": "nchw4"}, ValueError, "`input`.*5 axes"),
         (

@@ -104,6 +104,8 @@ def _no_size(r: evt.PerRow):
         (lambda acc: [acc + step for step in range(14)], "at most 13 matrices"),
         (lambda acc: ((acc > 0).to(evt.Bits), *evt.split_pairs(acc)), "cannot hold gates and ups"),
         (lambda acc: evt.top_k_softmax(evt.split_pairs(acc)[0], 2), "along 256 columns"),
+        (lambda acc: evt.block_sum(evt.split_pairs(acc)[0], 96), "along 96 columns"),
+        (lambda acc: evt.block_sum(acc, 96) + evt.block_sum(acc, 128), "both 96 or 192"),
         (lambda acc: _holds_many(acc), "reuses too many values"),
         (print, "expected a Python function"),
     ],

@@ -62,11 +62,15 @@ def test_calls_follow_the_file(gpu, tuning_file, function, kernel):
     saved = json.loads(tuning_file.read_text())
     (kernels,) = saved["choices"].values()
     (choice,) = kernels[f"{kernel}_in_bf16_bf16"].values()
-    is_multistage = "multistage" in evt.explain(function, a, a)
-    choice["config"] = "ms128x128" if is_multistage else "co256x128"
-    plan = "multistage 128x128" if is_multistage else "cooperative 256x128"
+    tuned = evt.explain(function, a, a)
+    if "multistage" in tuned:
+        others = {"ms128x128": "multistage 128x128", "ms64x128": "multistage 64x128"}
+    else:
+        others = {"co256x128": "cooperative 256x128", "pp128x128": "ping-pong 128x128"}
+    # The tuner may have chosen either.
+    choice["config"], plan = next(each for each in others.items() if each[1] not in tuned)
     tuning_file.write_text(json.dumps(saved))
-    assert (plan if is_multistage else "256x128") not in evt.explain(function, a, a)
+    assert evt.explain(function, a, a) == tuned
     evt.use_tuning(tuning_file)
     assert plan in evt.explain(function, a, a)
     assert_same_bits(function(a, a), expected)

@@ -133,3 +133,10 @@ def test_refusals_name_their_cause(device: str) -> None:
     ]:
         with pytest.raises((TypeError, ValueError, RuntimeError), match=cause):
             call()
+
+
+def test_a_gradient_is_refused_under_the_callers_name() -> None:
+    x = torch.ones(2, 8, requires_grad=True)
+    for call in (lambda: evt.quantize(x), lambda: evt.rms_norm(x.detach(), x[0], 1e-6)):
+        with pytest.raises(ValueError, match="quantize and rms_norm have no derivative"):
+            call()

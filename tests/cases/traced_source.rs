@@ -13,15 +13,16 @@ pub fn layer(
     order: Gate,
 ) -> impl Epilogue {
     let old_state = state.load();
-    let v4 = (acc + bias).share(|v1| {
+    let v5 = (acc + bias).share(|v1| {
         SplitPairs::ups(v1, order).share(|v2| {
             let v3 = RowIndex.apply(functor::NeverPanics::<_, 6>(|x: i32| x.rem_euclid(2)));
-            Compute::new(functor::Select, (Compute::new(functor::Equal, (v3, 0_i32)), SplitPairs::gates(v1, order).activate(functor::Silu) * v2, -v2)).reduce(out1)
+            let v4 = SplitPairs::gates(v1, order).activate(functor::Silu) * v2;
+            Compute::new(functor::Select, (Compute::new(functor::Equal, (v3, 0_i32)), v4, -v2)).reduce(out1)
         })
     });
-    v4.share(|v5| {
-        let v5 = v5.erase::<Half>();
-        (old_state.fma(0.5_f32, v5).store(state), (v5 * scale).store(out0))
+    v5.share(|v6| {
+        let v6 = v6.erase::<Half>();
+        (old_state.fma(0.5_f32, v6).store(state), (v6 * scale).store(out0))
     })
 }
 

@@ -58,6 +58,9 @@ def _convolve(settings: Settings, image: Tensor, weight: Tensor, given: dict[str
     geometry = geometry_of(settings, image, weight)
     check_channels(geometry, image, weight, 1 + is_narrow)
 
+    if geometry.zero_point and image.dtype.is_floating_point:
+        raise ValueError(f"`input_zero_point`: expected 0 for an input of {image.dtype}")
+
     if read_as is None and (low := autocast_dtype(image)) is not None:
         image, weight = (x.to(low) if x.dtype in WIDE else x for x in (image, weight))
     # cuDNN's switch has no say on the CPU.

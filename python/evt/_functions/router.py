@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from .._launch import renamed
-from .._launch.arrays import HAS_TORCH, as_number, is_array
+from .._launch.arrays import HAS_TORCH, as_number, element_of, is_array
 
 if HAS_TORCH:
     import torch
@@ -49,6 +49,8 @@ def _list(name: str, given: dict[str, Any], shape: tuple[int, ...]) -> Any:
         return _empty(given["a"], shape, _LISTS[name])
     if not is_array(array):
         raise TypeError(f"`{name}`: expected an array or True, found {type(array).__name__}")
+    if element_of(array.dtype) != element_of(_LISTS[name]):
+        raise TypeError(f"`{name}`: expected {_LISTS[name]}, found {array.dtype}")
     if HAS_TORCH and isinstance(array, torch.Tensor) and array.numel() == 0:
         array.resize_(shape)
     if tuple(array.shape) != shape:
@@ -107,6 +109,6 @@ def route(given: dict[str, Any]) -> Any:
             evt._native._choose_experts(
                 _as_matrix("a", logits), chosen=chosen, weights=weights, over_all=False, **options
             )
-        except (TypeError, ValueError) as error:
+        except ValueError as error:
             raise renamed(error, {"chosen": "indices"}) from None
     return tuple(lists.values())

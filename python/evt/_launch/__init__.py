@@ -146,8 +146,8 @@ def _has_extra_axes(line: Line, product: Product, values: list[Any]) -> bool:
     return product.a is not None and product.a.ndim > 3
 
 
-def renamed(error: Exception, keywords: dict[str, str]) -> Exception:
+def renamed(error: ValueError, keywords: dict[str, str]) -> ValueError:
     """The same error, with the arguments that it quotes called as the caller knows them."""
     pieces = str(error).split("`")
     pieces[1::2] = [keywords.get(name, name) for name in pieces[1::2]]
-    return type(error)("`".join(pieces))
+    return ValueError("`".join(pieces))

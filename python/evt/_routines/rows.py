@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._torch.tensors import NARROW, WIDE
+from .._torch.tensors import NARROW, WIDE, wants_gradient
 from . import BLOCK, as_matrix, repeatable, require, require_shape
 
 #: The arguments of `rms_norm` after `x`.
@@ -23,6 +23,11 @@ def _launch_rows(x: Tensor, y: Tensor, norm: Any, power_of_two: bool, **scales: 
         require("weight", norm[0], WIDE)
         require_shape("weight", norm[0], x.shape[-1])
         operands |= dict(zip(("weight", "epsilon", "offset"), norm, strict=False))
+    if wants_gradient([x, *operands.values(), *scales.values()]):
+        raise ValueError(
+            "an argument requires a gradient, but quantize and rms_norm have no derivative: "
+            "detach it or use torch.no_grad()"
+        )
     if (rows := as_matrix(x)).shape[0] > 0:
         _native._scale_rows(rows, out=as_matrix(y), **operands, **scales)
 

@@ -55,6 +55,8 @@ class Node:
     is_free: bool = False
     #: If it looks along a row, the function that made it. It cannot take gates and ups.
     spanner: str = ""
+    #: How many columns it looks along.
+    span: int = 1
     #: The outputs that it writes itself.
     slots: tuple[Output, ...] = ()
     #: The names of the operands that it reads.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -128,11 +129,11 @@ class Program:
         for node in self._nodes:
             if node.spanner and self._parts(node.width) == 2:
                 raise ValueError(f"evt.{node.spanner} cannot take a value that holds gates and ups")
-            spans_256 = node.spanner == "top_k_softmax" or any(x.columns > 128 for x in node.slots)
-            if spans_256 and self._paired is not None:
-                raise ValueError(
-                    f"beside gates and ups, evt.{node.spanner} cannot look along 256 columns"
-                )
+            if 128 % node.span and self._paired is not None:
+                what = f"evt.{node.spanner} cannot look along {node.span} columns"
+                raise ValueError(f"beside gates and ups, {what}")
+        if math.lcm(*(node.span for node in self._nodes)) > 256:
+            raise ValueError("an epilogue cannot look along both 96 or 192 columns and 128 or 256")
 
     def level(self, width: Width | None) -> int:
         """How often the product's width is doubled."""

@@ -102,14 +102,21 @@ def join_pairs(gate: Number, up: Number, order: Order | None = None) -> Value:
 
 
 def _along_rows(
-    spanner: str, form: str, inputs: tuple[Node, ...], reads: tuple[str, ...] = ()
+    spanner: str, span: int, form: str, inputs: tuple[Node, ...], reads: tuple[str, ...] = ()
 ) -> Node:
     if inputs[0].width is None:
         raise ValueError(
             "`x`: expected a value with columns, found one that is the same along a row"
         )
     return Node(
-        form, inputs, "float", joined(inputs), spanner=spanner, reads=reads, operation=spanner
+        form,
+        inputs,
+        "float",
+        joined(inputs),
+        spanner=spanner,
+        span=span,
+        reads=reads,
+        operation=spanner,
     )
 
 
@@ -122,7 +129,7 @@ def block_quantize(
     """
     block = _count("block", block, (8, 16, 32, 64, 128, 256))
     form = f"BlockQuantize::new({{0}}, {{1}}, functor::{scale_functor(dtype, power_of_two)})"
-    node = _along_rows("block_quantize", form, (node_of(x, "float"),))
+    node = _along_rows("block_quantize", block, form, (node_of(x, "float"),))
     node.slots = (Output("PerBlockOut", node, "f32", columns=block),)
     return Value(current().add(node)).to(element_of(dtype)), Result(node.slots[0])
 
@@ -131,7 +138,7 @@ def block_sum(x: Value, block: int) -> Value:
     """For each element, the sum of `x` over its row's aligned `block` columns, such as a head's."""
     block = _count("block", block, (8, *HEADS))
     form = f"BlockSum::<_, {block}>::new({{0}})"
-    return Value(current().add(_along_rows("block_sum", form, (node_of(x, "float"),))))
+    return Value(current().add(_along_rows("block_sum", block, form, (node_of(x, "float"),))))
 
 
 def top_k_softmax(x: Value, top: int) -> tuple[Value, Result, Result]:
@@ -144,7 +151,7 @@ def top_k_softmax(x: Value, top: int) -> tuple[Value, Result, Result]:
         raise ValueError(f"`top`: expected {graph.top}, as before, found {top}")
     graph.top = top
     form = "TopKSoftmax::new({0}, top, {1}, {2})"
-    node = _along_rows("top_k_softmax", form, (node_of(x, "float"),))
+    node = _along_rows("top_k_softmax", 256, form, (node_of(x, "float"),))
     node.slots = tuple(Output("PerRowListOut", node, each, columns=top) for each in ("i32", "f32"))
     return Value(graph.add(node)), Result(node.slots[0]), Result(node.slots[1])
 
@@ -177,7 +184,7 @@ def rope(
     rows = node_of(positions, "int")
     if rows.width is not None:
         raise ValueError("`positions`: expected a value for each row, found one for each element")
-    node = _along_rows("rope", form, (node_of(x, "float"), rows), (name,))
+    node = _along_rows("rope", 1, form, (node_of(x, "float"), rows), (name,))
     return named(graph.add(node), "rope", adjacent)
 
 
