@@ -2,9 +2,11 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.nn import functional
 
 import evt
@@ -109,3 +111,14 @@ def test_refusals_name_their_cause() -> None:
     ]:
         with pytest.raises((TypeError, ValueError), match=cause):
             call()
+
+
+def test_a_state_dict_of_format_1_loads(device: str) -> None:
+    """It holds a weight as the kernels read it, so that layout may change only with the format."""
+    state = load_file(Path(__file__).parent / "stored/mixture-1.safetensors", device)
+    x, *floats = (state.pop(f"floats.{name}") for name in ("x", "gate_up", "down"))
+    bits = zip(floats, (4, 8), strict=True)
+    empty = [evt.PackedWeight.from_float(0 * w, bits=each, group_size=32) for w, each in bits]
+    layer = evt.nn.Mixture(torch.zeros_like(state["router"]), *empty, TOP)
+    layer.load_state_dict(state)
+    _assert_near(layer(x), _formula(x, state["router"], *floats), 0.02)

@@ -11,14 +11,10 @@ from typing import Any
 
 from .. import _catalogue
 from .._catalogue import NUMBER_KINDS, Fusion, compiler, instances
-from .._catalogue import Operand as Operand
-from .._catalogue.activations import ACTIVATIONS as ACTIVATIONS
 from .._catalogue.geometry import KEYWORD
 from .._launch.arrays import HAS_TORCH
 from . import router
 from .calls import call
-from .calls import parameter_form as parameter_form
-from .calls import results_of as results_of
 from .signatures import docstring, keywords_of, signature
 
 if HAS_TORCH:

@@ -10,8 +10,6 @@ from torch import Tensor
 
 from .._functions import with_shortcut
 from .._launch.arrays import as_number
-from .._torch.tensors import NARROW as NARROW
-from .._torch.tensors import WIDE as WIDE
 
 BLOCK = 128
 
