@@ -11,12 +11,12 @@ use tokenizers::Tokenizer;
 
 use crate::config::Config;
 
-pub enum CheckpointLayout {
+pub enum Checkpoint {
     Folder(PathBuf),
     Hub { name: String, repository: Box<ApiRepo> },
 }
 
-impl CheckpointLayout {
+impl Checkpoint {
     pub fn open(folder_or_name: &str) -> Result<Self> {
         if Path::new(folder_or_name).is_dir() {
             return Ok(Self::Folder(folder_or_name.into()));

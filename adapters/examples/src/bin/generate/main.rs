@@ -56,7 +56,7 @@ fn main() -> Result<()> {
 
 fn generate(arguments: &Arguments, on: &impl Backend<Space: Space>, device: &Device) -> Result<()> {
     // The small files come first, so that most refusals do not wait for the weights to download.
-    let checkpoint = CheckpointLayout::open(&arguments.checkpoint)?;
+    let checkpoint = Checkpoint::open(&arguments.checkpoint)?;
     let (config, tokenizer) = (checkpoint.config()?, checkpoint.tokenizer()?);
     let mut tokens = encode_prompt(arguments, &tokenizer, &config)?;
     let most_tokens = tokens.len() + arguments.tokens as usize;
