@@ -29,6 +29,10 @@ _HELD_AS |= {rust: name for name, rust in NIBBLES.items()}
 EXACT = "exact"
 WIDE_FLOATS = ("f32", "bf16", "f16")
 FLOATS = ("f32", "bf16", "f16", "e4m3", "e5m2")
+#: The most values of a row that a product's own epilogue ranks.
+MOST_KEPT = 8
+#: The limits of `choose_experts`.
+MOST_EXPERTS, MOST_CHOSEN = 512, 32
 #: What an operand takes, where that is more than one type.
 _TAKES = {
     "floats": FLOATS,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .._catalogue import MOST_CHOSEN, MOST_EXPERTS, MOST_KEPT
 from .._launch import renamed
 from .._launch.arrays import HAS_TORCH, as_number, element_of, is_array
 
@@ -13,8 +14,7 @@ if HAS_TORCH:
 
     from .._torch.tensors import autocast_dtype, wants_gradient
 
-_FUSED_EXPERTS, _FUSED_TOP = 256, 8
-_MOST_EXPERTS, _MOST_TOP = 512, 32
+_FUSED_EXPERTS = 256
 _LISTS = {"indices": "int32", "weights": "float32"}
 
 
@@ -31,7 +31,7 @@ def is_wide(given: dict[str, Any]) -> bool:
         return False
     a, b = given["a"], given["b"]
     is_product = a.ndim > 0 and b.ndim > 1 and top is not None
-    return bool(is_product and (b.shape[-2] > _FUSED_EXPERTS or top > _FUSED_TOP))
+    return bool(is_product and (b.shape[-2] > _FUSED_EXPERTS or top > MOST_KEPT))
 
 
 def _empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
@@ -81,11 +81,11 @@ def _differentiable(logits: Any, top: int, given: dict[str, Any]) -> Any:
 
 def route(given: dict[str, Any]) -> Any:
     evt, a, b, top = sys.modules["evt"], given["a"], given["b"], _top(given)
-    beyond = f"with more than {_FUSED_EXPERTS} experts or a `top` above {_FUSED_TOP}"
-    if b.ndim != 2 or b.shape[0] > _MOST_EXPERTS:
-        expected = f"one matrix of at most {_MOST_EXPERTS} rows {beyond}"
+    beyond = f"with more than {_FUSED_EXPERTS} experts or a `top` above {MOST_KEPT}"
+    if b.ndim != 2 or b.shape[0] > MOST_EXPERTS:
+        expected = f"one matrix of at most {MOST_EXPERTS} rows {beyond}"
         raise ValueError(f"`b`: expected {expected}, found the shape {list(b.shape)}")
-    if not 1 <= top <= (most := min(_MOST_TOP, b.shape[0])):
+    if not 1 <= top <= (most := min(MOST_CHOSEN, b.shape[0])):
         raise ValueError(f"`top`: expected a `k` from 1 to {most}, found {top}")
     for name in ("valid_rows", "row_groups", "depth_groups", "group_shapes", "gather_rows"):
         if name in given:

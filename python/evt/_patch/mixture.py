@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .._routines.experts import MOST_CHOSEN, MOST_EXPERTS
+from .._catalogue import MOST_CHOSEN, MOST_EXPERTS
 from ..nn import _epilogues, _training
 from ..nn._experts import mix, route
 from ..nn._projection import Activation, Projection, scaling_of

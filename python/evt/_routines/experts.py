@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._catalogue import MOST_CHOSEN, MOST_EXPERTS
 from .._torch.tensors import WIDE
 from . import as_matrix, repeatable, require, require_count, require_shape
-
-MOST_EXPERTS, MOST_CHOSEN = 512, 32
 
 
 @repeatable

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
+from .._catalogue import MOST_KEPT
 from .._catalogue.instances import HEADS
 from .._launch.arrays import element_of
 from .elementwise import Number, constant, scale_functor, where
@@ -15,7 +16,6 @@ from .values import Result, Value, compute, joined, kind_of, named, node_of
 Order = Literal["gate_first", "up_first", "alternating"]
 _ORDERS = ("gate_first", "up_first", "alternating")
 _AXES = {None: "ScalarOut", -1: "PerRowOut", 1: "PerRowOut", -2: "PerColOut", 0: "PerColOut"}
-MOST_KEPT = 8
 
 
 def _count(name: str, value: Any, allowed: range | tuple[int, ...]) -> int:

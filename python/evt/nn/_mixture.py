@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._catalogue import MOST_CHOSEN, MOST_EXPERTS
 from .._packed import PackedWeight
-from .._routines.experts import MOST_CHOSEN, MOST_EXPERTS
 from . import _epilogues, _formats
 from ._activations import activate, autocast_dtype, matrix, unflatten
 from ._checkpoint import FP8
