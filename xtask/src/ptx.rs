@@ -49,22 +49,29 @@ impl Kernels {
         })
     }
 
-    /// Compiles what the build script will ask for, if anything.
-    pub fn compile_ahead(&self, workspace: &Workspace) -> Result<()> {
-        match env::var("EVT_KERNELS").ok() {
-            Some(selection) if selection == "none" => Ok(()),
-            selection => {
-                let toolchain = tools::gpu_toolchain()?;
-                self.job(workspace, selection)?.build(&toolchain)?;
-                toolchain.finish()
-            }
+    /// Compiles what the build script will ask for with the package's default features, if anything.
+    pub fn compile_defaults_ahead(&self, workspace: &Workspace) -> Result<()> {
+        let defaults = workspace.package(self.package)?["features"]["default"].as_array();
+        let features = defaults.into_iter().flatten().map(|name| text(name).to_owned()).collect();
+        build_selected(Job { features, ..self.job(workspace, None)? })
+    }
+}
+
+/// Builds those of the job's kernels that `EVT_KERNELS` selects.
+fn build_selected(job: Job) -> Result<()> {
+    match env::var("EVT_KERNELS").ok() {
+        Some(selection) if selection == "none" => Ok(()),
+        selection => {
+            let toolchain = tools::gpu_toolchain()?;
+            Job { selection, ..job }.build(&toolchain)?;
+            toolchain.finish()
         }
     }
 }
 
 /// Compiles what any test or example of the workspace waits for.
 pub fn compile_ahead(workspace: &Workspace) -> Result<()> {
-    ALL.iter().try_for_each(|kernels| kernels.compile_ahead(workspace))
+    ALL.iter().try_for_each(|kernels| build_selected(kernels.job(workspace, None)?))
 }
 
 /// Has every later build by this process or its children take only a sample of those kernels.

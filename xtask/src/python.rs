@@ -54,7 +54,7 @@ pub fn wheel(options: &Options) -> Result<()> {
         unsafe { env::set_var("EVT_ARCH", "all") };
     }
     let (workspace, dist) = (Workspace::read()?, root().join("dist"));
-    ptx::CATALOGUE.compile_ahead(&workspace)?;
+    ptx::CATALOGUE.compile_defaults_ahead(&workspace)?;
     let python = Python::with(&system_python()?, &[MATURIN, WHEEL])?;
     progress("building the wheel");
     python.build(root(), &options.profile, &dist)?;
