@@ -17,11 +17,13 @@ import torch
 import records
 
 _GROUPED = "128,56,128,128,3,1,128 64,28,256,256,3,1,32 32,14,1024,1024,3,1,64 64,28,256,256,3,1,8"
+#: Each holds some gigabytes of the card's memory.
+_COMPILERS = min(os.cpu_count() or 1, 16)
 #: A program of this folder, or `suite` for `cargo bench`, and its arguments. `{}` is the part's
 #: path, without a suffix. A part that does not give that as its `--out` prints its tables.
 PARTS = {
     "products": "suite --out {}",
-    "tuning": "suite plain-bf16 --held-out --out {}",
+    "tuning": "suite plain-bf16,wgrad-bf16,flagship-e4m3-fast,block-scaled --held-out --out {}",
     "launches": "suite plain-bf16,rowwise-bias-,flagship-e4m3-fast --host-cost --out {}",
     "pytorch": "run.py torch- unfused- twin- --out {}",
     "epilogues": "run.py new- --max-autotune --out {}",
@@ -55,8 +57,8 @@ def measure(part: str, options: argparse.Namespace, scratch: Path) -> None:
         shlex.split(options.suite),
         [sys.executable, str(Path(__file__).parent / program)],
     )
-    if "--max-autotune" in words or part == "rivals":
-        _run([*python, *arguments, f"--precompile={os.cpu_count()}"])
+    if program == "run.py" and "--out" in words:
+        _run([*python, *arguments, f"--precompile={_COMPILERS}"])
     command = suite if program == "suite" else python
     printed = _run([*command, *arguments], **{records.VARIABLE: str(rows)})
 

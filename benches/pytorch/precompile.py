@@ -1,4 +1,4 @@
-"""Fills the peers' caches on disk from several processes, since each compiles on one core."""
+"""Fills the contenders' caches on disk from several processes, since each compiles on one core."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -37,8 +37,10 @@ def _work(shapes: dict[str, list[Shape]], job: int, jobs: int) -> None:
 
 
 def _builds(shapes: dict[str, list[Shape]]) -> Iterator[tuple[Case, Shape, list[Contender]]]:
-    """Calls that each compile another kernel, in the same order in every process."""
-    peers = ((case, peer) for case in CASES if case.name in shapes for peer in case.peers)
+    """Calls that may each compile another kernel, in the same order in every process."""
+    cases = [case for case in CASES if case.name in shapes]
+    yield from ((case, shape, [case.ours]) for case in cases for shape in shapes[case.name])
+    peers = ((case, peer) for case in cases for peer in case.peers)
     for case, peer in peers:
         try:
             contenders = list(peer.variants().values())

@@ -44,7 +44,7 @@ def parse_options() -> tuple[argparse.Namespace, list[tuple[Case, Shape]]]:
     parser.add_argument("--host-cost", action="store_true", help="only time calls on the host")
     parser.add_argument("--first-call", action="store_true", help="only time compiling on demand")
     parser.add_argument(
-        "--precompile", type=positive, metavar="JOBS", help="only compile the peers' kernels"
+        "--precompile", type=positive, metavar="JOBS", help="only fill the kernels' caches"
     )
     parser.add_argument("--list", action="store_true", help="print what would run")
     parser.add_argument(

@@ -87,6 +87,14 @@ fn details(rows: &[&Row]) -> String {
     table(header, rows.iter().map(line))
 }
 
+/// A paragraph, if `rows` have plans.
+fn largest_workspace(rows: &[Row]) -> Option<String> {
+    let sizes = rows.iter().filter_map(|row| Some((row.plan.as_ref()?.workspace_bytes, row)));
+    let (bytes, Row { case, shape, .. }) = sizes.max_by_key(|&(bytes, _)| bytes)?;
+    let mebibytes = bytes as f64 / f64::from(1 << 20);
+    Some(format!("\nevt's largest workspace is {mebibytes:.1} MiB, for {case} at {shape}.\n"))
+}
+
 /// The whole report.
 pub fn markdown(rows: &[Row]) -> String {
     let mut text = format!(
@@ -96,6 +104,7 @@ pub fn markdown(rows: &[Row]) -> String {
         summary::setups(rows),
         overview(rows)
     );
+    text.extend(largest_workspace(rows));
     for (case, rows) in summary::by_case(rows) {
         text += &format!("\n## {case}\n\n{}", details(&rows));
         let omissions = rows.iter().flat_map(|row| {

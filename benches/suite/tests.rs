@@ -10,7 +10,7 @@ mod summary;
 mod table;
 
 use element::Element;
-use record::{Entry, Row, Time};
+use record::{Entry, Planned, Row, Time};
 
 /// A row where we take 100 µs, and the peer's configurations take `peer_micros`.
 fn row(shape: &str, peer_micros: &[f64]) -> Row {
@@ -62,6 +62,18 @@ fn reports_show_losses_and_missing_shapes() {
     assert_eq!(cells, ["case", "peer", "2 of 3", "2.000", "0.500", "2x2x2", "1"]);
     assert!(markdown.contains("**0.500**"));
     assert!(chart::svg(&rows).contains("<title>2x2x2: 0.500</title>"));
+}
+
+#[test]
+fn a_report_names_the_largest_workspace() {
+    let planned = |shape, workspace_bytes| {
+        let (config, description, model_cycles) = Default::default();
+        let plan = Some(Planned { config, description, workspace_bytes, model_cycles });
+        Row { plan, ..row(shape, &[100.0]) }
+    };
+    let markdown = table::markdown(&[planned("1x1x1", 3 << 19), planned("2x2x2", 64)]);
+    assert!(markdown.contains("workspace is 1.5 MiB, for case at 1x1x1."));
+    assert!(!table::markdown(&[row("1x1x1", &[100.0])]).contains("workspace"));
 }
 
 #[test]

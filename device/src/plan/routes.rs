@@ -8,8 +8,7 @@ use evt_core::__private::{MAX_OPERANDS, OperandInfo};
 use evt_core::element::DType;
 use evt_core::view::ImageLayout;
 use evt_kernels::instance::Description;
-use evt_kernels::spec::launch::is_read_transposed;
-use evt_kernels::spec::launch::{PlainLoads, is_boxed};
+use evt_kernels::spec::launch::{PlainLoads, is_boxed, is_read_transposed};
 use evt_kernels::spec::{Grouping, Origin, Problem};
 use std::fmt;
 
