@@ -1,6 +1,6 @@
 """Trains a small Llama on the bytes of Python's library, with PyTorch and in each of evt's recipes.
 
-    python benches/pytorch/convergence.py docs/convergence.svg
+    python benches/pytorch/convergence.py convergence.svg
 
 All runs have the same batches and, but for one that shows what a seed changes, the same start.
 """

@@ -1,4 +1,4 @@
-"""Measures every figure of docs/performance.md on one card, and writes its tables and charts.
+"""Measures every figure of docs/results on one card, and writes its tables and charts.
 
 Each part becomes PART.md and PART.svg. One that is already there is kept, so a run can go on later.
 """

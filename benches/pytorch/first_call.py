@@ -11,7 +11,7 @@ import torch
 from cases_traced import CASES
 from problems import Shape
 
-_SHAPES = ("16x4096x4096", "1024x1024x1024", "8192x28672x4096")
+_SHAPES = ("16x4096x4096", "8192x28672x4096")
 
 
 def _time(name: str, shape: str) -> float:

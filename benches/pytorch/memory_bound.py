@@ -60,7 +60,8 @@ def _ours(x: Tensor, like: evt.PackedWeight, codes: Tensor, scales: Tensor) -> A
 
 
 def packed(rate: float) -> Iterator[str]:
-    yield "| M x N x K | evt, us | of the copy's speed | PyTorch's int4 | PyTorch's bf16 | 8 bits |"
+    theirs = "PyTorch's int4 | PyTorch's bf16"
+    yield f"| M x N x K | evt, 4 bits, us | of the copy's speed | {theirs} | evt, 8 bits |"
     yield "|---" * 6 + "|"
     for n, k in WEIGHTS:
         codes = torch.randint(16, (n, k), dtype=torch.uint8, device="cuda")
@@ -116,7 +117,7 @@ def main() -> None:
     chosen = parser.parse_args().table
     torch.cuda.set_stream(torch.cuda.Stream())
     rate = copy_rate()
-    print(f"{torch.cuda.get_device_name()}: a copy moves {rate / 1e6:.2f} TB/s")
+    print(f"A copy moves {rate / 1e6:.2f} TB/s on an {torch.cuda.get_device_name()}.\n")
     for table in (packed, rows):
         if chosen in (None, table.__name__):
             print(*table(rate), sep="\n", end="\n\n", flush=True)

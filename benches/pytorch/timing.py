@@ -111,21 +111,24 @@ def _take_turn(prepare: Callable[[], Callable[[], None]], ready: Any, turn: Any)
         torch.cuda.synchronize()
     finally:
         ready.wait()
-    with turn:
-        report()
-        sys.stdout.flush()
+    turn.wait()
+    report()
 
 
 def in_turn(jobs: Sequence[Callable[[], Callable[[], None]]]) -> NoReturn:
-    """Runs each job in a process of its own, and then what they return, one at a time."""
+    """Runs each job in a process of its own, and then what they return, one by one in order."""
     sys.stdout.flush()
     # A forked process cannot use CUDA.
     spawn = multiprocessing.get_context("spawn")
-    ready, turn = spawn.Barrier(len(jobs)), spawn.Lock()
-    workers = [spawn.Process(target=_take_turn, args=(job, ready, turn)) for job in jobs]
+    ready, turns = spawn.Barrier(len(jobs)), [spawn.Event() for _ in jobs]
+    workers = [
+        spawn.Process(target=_take_turn, args=(job, ready, turn))
+        for job, turn in zip(jobs, turns, strict=True)
+    ]
     for worker in workers:
         worker.start()
-    for worker in workers:
+    for worker, turn in zip(workers, turns, strict=True):
+        turn.set()
         worker.join()
     raise SystemExit(any(worker.exitcode for worker in workers))
 

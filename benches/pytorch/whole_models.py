@@ -142,7 +142,7 @@ def _prepare(case: str, step: str) -> Callable[[], None]:
     @torch.no_grad()
     def report() -> None:
         times = timing.race(turns, _ROUNDS) if turns else _eager(calls)
-        records.keep(case, step, times["evt"], {"PyTorch": times["PyTorch"]})
+        records.keep(f"{case}, {step}", step, times["evt"], {"PyTorch": times["PyTorch"]})
         peer = times.pop("PyTorch")["median_us"]
         for name, ours in times.items():
             cells = f"{peer:.0f} | {ours['median_us']:.0f} | {peer / ours['median_us']:.2f}"

@@ -6,8 +6,8 @@ use crate::record::Row;
 use crate::summary::{self, Comparison};
 
 const WIDTH: f64 = 900.0;
-const PLOT_LEFT: f64 = 310.0;
-const PLOT_RIGHT: f64 = 750.0;
+const PLOT_LEFT: f64 = 400.0;
+const PLOT_RIGHT: f64 = 770.0;
 const PLOT_TOP: f64 = 76.0;
 const LINE_HEIGHT: f64 = 26.0;
 const MARGIN: f64 = 16.0;
@@ -86,7 +86,7 @@ pub fn svg(rows: &[Row]) -> String {
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
         text(MARGIN, 24.0, "start", INK, "The peer's time over evt's"),
         text(MARGIN, 42.0, "start", FAINT, "A dot is a shape, and a bar their geometric mean."),
-        text(PLOT_LEFT - 12.0, heading, "end", FAINT, "peer"),
+        text(MARGIN, heading, "start", FAINT, "case and peer"),
         text(axis.x(1.0) - 8.0, heading, "end", LOSS, "evt slower"),
         text(axis.x(1.0) + 8.0, heading, "start", WIN, "evt faster"),
         text(MEAN_COLUMN, heading, "end", FAINT, "mean"),

@@ -1,6 +1,7 @@
 """The benchmark's contenders and its check, at small sizes."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -94,6 +95,29 @@ def test_a_run_writes_a_row_for_each_case(gpu: str, tmp_path: Path) -> None:
     subprocess.run([*command, f"--out={tmp_path}/rows"], check=True)
     rows = json.loads((tmp_path / "rows.json").read_text())
     assert len(rows) == 3 and all(row["ours"] and row["peers"] for row in rows)
+
+
+_JOBS = """
+import functools, time, timing, torch
+
+def job(name, seconds):
+    torch.cuda.synchronize = lambda: None
+    time.sleep(seconds)
+    assert name != "broken"
+    return lambda: print(name)
+
+if __name__ == "__main__":
+    jobs = ("slow", 0.5), ("broken", 0), ("quick", 0)
+    timing.in_turn([functools.partial(job, *each) for each in jobs])
+"""
+
+
+def test_jobs_report_in_order_and_a_broken_one_fails_the_run(tmp_path: Path) -> None:
+    (tmp_path / "jobs.py").write_text(_JOBS)
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "benches/pytorch")}
+    command = [sys.executable, str(tmp_path / "jobs.py")]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert (done.stdout.split(), done.returncode) == (["slow", "quick"], 1)
 
 
 @pytest.mark.parametrize("case", ["bf16", "int4", "eager", "backend-llama", "backend-mlp-256"])
