@@ -61,6 +61,36 @@ def test_what_it_saves_runs_without_evt(family: str, load, tmp_path, device: str
     assert_follows(logits(model, ids), logits(load(), ids), before, is_exact)
 
 
+@pytest.mark.parametrize("format", ["fp8", "fp8-block"])
+def test_a_projection_that_was_under_an_adapter_saves_as_floats(format, load, tmp_path, device):
+    peft, model = pytest.importorskip("peft"), small("llama", device)
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=["q_proj"]))
+    evt.patch(adapted, quantize=format)
+    model = adapted.merge_and_unload()
+    model.save_pretrained(tmp_path)
+    saved, loaded = (each.model.layers[0].self_attn.q_proj.weight for each in (model, load()))
+    assert_same_bits(loaded, saved)
+
+
+@pytest.mark.parametrize("width", [192, 256, 320])
+def test_partial_blocks_are_refused_where_transformers_would_misread_them(
+    width: int, monkeypatch, tmp_path
+) -> None:
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    model = small("llama", intermediate_size=width, num_hidden_layers=1)
+    weight = model.model.layers[0].mlp.down_proj.weight.data
+    weight[:, :128] *= 4
+    expected = weight.float()
+    evt.patch(model, quantize="fp8-block")
+    model.save_pretrained(tmp_path)
+    if width % 128:
+        with pytest.raises(ValueError, match=rf"mlp\.\w+\.weight`: expected whole blocks.*{width}"):
+            evt.from_pretrained(tmp_path)
+    else:
+        found = evt.from_pretrained(tmp_path).model.layers[0].mlp.down_proj.weight.float()
+        torch.testing.assert_close(found, expected, rtol=0.07, atol=1e-3)
+
+
 def _publish(model, folder, dtype, by_row, static, **changes) -> None:
     """Writes a checkpoint as llm-compressor does, and makes `model` compute what that means."""
     model.save_pretrained(folder)

@@ -68,7 +68,8 @@ def test_a_published_checkpoint_loads_and_saves_as_it_was(
 
 
 @pytest.mark.parametrize(
-    ("family", "format"), [("llama", "int4"), ("llama", "int8"), ("mixtral", "int4")]
+    ("family", "format"),
+    [("llama", "int4"), ("llama", "int8"), ("mixtral", "int4"), ("gemma", "int4")],
 )
 def test_what_it_saves_loads_with_and_without_evt(family, format, tmp_path, device: str) -> None:
     model = small(family, device, **_SIZES)
@@ -94,6 +95,16 @@ def test_a_model_of_floats_is_loaded_and_patched(tmp_path, device: str) -> None:
     model, ids = evt.from_pretrained(tmp_path, device=device), tokens(plain, 2, 4)
     Judge(plain).check(model, ids)
     assert operators(model, ids)["mm"] == 1
+
+
+def test_device_0_and_dtype_auto_mean_what_they_do_to_transformers(tmp_path) -> None:
+    _publish("llama", tmp_path, _AWQ)
+    assert evt.from_pretrained(tmp_path, device="cpu", dtype="auto").dtype == BF16
+    if torch.cuda.is_available():
+        assert evt.from_pretrained(tmp_path, device=0).device == torch.device("cuda", 0)
+    else:
+        with pytest.raises((RuntimeError, AssertionError), match=r"accelerator|CUDA|NVIDIA"):
+            evt.from_pretrained(tmp_path, device=0)
 
 
 def test_a_faulty_checkpoint_is_refused_by_name(tmp_path) -> None:

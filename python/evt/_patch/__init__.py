@@ -76,16 +76,27 @@ def from_pretrained(
 
     from . import loading
 
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    def fetch() -> Path:
+        if Path(name).is_dir():
+            return Path(name)
+        files = ["*.json", "*.safetensors"]
+        return Path(snapshot_download(str(name), revision=revision, allow_patterns=files))
+
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    device, auto = torch.device(device), transformers.AutoModelForCausalLM
     config = transformers.AutoConfig.from_pretrained(name, revision=revision)
-    auto, dtype = transformers.AutoModelForCausalLM, dtype or config.dtype or torch.bfloat16
-    stored = loading.stored_as(getattr(config, "quantization_config", None) or {})
+    # transformers' own word for the default.
+    if dtype is None or str(dtype) == "auto":
+        dtype = config.dtype or torch.bfloat16
+    quantization = getattr(config, "quantization_config", None) or {}
+    stored = loading.stored_as(quantization)
     if stored is None:
+        if block := loading.dequantized_block(quantization):
+            loading.require_whole_blocks(fetch(), block)
         model = auto.from_pretrained(name, dtype=dtype, revision=revision).to(device)
     else:
-        folder, files = Path(name), ["*.json", "*.safetensors"]
-        if not folder.is_dir():
-            folder = Path(snapshot_download(str(name), revision=revision, allow_patterns=files))
+        folder = fetch()
         with torch.device("meta"):
             model = auto.from_config(config, dtype=dtype).eval()
         loading.load(model, folder, stored, device)

@@ -1,4 +1,4 @@
-"""Loads a checkpoint whose weights are packed, with none of the libraries that wrote it."""
+"""Reads a quantised checkpoint's files. Packed weights need no library that wrote them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .._packed import layouts
+from ..nn._scales import BLOCK
 from . import packed, published, stock
 from .packed import Stored
 
@@ -93,6 +94,10 @@ class _Shards(Mapping[str, Tensor]):
         tensor: Tensor = file.get_tensor(key)
         return tensor.to(self._device)
 
+    def shape(self, name: str) -> list[int]:
+        file, key = self._places[name]
+        return list(file.get_slice(key).get_shape())
+
     def __contains__(self, name: object) -> bool:
         return name in self._places
 
@@ -103,6 +108,27 @@ class _Shards(Mapping[str, Tensor]):
         return len(self._places)
 
 
+def dequantized_block(quantization: dict[str, Any]) -> list[int] | None:
+    """The block of an `fp8` checkpoint, if on this machine transformers loads it as floats."""
+    if str(quantization.get("quant_method")).lower() != "fp8":
+        return None
+    has_fp8 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 9)
+    is_kept = has_fp8 and not quantization.get("dequantize")
+    return None if is_kept else quantization.get("weight_block_size", [BLOCK, BLOCK])
+
+
+def require_whole_blocks(folder: Path, block: list[int]) -> None:
+    """To dequantise, transformers divides a weight evenly among its scales, whatever the block."""
+    shards = _Shards(folder, torch.device("cpu"))
+    for name in (each for each in shards if f"{each}_scale_inv" in shards):
+        shape = shards.shape(name)
+        if any(x > side and x % side for x, side in zip(shape[-2:], block, strict=False)):
+            raise ValueError(
+                f"`{name}`: expected whole blocks of {block}, found the shape {shape}. "
+                "transformers misreads a partial block without a GPU of sm_89 or later"
+            )
+
+
 def load(model: Any, folder: Path, stored: Stored, device: torch.device) -> None:
     """Fills a model whose tensors are all on the meta device."""
     shards = _Shards(folder, device)
@@ -111,9 +137,12 @@ def load(model: Any, folder: Path, stored: Stored, device: torch.device) -> None
         kind = packed.CLASSES.get(stock.name_of(type(module)))
         if kind is not None:
             _install(kind, module, shards, prefix, stored)
-        if any(each.is_meta for each in module.buffers(recurse=False)):
-            # Such as RoPE's frequencies, which no checkpoint holds.
-            model._init_weights(module.to_empty(device=device, recurse=False))
+        # Such as RoPE's frequencies, which no checkpoint holds. The parameters stay on meta.
+        buffers = {key: x for key, x in module.named_buffers(recurse=False) if x.is_meta}
+        for key, buffer in buffers.items():
+            setattr(module, key, torch.empty_like(buffer, device=device))
+        if buffers:
+            model._init_weights(module)
         for key, own in list(module.named_parameters(recurse=False)):
             if own.is_meta and prefix + key in shards:
                 found = shards[prefix + key]

@@ -120,8 +120,11 @@ def record(model: nn.Module, format: str, group_size: int) -> None:
     # The head shares this configuration even if only the model beneath it was patched.
     kept = {"lm_head"}
     for name, module in whole.named_modules():
-        has_matrix = any(each.ndim > 1 for each in module.parameters(recurse=False))
-        if has_matrix and not isinstance(module, Quantized | nn.Embedding):
+        # An adapter holds a projection's weight further down, until it is merged.
+        is_projection = any(name.rpartition(".")[2] in each for each in _PROJECTIONS.values())
+        has_matrix = any(each.ndim > 1 for each in module.parameters(recurse=is_projection))
+        parts = module.modules() if is_projection else [module]
+        if has_matrix and not any(isinstance(each, Quantized | nn.Embedding) for each in parts):
             kept.add(name)
     if format == "fp8-block":
         whole.config.quantization_config = {
