@@ -93,7 +93,8 @@ def linear_cross_entropy(
         if type(chunk_size) is not int or chunk_size < 1:
             raise ValueError(f"`chunk_size`: expected a positive count, found {chunk_size!r}")
         if reduction == "none" or total is not None:
-            raise ValueError("`chunk_size`: expected None with no reduction, or with a `main_grad`")
+            cause = '`reduction` is "none"' if total is None else "the weight has a `main_grad`"
+            raise ValueError(f"`chunk_size`: expected None, as {cause}")
 
     rows, labels = x.reshape(-1, x.shape[-1]).to(autocast_dtype(x) or x.dtype), target.flatten()
     classes: Any = len(weight)

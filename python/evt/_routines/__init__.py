@@ -21,7 +21,7 @@ def repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def require(name: str, value: Any, dtypes: tuple[torch.dtype, ...], least_axes: int = 1) -> None:
     if not isinstance(value, Tensor) or value.dtype not in dtypes:
-        found = getattr(value, "dtype", type(value).__name__)
+        found = value.dtype if isinstance(value, Tensor) else type(value).__name__
         expected = " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
         raise TypeError(f"`{name}`: expected a tensor of {expected}, found {found}")
     if value.ndim < least_axes:
