@@ -126,7 +126,10 @@ X, WIDE = torch.ones(4, 16, dtype=BF16), torch.ones(40, 16, dtype=BF16)
         (lambda: evt.top_k_router(X, WIDE, top=33), "`top`: expected a `k` from 1 to 32"),
         (lambda: evt.top_k_router(X, X, top=9), "`top`: expected a `k` from 1 to 4"),
         (lambda: evt.top_k_router(X, WIDE, top=9, indices=X[:, :9]), "`indices`"),
-        (lambda: evt.top_k_router(X, WIDE, top=9, weights=X.float()), "`weights`: expected the s"),
+        (
+            lambda: evt.top_k_router(X, WIDE, top=9, weights=X.float()),
+            "`weights`: expected the shape",
+        ),
         (lambda: evt.top_k_router(X, WIDE, top=9, valid_rows=X), "`valid_rows`: expected None"),
         (lambda: evt.scaled_acc(X, X.half()), "`a` and `b` must be both"),
         (lambda: evt.scaled_acc(X, X, a_scales=X, b_scales=X), "only float8 inputs take block"),

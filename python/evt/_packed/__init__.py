@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .._torch.tensors import dtype_or_class
 from . import layouts
 from .bits import pack, unpack
 
@@ -193,8 +194,7 @@ def _group_size(bits: Any, size: Any, k: int) -> int:
 
 def _check_matrix(name: str, x: Any, is_float: bool, shape: tuple[int, ...] | None = None) -> None:
     if not isinstance(x, Tensor) or x.is_floating_point() != is_float or x.dtype == torch.bool:
-        expected = "floats" if is_float else "integers"
-        found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+        expected, found = "floats" if is_float else "integers", dtype_or_class(x)
         raise TypeError(f"`{name}`: expected a tensor of {expected}, found {found}")
     if shape is not None and x.shape != shape:
         raise ValueError(

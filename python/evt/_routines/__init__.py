@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._functions import with_shortcut
 from .._launch.arrays import as_number
+from .._torch.tensors import dtype_or_class
 
 BLOCK = 128
 
@@ -21,9 +22,8 @@ def repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def require(name: str, value: Any, dtypes: tuple[torch.dtype, ...], least_axes: int = 1) -> None:
     if not isinstance(value, Tensor) or value.dtype not in dtypes:
-        found = value.dtype if isinstance(value, Tensor) else type(value).__name__
         expected = " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
-        raise TypeError(f"`{name}`: expected a tensor of {expected}, found {found}")
+        raise TypeError(f"`{name}`: expected a tensor of {expected}, found {dtype_or_class(value)}")
     if value.ndim < least_axes:
         raise ValueError(f"`{name}`: expected {least_axes} or more axes, found {value.ndim}")
 

@@ -42,6 +42,11 @@ def place_of(name: str, tensor: Tensor) -> Place:
     raise ValueError(f"`{name}`: expected a CPU or CUDA tensor, found one on {tensor.device}")
 
 
+def dtype_or_class(value: Any) -> torch.dtype | str:
+    """What an error says was found. Another library's dtype would read like the expected one."""
+    return value.dtype if isinstance(value, Tensor) else type(value).__name__
+
+
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The type to which autocast would now cast the inputs of `torch.mm` on this device."""
     if not torch._C._is_any_autocast_enabled():

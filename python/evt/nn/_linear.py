@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import _native
 from .._routines.rows import quantize, quantize_by_amax
+from .._torch.tensors import dtype_or_class
 from . import _checkpoint
 from ._activations import (
     Activation,
@@ -155,7 +156,7 @@ class Fp8Linear(_Projection):
         activation: str | None = None,
         pre_quant_scale: Tensor | None = None,
     ) -> None:
-        if (found := getattr(weight, "dtype", type(weight).__name__)) != FP8:
+        if (found := dtype_or_class(weight)) != FP8:
             raise ValueError(f"`weight`: expected float8_e4m3fn, found {found}")
         super().__init__(
             weight=weight,

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._routines import require
 from ._whole import whole_of
 
 #: The weights, whose rows follow one another; a bias for each, or none; the tensor that they view,
@@ -17,12 +18,10 @@ Weights = tuple[tuple[Tensor, ...], tuple[Tensor, ...], Tensor | None, tuple[Ten
 
 def main_grad(weight: Tensor) -> Tensor | None:
     """Where the weight's gradient is to be added, as in Megatron and Transformer Engine."""
-    total = getattr(weight, "main_grad", None)
+    total: Tensor | None = getattr(weight, "main_grad", None)
     if total is None:
         return None
-    if not isinstance(total, Tensor) or total.dtype != torch.float32:
-        found = getattr(total, "dtype", type(total).__name__)
-        raise TypeError(f"`main_grad`: expected a tensor of float32, found {found}")
+    require("main_grad", total, (torch.float32,), 0)
     if total.shape != weight.shape or total.device != weight.device:
         expected, found = (f"{list(x.shape)} on {x.device}" for x in (weight, total))
         raise ValueError(f"`main_grad`: expected its weight's {expected}, found {found}")
